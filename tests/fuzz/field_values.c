@@ -1,3 +1,4 @@
+/* The lists of likely and unusual values for message fields, chosen by field name. */
 #include "field_values.h"
 
 #include "klamm/protocol/messages/consumer_protocol.h"
@@ -5,7 +6,8 @@
 
 #define PICK(rng, array) (array)[kl_rng_below((rng), KL_COUNT_OF(array))]
 
-/* The first row whose part is in the field's name counts. Spaces separate the words. */
+/* A field uses the first row whose `part` occurs in its name. `words` lists the candidate values,
+ * separated by spaces. */
 static const struct {
     const char *part;
     const char *words;
@@ -51,26 +53,26 @@ static struct kl_str pick_word(struct kl_rng *rng, const char *words)
     return chosen;
 }
 
-static bool is_odd_turn(const struct fuzz_shaper *shaper)
+static bool should_pick_unusual(const struct fuzz_generator *generator)
 {
-    return shaper->scramble && kl_rng_below(shaper->rng, 4) == 0;
+    return generator->mutate_bytes && kl_rng_below(generator->rng, 4) == 0;
 }
 
-struct kl_str fuzz_pick_text(const struct fuzz_shaper *shaper, const char *field)
+struct kl_str fuzz_pick_text(const struct fuzz_generator *generator, const char *field)
 {
-    if (is_odd_turn(shaper)) {
-        return pick_word(shaper->rng, kl_rng_below(shaper->rng, 2)
-                                          ? rare_texts
-                                          : PICK(shaper->rng, texts).words);
+    if (should_pick_unusual(generator)) {
+        return pick_word(generator->rng, kl_rng_below(generator->rng, 2)
+                                             ? rare_texts
+                                             : PICK(generator->rng, texts).words);
     }
     size_t row = 0;
     while (!strstr(field, texts[row].part)) {
         row++;
     }
-    return pick_word(shaper->rng, texts[row].words);
+    return pick_word(generator->rng, texts[row].words);
 }
 
-int64_t fuzz_pick_number(const struct fuzz_shaper *shaper, const char *field)
+int64_t fuzz_pick_number(const struct fuzz_generator *generator, const char *field)
 {
     static const int64_t edges[] = {
         INT8_MAX,        INT16_MAX - 1,   INT16_MAX,     INT16_MIN,
@@ -79,23 +81,24 @@ int64_t fuzz_pick_number(const struct fuzz_shaper *shaper, const char *field)
         (1LL << 32) + 1, (1LL << 32) + 2, 1700000000000, 32,
     };
     static const int64_t ordinary[] = { 0, 0, 0, 1, 1, 1, 2, -1 };
-    if (is_odd_turn(shaper)) {
-        return PICK(shaper->rng, edges);
+    if (should_pick_unusual(generator)) {
+        return PICK(generator->rng, edges);
     }
-    if (is_odd_turn(shaper)) {
-        return (int64_t)kl_rng_below(shaper->rng, 40) - 6;
+    if (should_pick_unusual(generator)) {
+        return (int64_t)kl_rng_below(generator->rng, 40) - 6;
     }
     if (strstr(field, "timeout") || strstr(field, "bytes") || strstr(field, "iterations")) {
         return 8192;
     }
     if (strstr(field, "producer_") || strstr(field, "generation") ||
         strstr(field, "member_epoch")) {
-        return kl_rng_below(shaper->rng, 3) > 0 ? FUZZ_ECHO : PICK(shaper->rng, ordinary);
+        return kl_rng_below(generator->rng, 3) > 0 ? FUZZ_PLACEHOLDER
+                                                   : PICK(generator->rng, ordinary);
     }
     if (strstr(field, "type") || strstr(field, "operation") || strstr(field, "status")) {
-        return 1 + (int64_t)kl_rng_below(shaper->rng, 4);
+        return 1 + (int64_t)kl_rng_below(generator->rng, 4);
     }
-    return PICK(shaper->rng, ordinary);
+    return PICK(generator->rng, ordinary);
 }
 
 void fuzz_write_batch(struct kl_buf *out, struct kl_rng *rng)
@@ -103,7 +106,7 @@ void fuzz_write_batch(struct kl_buf *out, struct kl_rng *rng)
     struct kl_batch_header header = kl_batch_header_empty();
     header.compression = kl_rng_below(rng, 2) ? kl_rng_below(rng, KL_COMPRESSION_COUNT) : 0;
     if (kl_rng_below(rng, 2)) {
-        header.producer_id = FUZZ_ECHO;
+        header.producer_id = FUZZ_PLACEHOLDER;
         header.producer_epoch = 0;
         header.base_sequence = 0;
         header.is_transactional = kl_rng_below(rng, 2);
@@ -117,27 +120,27 @@ void fuzz_write_batch(struct kl_buf *out, struct kl_rng *rng)
     kl_batch_builder_finish(&builder);
 }
 
-static void write_embedded(struct kl_buf *out, struct fuzz_shaper shaper,
+static void write_embedded(struct kl_buf *out, struct fuzz_generator generator,
                            const struct kl_schema *schema)
 {
-    shaper.version = (int16_t)kl_rng_below(shaper.rng, (uint64_t)schema->versions.max + 1);
-    kl_encode_i16(out, shaper.version);
-    kl_encode_buf(out, schema, shaper.version, fuzz_new_message(&shaper, schema));
+    generator.version = (int16_t)kl_rng_below(generator.rng, (uint64_t)schema->versions.max + 1);
+    kl_encode_i16(out, generator.version);
+    kl_encode_buf(out, schema, generator.version, fuzz_new_message(&generator, schema));
 }
 
-struct kl_bytes fuzz_pick_bytes(const struct fuzz_shaper *shaper, const char *field)
+struct kl_bytes fuzz_pick_bytes(const struct fuzz_generator *generator, const char *field)
 {
     struct kl_buf out = { 0 };
     if (strstr(field, "records")) {
-        fuzz_write_batch(&out, shaper->rng);
+        fuzz_write_batch(&out, generator->rng);
     } else if (strcmp(field, "metadata") == 0 || strcmp(field, "subscription") == 0) {
-        write_embedded(&out, *shaper, &kl_consumer_subscription_schema);
+        write_embedded(&out, *generator, &kl_consumer_subscription_schema);
     } else if (strcmp(field, "assignment") == 0) {
-        write_embedded(&out, *shaper, &kl_consumer_assignment_schema);
+        write_embedded(&out, *generator, &kl_consumer_assignment_schema);
     } else if (strcmp(field, "user_data") != 0) {
         kl_buf_printf(&out, "%032d", 0);
     }
-    const struct kl_bytes bytes = kl_arena_bytes(shaper->arena, kl_buf_bytes(&out));
+    const struct kl_bytes bytes = kl_arena_bytes(generator->arena, kl_buf_bytes(&out));
     kl_buf_fini(&out);
     return bytes;
 }

@@ -1,3 +1,4 @@
+/* The table of fuzz targets, and the helpers for inputs, seeds and scratch files. */
 #include "fuzz.h"
 
 #include <stdio.h>
@@ -10,7 +11,7 @@
 #include "klamm/base/file.h"
 #include "klamm/record/batch.h"
 
-/* The build defines FUZZ_TARGETS as X(name) for each. */
+/* The build defines FUZZ_TARGETS as X(name) for each target. */
 #define X(name) extern const struct fuzz_target fuzz_##name;
 FUZZ_TARGETS
 #undef X
@@ -77,12 +78,12 @@ struct fuzz_input fuzz_split(struct kl_bytes data)
     return input;
 }
 
-bool fuzz_run(struct kl_bytes data, int64_t patience_ms)
+bool fuzz_run(struct kl_bytes data, int64_t optional_wait_ms)
 {
     struct kl_arena arena = { 0 };
     struct fuzz_input input = fuzz_split(data);
     input.arena = &arena;
-    input.patience_ms = patience_ms;
+    input.optional_wait_ms = optional_wait_ms;
     for (size_t i = 0; i < input.count; i++) {
         uint8_t *copy = kl_memdup(input.items[i].data, input.items[i].size);
         kl_arena_on_fini(&arena, free, copy);
@@ -161,7 +162,7 @@ void fuzz_write_file(const char *path, struct kl_bytes contents)
     kl_file_close(&file);
 }
 
-void fuzz_seal_batches(struct kl_bytes bytes)
+void fuzz_fix_batch_checksums(struct kl_bytes bytes)
 {
     enum {
         LENGTH_AT = 8,

@@ -1,3 +1,4 @@
+/* Overrides listen, connect, getaddrinfo and kl_url_fetch, to keep fuzzing off the network. */
 #include "isolation.h"
 
 #include <dlfcn.h>
@@ -11,8 +12,8 @@
 #include "security/url.h"
 
 static _Atomic uint16_t own_port;
-static uint16_t diverted_port;
-static _Thread_local bool is_diverter;
+static uint16_t redirect_port;
+static _Thread_local bool is_harness_thread;
 static struct kl_bytes url_body;
 
 uint16_t fuzz_own_port(void)
@@ -25,10 +26,10 @@ void fuzz_forget_own_port(void)
     atomic_store(&own_port, 0);
 }
 
-void fuzz_divert_calls(void)
+void fuzz_redirect_connections(void)
 {
-    diverted_port = fuzz_own_port();
-    is_diverter = true;
+    redirect_port = fuzz_own_port();
+    is_harness_thread = true;
 }
 
 void fuzz_reset_connection(int fd)
@@ -57,8 +58,8 @@ int connect(int fd, __CONST_SOCKADDR_ARG addr, socklen_t len)
 {
     struct sockaddr_in address = *addr.__sockaddr_in__;
     KL_ASSERT(is_loopback(&address));
-    if (diverted_port > 0 && !is_diverter) {
-        address.sin_port = htons(diverted_port);
+    if (redirect_port > 0 && !is_harness_thread) {
+        address.sin_port = htons(redirect_port);
     } else {
         KL_ASSERT(ntohs(address.sin_port) == fuzz_own_port());
     }
@@ -68,7 +69,7 @@ int connect(int fd, __CONST_SOCKADDR_ARG addr, socklen_t len)
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
                 struct addrinfo **pai)
 {
-    KL_ASSERT(diverted_port > 0 || (name && strcmp(name, "127.0.0.1") == 0));
+    KL_ASSERT(redirect_port > 0 || (name && strcmp(name, "127.0.0.1") == 0));
     __typeof__(&getaddrinfo) real = (__typeof__(real))dlsym(RTLD_NEXT, "getaddrinfo");
     return real("127.0.0.1", service, req, pai);
 }
@@ -78,7 +79,7 @@ void fuzz_serve_url(struct kl_bytes body)
     url_body = body;
 }
 
-/* The linker sends kl_url_fetch here. */
+/* The linker's --wrap option redirects calls to kl_url_fetch here. */
 __typeof__(kl_url_fetch) __wrap_kl_url_fetch;
 
 enum kl_status __wrap_kl_url_fetch(const struct kl_url_request *request, struct kl_buf *body,

@@ -1,5 +1,5 @@
-/* Keeps every target off the network. isolation.c stands in for the C library's calls, and aborts
- * on any look-up or connection other than to a port that this process listens on. */
+/* Keeps every target off the network. isolation.c overrides the C library's socket calls, and
+ * aborts on any DNS lookup or connection except to a loopback port of this process. */
 #pragma once
 
 #include "klamm/base/slice.h"
@@ -8,12 +8,12 @@
 uint16_t fuzz_own_port(void);
 void fuzz_forget_own_port(void);
 
-/* From now on every name is the loopback address, and whatever another thread connects to, it
- * reaches the port that is fuzz_own_port at this moment. */
-void fuzz_divert_calls(void);
+/* From now on, every host name resolves to the loopback address, and every connection from another
+ * thread is redirected to the current fuzz_own_port(). */
+void fuzz_redirect_connections(void);
 
-/* Closes with a reset, or thousands of closed connections would use up the machine's ports. */
+/* Closes with a TCP reset, because thousands of sockets in TIME_WAIT would use up the ports. */
 void fuzz_reset_connection(int fd);
 
-/* What every URL holds from now on. Retains body. */
+/* Sets the body that kl_url_fetch returns for every URL. Keeps a pointer to body. */
 void fuzz_serve_url(struct kl_bytes body);

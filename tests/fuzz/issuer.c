@@ -1,3 +1,4 @@
+/* Generates the test OAuth issuer's P-256 key and key set, and signs tokens with it. */
 #include "issuer.h"
 
 #include <openssl/core_names.h>

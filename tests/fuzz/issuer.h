@@ -1,4 +1,4 @@
-/* An identity provider with keys made for this process: it signs tokens, and serves its key set. */
+/* A test OAuth issuer with a per-process key. It signs JWTs, and provides its key set (JWKS). */
 #pragma once
 
 #include <openssl/evp.h>

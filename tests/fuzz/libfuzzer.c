@@ -1,5 +1,5 @@
-/* libFuzzer's entry points. KLAMM_FUZZ_TARGET names the target, and KLAMM_FUZZ_SEEDS a directory
- * that its seeds are written to. */
+/* libFuzzer's entry points and the custom mutator. $KLAMM_FUZZ_TARGET names the target, and
+ * $KLAMM_FUZZ_SEEDS the directory that the target's seeds are written to. */
 #include <ctype.h>
 #include <inttypes.h>
 #include <openssl/crypto.h>
@@ -17,7 +17,7 @@ size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t max_size);
 /* How much a piece or a field may grow in one mutation. */
 #define GROWTH_BYTES 64
 
-#define SEARCH_PATIENCE_MS 150
+#define FUZZING_OPTIONAL_WAIT_MS 150
 
 static const struct fuzz_target *target;
 
@@ -33,19 +33,20 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
         fuzz_write_file(kl_arena_format(&arena, "%s/%zu", dir, i).data, fuzz_seeds()->items[i]);
     }
     kl_arena_fini(&arena);
-    /* OpenSSL's exit handler must run after the node's threads have ended, so it comes first here.
-     * Otherwise what they keep in it is never freed. */
+    /* Exit handlers run in reverse order, so initialise OpenSSL before registering fuzz_stop. Its
+     * cleanup must run after the node's threads have ended, or their OpenSSL thread-local state
+     * leaks. */
     OPENSSL_init_crypto(OPENSSL_INIT_LOAD_CRYPTO_STRINGS, NULL);
     return atexit(fuzz_stop);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    fuzz_run((struct kl_bytes){ data, size }, SEARCH_PATIENCE_MS);
+    fuzz_run((struct kl_bytes){ data, size }, FUZZING_OPTIONAL_WAIT_MS);
     return 0;
 }
 
-static struct kl_bytes scramble(struct kl_bytes bytes, struct kl_arena *arena)
+static struct kl_bytes mutate_bytes(struct kl_bytes bytes, struct kl_arena *arena)
 {
     uint8_t *copy = kl_arena_alloc(arena, bytes.size + GROWTH_BYTES);
     if (bytes.size > 0) {
@@ -57,32 +58,34 @@ static struct kl_bytes scramble(struct kl_bytes bytes, struct kl_arena *arena)
 /* Changes one field of the message in a piece, and keeps it well formed. */
 static bool change_field(struct kl_bytes *piece, struct kl_rng *rng, struct kl_arena *arena)
 {
-    struct fuzz_place place;
-    if (!target->locate || !target->locate(*piece, rng, &place)) {
+    struct fuzz_message_location location;
+    if (!target->locate || !target->locate(*piece, rng, &location)) {
         return false;
     }
     struct kl_decoder decoder = {
-        .rest = { piece->data + place.offset, piece->size - place.offset },
+        .rest = { piece->data + location.offset, piece->size - location.offset },
         .arena = arena,
     };
-    void *message = kl_message_new(place.schema, arena);
-    if (!kl_decode(&decoder, place.schema, place.version, message)) {
+    void *message = kl_message_new(location.schema, arena);
+    if (!kl_decode(&decoder, location.schema, location.version, message)) {
         return false;
     }
-    const struct fuzz_shaper shaper = { rng, arena, place.version, scramble };
-    fuzz_change_message(&shaper, place.schema, message);
+    const struct fuzz_generator generator = { rng, arena, location.version, mutate_bytes };
+    fuzz_change_message(&generator, location.schema, message);
 
     struct kl_buf out = { 0 };
-    kl_buf_append(&out, piece->data, place.offset);
-    kl_encode_buf(&out, place.schema, place.version, message);
+    kl_buf_append(&out, piece->data, location.offset);
+    kl_encode_buf(&out, location.schema, location.version, message);
     kl_buf_append(&out, decoder.rest.data, decoder.rest.size);
     *piece = kl_arena_bytes(arena, kl_buf_bytes(&out));
     kl_buf_fini(&out);
     return true;
 }
 
-/* Puts a number from the edge of its range somewhere, as binary or in place of a run of digits. */
-static struct kl_bytes plant_edge(struct kl_bytes piece, struct kl_rng *rng, struct kl_arena *arena)
+/* Writes an integer boundary value at a random position: as decimal text if digits are there, and
+ * otherwise as a big-endian integer. */
+static struct kl_bytes insert_boundary_value(struct kl_bytes piece, struct kl_rng *rng,
+                                             struct kl_arena *arena)
 {
     static const int64_t edges[] = { INT64_MAX,     INT64_MAX - INT32_MAX - 3,
                                      INT64_MIN + 1, INT32_MAX,
@@ -137,7 +140,8 @@ static void mutate(struct fuzz_input *input, struct kl_rng *rng, struct kl_arena
     } else if (choice < 6 && input->count > 1) {
         memmove(piece, piece + 1, (--input->count - at) * sizeof(*piece));
     } else if (choice < 10 || !change_field(piece, rng, arena)) {
-        *piece = choice % 3 == 0 ? plant_edge(*piece, rng, arena) : scramble(*piece, arena);
+        *piece = choice % 3 == 0 ? insert_boundary_value(*piece, rng, arena)
+                                 : mutate_bytes(*piece, arena);
     }
 }
 

@@ -51,7 +51,7 @@ fuzz_dep = declare_dependency(
   dependencies: [server_dep, cc.find_library('dl', required: false)],
 )
 
-# Any compiler builds this, so that it cannot rot; only scripts/fuzz links it.
+# Every build compiles this, to keep it compiling; only scripts/fuzz links it.
 fuzz_entry = static_library('libfuzzer_entry', 'libfuzzer.c', dependencies: fuzz_dep.partial_dependency(
   includes: true, compile_args: true, sources: true))
 if get_option('libfuzzer')

@@ -1,29 +1,30 @@
-/* Makes, changes and walks messages of any schema. Random bytes would hardly ever name the same
- * topic twice, so values come from a small vocabulary, chosen by the name of their field. */
+/* Generates, mutates and visits messages of any schema. Random bytes would almost never name the
+ * same topic twice, so values come from the small per-field lists in field_values.c. */
 #pragma once
 
 #include "klamm/base/random.h"
 #include "klamm/protocol/schema.h"
 
-/* The ids that go with the topics "a", "b" and "c", counted from zero. */
+/* The id of the topic "a", "b" or "c", for index 0, 1 or 2. */
 #define FUZZ_TOPIC_ID(index) ((struct kl_uuid){ { 7, [15] = (uint8_t)(index) } })
 
-/* A number that a target may replace with one that the product handed out. */
-#define FUZZ_ECHO 77
+/* A placeholder that a target may replace with a number that the node issued, such as a producer id
+ * or a generation. */
+#define FUZZ_PLACEHOLDER 77
 
-struct fuzz_shaper {
+struct fuzz_generator {
     struct kl_rng *rng;
     struct kl_arena *arena;
     int16_t version;
-    /* Mutates bytes blindly. Without it, every value is an ordinary one. */
-    struct kl_bytes (*scramble)(struct kl_bytes bytes, struct kl_arena *arena);
+    /* Mutates raw bytes. If it is NULL, only ordinary values are generated. */
+    struct kl_bytes (*mutate_bytes)(struct kl_bytes bytes, struct kl_arena *arena);
 };
 
-void *fuzz_new_message(const struct fuzz_shaper *shaper, const struct kl_schema *schema);
-void fuzz_change_message(const struct fuzz_shaper *shaper, const struct kl_schema *schema,
+void *fuzz_new_message(const struct fuzz_generator *generator, const struct kl_schema *schema);
+void fuzz_change_message(const struct fuzz_generator *generator, const struct kl_schema *schema,
                          void *message);
 
-/* Appends a sound batch of a few records. */
+/* Appends a valid batch of one to three records. */
 void fuzz_write_batch(struct kl_buf *out, struct kl_rng *rng);
 
 /* One value in a message, or one item of an array of values. */
@@ -36,7 +37,9 @@ struct fuzz_value {
         FUZZ_RECORDS,
         FUZZ_OTHER
     } kind;
-    void *at; /* A struct kl_uuid, kl_str or kl_records; for a number, see below. */
+    /* Points to a struct kl_uuid, kl_str or kl_records. For a number, use fuzz_get_number and
+     * fuzz_set_number. */
+    void *at;
     size_t size;
 };
 

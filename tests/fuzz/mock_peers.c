@@ -1,3 +1,4 @@
+/* Builds the responses of the mock controller and of mock broker 2. */
 #include "mock_peers.h"
 
 #include "fuzz.h"
@@ -26,13 +27,13 @@
 #define EPOCH 1
 #define WALL_MS 1700000000000
 
-/* Of a-0, on its leader. */
+/* The log start and end offsets of partition a-0 on its leader, broker 2. */
 #define LOG_START 5
 #define LOG_END 8
 
 struct fuzz_peers {
     struct kl_arena *arena;
-    struct kl_bytes_array log; /* A batch of one record at each offset. */
+    struct kl_bytes_array log; /* The metadata log: one single-record batch per offset. */
     struct kl_bytes snapshot;
     int64_t snapshot_end;
     bool is_fenced;
@@ -78,8 +79,8 @@ static int64_t add_broker(struct fuzz_peers *peers, int32_t id, struct kl_uuid i
     return record.broker_epoch;
 }
 
-/* Each partition's replicas are its leader and, if there are two, the other broker, which is not
- * in sync. */
+/* Adds a topic with two partitions. With a replica_count of 2, the broker that does not lead a
+ * partition is also a replica, outside the ISR. */
 static void add_topic(struct fuzz_peers *peers, struct kl_str name, struct kl_uuid id,
                       const int32_t leaders[static 2], size_t replica_count)
 {
@@ -146,7 +147,7 @@ static void describe_cluster(struct kl_describe_cluster_response *response)
     response->controller_id = CONTROLLER_ID;
 }
 
-/* These two return whether there is news. */
+/* read_metadata and read_records return whether the Fetch can be answered without waiting. */
 static bool read_metadata(struct fuzz_peers *peers, const struct kl_fetch_request_partition *wanted,
                           struct kl_fetch_response_partition *answer)
 {
@@ -211,7 +212,7 @@ static bool fetch(struct fuzz_peers *peers, const struct kl_fetch_request *reque
     return is_due;
 }
 
-/* In two pieces. */
+/* Returns the snapshot in two chunks: its first byte, and then the rest. */
 static void fetch_snapshot(struct fuzz_peers *peers,
                            const struct kl_fetch_snapshot_request *request,
                            struct kl_fetch_snapshot_response *response)
@@ -237,9 +238,9 @@ static void register_broker(struct fuzz_peers *peers,
     response->broker_epoch = add_broker(peers, 1, request->incarnation_id, request->log_dirs);
 }
 
-static void hear_heartbeat(struct fuzz_peers *peers,
-                           const struct kl_broker_heartbeat_request *request,
-                           struct kl_broker_heartbeat_response *response)
+static void answer_heartbeat(struct fuzz_peers *peers,
+                             const struct kl_broker_heartbeat_request *request,
+                             struct kl_broker_heartbeat_response *response)
 {
     response->is_caught_up = true;
     response->is_fenced = request->want_fence || request->want_shut_down;
@@ -263,13 +264,13 @@ static void alter_partition(struct fuzz_peers *peers,
         struct kl_alter_partition_response_topic *answers =
             kl_alter_partition_response_topic_push(peers->arena, &response->topics);
         answers->topic_id = topic->topic_id;
-        KL_EACH(wish, topic->partitions) {
+        KL_EACH(change, topic->partitions) {
             struct kl_alter_partition_response_partition *answer =
                 kl_alter_partition_response_partition_push(peers->arena, &answers->partitions);
-            answer->partition_index = wish->partition_index;
+            answer->partition_index = change->partition_index;
             answer->leader_id = 1;
-            answer->partition_epoch = (int32_t)((uint32_t)wish->partition_epoch + 1);
-            KL_EACH(member, wish->new_isr_with_epochs) {
+            answer->partition_epoch = (int32_t)((uint32_t)change->partition_epoch + 1);
+            KL_EACH(member, change->new_isr_with_epochs) {
                 *kl_i32_push(peers->arena, &answer->isr) = member->broker_id;
             }
         }
@@ -294,13 +295,13 @@ static void refuse_topic(struct fuzz_peers *peers, struct kl_create_topics_respo
     topic->error_code = KL_WIRE_POLICY_VIOLATION;
 }
 
-static void open_envelope(struct fuzz_peers *peers, const struct kl_envelope_request *request,
-                          struct kl_envelope_response *response)
+static void answer_envelope(struct fuzz_peers *peers, const struct kl_envelope_request *request,
+                            struct kl_envelope_response *response)
 {
     struct kl_decoder decoder = { .rest = request->request_data };
     struct kl_request_header header;
-    const bool is_sound = kl_decode_request_header(&decoder, &header);
-    KL_ASSERT(is_sound && header.request_api_key == KL_API_CREATE_TOPICS);
+    const bool is_valid = kl_decode_request_header(&decoder, &header);
+    KL_ASSERT(is_valid && header.request_api_key == KL_API_CREATE_TOPICS);
     struct kl_create_topics_response inner = kl_create_topics_response_defaults;
     refuse_topic(peers, &inner);
     struct kl_buf out = { 0 };
@@ -354,7 +355,7 @@ const void *fuzz_peers_answer(struct fuzz_peers *peers, const struct kl_api_sche
         register_broker(peers, request, response);
         break;
     case KL_API_BROKER_HEARTBEAT:
-        hear_heartbeat(peers, request, response);
+        answer_heartbeat(peers, request, response);
         break;
     case KL_API_ALLOCATE_PRODUCER_IDS:
         ((struct kl_allocate_producer_ids_response *)response)->producer_id_len = 1000;
@@ -369,7 +370,7 @@ const void *fuzz_peers_answer(struct fuzz_peers *peers, const struct kl_api_sche
         refuse_topic(peers, response);
         break;
     case KL_API_ENVELOPE:
-        open_envelope(peers, request, response);
+        answer_envelope(peers, request, response);
         break;
     case KL_API_ADD_PARTITIONS_TO_TXN:
         verify_transaction(peers, response);

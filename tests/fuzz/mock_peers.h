@@ -1,9 +1,9 @@
-/* What a sound controller and a sound broker 2 would answer to broker 1, in a cluster that is laid
- * out to make broker 1 ask them everything:
+/* A mock controller and a mock broker 2, which give correct responses to broker 1.
  *
- * - its metadata begins with a snapshot;
- * - broker 2 leads a-0, from an offset that broker 1 has not reached, and is out of a-1's ISR;
- * - broker 1 coordinates the transactional id "t", and broker 2 the id "u". */
+ * The cluster is set up so that broker 1 sends every kind of inter-node request. The metadata log
+ * begins with a snapshot. Broker 2 leads a-0, whose log starts at an offset that broker 1 has not
+ * reached, and is outside the ISR of a-1. Broker 1 coordinates the transactional id "t", and broker
+ * 2 the id "u". */
 #pragma once
 
 #include "klamm/base/arena.h"
@@ -11,10 +11,10 @@
 
 struct fuzz_peers;
 
-/* Lives in the arena, as do the answers. */
+/* The mock and its responses are allocated in the arena. */
 struct fuzz_peers *fuzz_peers_new(struct kl_arena *arena);
 
-/* The response to a request of that API, or NULL if it has to wait for news. */
+/* Returns the response to the request, or NULL for a Fetch that has to wait for new data. */
 const void *fuzz_peers_answer(struct fuzz_peers *peers, const struct kl_api_schema *api,
                               const void *request);
 

@@ -1,3 +1,4 @@
+/* Starts a node inside this process, and sends it requests over a blocking loopback socket. */
 #include "node.h"
 
 #include <errno.h>
@@ -33,7 +34,7 @@ static void pause_until(int64_t deadline_ms)
 void fuzz_node_start(void)
 {
     struct kl_arena arena = { 0 };
-    fuzz_daemon_start(
+    fuzz_server_start(
         kl_arena_format(&arena,
                         "listeners=PLAINTEXT://127.0.0.1:0\nlog.dirs=%s\nnum.network.threads=1\n"
                         "authorizer.class.name="
@@ -45,21 +46,21 @@ void fuzz_node_start(void)
                         fuzz_path(&arena, "data"))
             .data);
     kl_arena_fini(&arena);
-    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS; fuzz_own_port() == 0;) {
-        KL_ASSERT(!fuzz_daemon_has_ended());
+    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_TIMEOUT_MS; fuzz_own_port() == 0;) {
+        KL_ASSERT(!fuzz_server_has_ended());
         pause_until(deadline_ms);
     }
 }
 
 void fuzz_node_stop(void)
 {
-    fuzz_node_hang_up();
-    fuzz_daemon_ask_to_stop();
+    fuzz_node_disconnect();
+    fuzz_server_ask_to_stop();
     struct kl_error error;
-    FUZZ_MUST(fuzz_daemon_join(&error), error);
+    FUZZ_MUST(fuzz_server_join(&error), error);
 }
 
-void fuzz_node_hang_up(void)
+void fuzz_node_disconnect(void)
 {
     if (connection >= 0) {
         fuzz_reset_connection(connection);
@@ -90,7 +91,7 @@ void fuzz_node_send(struct kl_bytes frame)
 
 static bool receive_all(uint8_t *to, size_t size)
 {
-    const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;
+    const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_TIMEOUT_MS;
     while (size > 0) {
         const ssize_t got = recv(connection, to, size, MSG_DONTWAIT);
         if (got > 0) {
@@ -100,7 +101,7 @@ static bool receive_all(uint8_t *to, size_t size)
             KL_ASSERT(kl_monotonic_ms() < deadline_ms);
             poll(&(struct pollfd){ .fd = connection, .events = POLLIN }, 1, 1000);
         } else {
-            fuzz_node_hang_up();
+            fuzz_node_disconnect();
             return false;
         }
     }
@@ -151,7 +152,7 @@ static void note_error(enum kl_wire_error error, void *has_error)
 static void call_until_served(const struct kl_api_schema *api, int16_t version, const void *request,
                               struct kl_arena *arena)
 {
-    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;;
+    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_TIMEOUT_MS;;
          pause_until(deadline_ms)) {
         bool has_error = false;
         kl_message_each_error(&api->response, version, fuzz_node_call(api, version, request, arena),
@@ -179,10 +180,10 @@ static void delete_everything(struct kl_arena *arena)
                                                 .permission_type = KL_PERMISSION_ANY };
     call_until_served(&kl_delete_acls_schema, 3, &acls, arena);
 
-    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_PATIENCE_MS;;
+    for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_TIMEOUT_MS;;
          pause_until(deadline_ms)) {
         const struct kl_metadata_response *metadata = list_topics(arena);
-        struct kl_delete_topics_request request = { .timeout_ms = FUZZ_PATIENCE_MS };
+        struct kl_delete_topics_request request = { .timeout_ms = FUZZ_TIMEOUT_MS };
         KL_EACH(topic, metadata->topics) {
             *kl_str_push(arena, &request.topic_names) = topic->name;
         }

@@ -1,3 +1,4 @@
+/* Decompresses each codec the way that librdkafka and the Java client do. */
 #include "reference_decoders.h"
 
 #include <endian.h>
@@ -11,7 +12,7 @@
 #include "klamm/base/assert.h"
 #include "klamm/base/endian.h"
 
-#define CHUNK_BYTES (16 * KL_KIB) /* What the Java client asks for at a time. */
+#define CHUNK_BYTES (16 * KL_KIB) /* The size of the Java client's reads. */
 
 static const uint8_t *take(struct kl_bytes *input, size_t size)
 {
@@ -28,7 +29,8 @@ static uint32_t take_le32(struct kl_bytes *input)
     return le32toh(value);
 }
 
-/* Both clients use zlib. They differ on what follows the first member, so nothing may. */
+/* Both clients use zlib. They treat data after the first gzip member differently, so no such data
+ * is allowed. */
 static void read_gzip(struct kl_bytes input, struct kl_buf *out)
 {
     z_stream stream = { .next_in = (Bytef *)input.data, .avail_in = (uInt)input.size };

@@ -1,11 +1,12 @@
-/* replay TARGET [FILE or DIRECTORY]...: runs a target's seeds, and then the inputs named. */
+/* Runs a target's seeds and then the named inputs, without libFuzzer. Usage: replay TARGET [FILE or
+ * DIRECTORY]... */
 #include <stdio.h>
 
 #include "fuzz.h"
 #include "klamm/base/file.h"
 #include "klamm/base/vec.h"
 
-#define REPLAY_PATIENCE_MS 500
+#define REPLAY_OPTIONAL_WAIT_MS 500
 
 static void replay(const char *path)
 {
@@ -23,7 +24,7 @@ static void replay(const char *path)
         struct kl_buf data = { 0 };
         (void)fprintf(stderr, "== %s\n", path);
         FUZZ_MUST(kl_path_read(path, 16 * KL_MIB, &data, &error), error);
-        fuzz_run(kl_buf_bytes(&data), REPLAY_PATIENCE_MS);
+        fuzz_run(kl_buf_bytes(&data), REPLAY_OPTIONAL_WAIT_MS);
         kl_buf_fini(&data);
     }
     kl_arena_fini(&arena);
@@ -34,8 +35,9 @@ int main(int argc, char **argv)
     fuzz_start(argc > 1 ? argv[1] : "");
     int status = 0;
     for (size_t i = 0; i < fuzz_seeds()->count; i++) {
-        if (!fuzz_run(fuzz_seeds()->items[i], FUZZ_PATIENCE_MS)) {
-            (void)fprintf(stderr, "seed %zu is refused, so a search from it stays shallow\n", i);
+        if (!fuzz_run(fuzz_seeds()->items[i], FUZZ_TIMEOUT_MS)) {
+            (void)fprintf(stderr, "seed %zu is rejected, so fuzzing from it would cover little\n",
+                          i);
             status = 1;
         }
     }

@@ -1,3 +1,4 @@
+/* Runs kl_server_run on a thread of the fuzzing process. */
 #include "server_thread.h"
 
 #include <pthread.h>
@@ -22,9 +23,10 @@ static void *serve(void *config)
     return NULL;
 }
 
-void fuzz_daemon_start(const char *settings)
+void fuzz_server_start(const char *settings)
 {
-    /* The node's threads leave the fuzzer's timer to this one, and get no signal by surprise. */
+    /* The node's threads inherit this mask. libFuzzer's SIGALRM then goes to the calling thread,
+     * and SIGTERM reaches the node only through its signalfd. */
     sigset_t blocked;
     sigset_t before;
     sigemptyset(&blocked);
@@ -38,18 +40,18 @@ void fuzz_daemon_start(const char *settings)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void fuzz_daemon_ask_to_stop(void)
+void fuzz_server_ask_to_stop(void)
 {
     /* NOLINTNEXTLINE(bugprone-bad-signal-to-kill-thread): it reads the signal from a descriptor. */
     pthread_kill(thread, SIGTERM);
 }
 
-bool fuzz_daemon_has_ended(void)
+bool fuzz_server_has_ended(void)
 {
     return atomic_load(&has_ended);
 }
 
-enum kl_status fuzz_daemon_join(struct kl_error *error)
+enum kl_status fuzz_server_join(struct kl_error *error)
 {
     pthread_join(thread, NULL);
     *error = failure;

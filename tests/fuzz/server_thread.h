@@ -1,4 +1,4 @@
-/* A node that runs on a thread of this process, one at a time. */
+/* Runs a node on a thread of this process. Only one node runs at a time. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,11 +6,11 @@
 #include "klamm/base/status.h"
 
 /* settings is the text of a properties file. */
-void fuzz_daemon_start(const char *settings);
+void fuzz_server_start(const char *settings);
 
-/* As SIGTERM does. Harmless if the node has failed by itself. */
-void fuzz_daemon_ask_to_stop(void);
-bool fuzz_daemon_has_ended(void);
+/* Sends SIGTERM to the node's thread. Harmless if the node has already failed. */
+void fuzz_server_ask_to_stop(void);
+bool fuzz_server_has_ended(void);
 
-/* Waits for the end, and gives what kl_server_run gave. */
-enum kl_status fuzz_daemon_join(struct kl_error *error);
+/* Waits for the node to stop, and returns kl_server_run's status and error. */
+enum kl_status fuzz_server_join(struct kl_error *error);

@@ -1,3 +1,4 @@
+/* Builds the metadata records and the metadata image of the topics "a" and "b". */
 #include "topics.h"
 
 #include "fuzz.h"

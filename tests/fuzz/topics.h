@@ -1,11 +1,11 @@
-/* The metadata that the vocabulary assumes: the topics "a" and "b", of two partitions each. */
+/* The metadata that field_values.c assumes: the topics "a" and "b", with two partitions each. */
 #pragma once
 
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/types.h"
 
-/* As framed records, a metadata.version first. */
+/* Returns the encoded metadata records, starting with one that sets metadata.version. */
 struct kl_bytes_array fuzz_topic_records(struct kl_arena *arena);
 
-/* The caller releases it. */
+/* Returns the metadata image of those records. The caller releases it. */
 const struct kl_image *fuzz_topic_image(void);

@@ -1,5 +1,5 @@
-/* Record batches as a producer sends them, in each codec's framing. The first piece is three bytes
- * of options, and the second a batch. */
+/* Fuzzes the validation of produced record batches, with every compression codec. The first piece
+ * is three bytes of options, and the second is a batch. */
 #include <endian.h>
 #include <isa-l/igzip_lib.h>
 
@@ -24,8 +24,9 @@ enum option {
     HAS_TIGHT_LIMITS = 16,
 };
 
-/* Puts the trailer right for whatever ISA-L, which is more lenient than zlib, makes of the data. */
-static void seal_gzip(uint8_t *data, size_t size)
+/* Rewrites the gzip trailer's CRC and size to match the output of ISA-L, which accepts more streams
+ * than zlib does. */
+static void fix_gzip_trailer(uint8_t *data, size_t size)
 {
     static struct inflate_state state;
     static uint8_t content[256 * KL_KIB];
@@ -46,12 +47,14 @@ static void seal_gzip(uint8_t *data, size_t size)
     }
 }
 
-/* Compressing here lets damaged records through a codec whose own checksum would stop them. */
-static struct kl_buf assemble(struct kl_bytes batch, enum kl_compression packing, bool seals)
+/* Builds the batch to validate. Compressing after the mutation lets corrupt records get past the
+ * codec's own checksum. */
+static struct kl_buf assemble(struct kl_bytes batch, enum kl_compression packing,
+                              bool fixes_checksums)
 {
     struct kl_buf out = { 0 };
     kl_buf_append(&out, batch.data, batch.size);
-    if (batch.size < KL_BATCH_HEADER_BYTES || !seals) {
+    if (batch.size < KL_BATCH_HEADER_BYTES || !fixes_checksums) {
         return out;
     }
     if (packing != KL_COMPRESSION_NONE) {
@@ -63,10 +66,10 @@ static struct kl_buf assemble(struct kl_bytes batch, enum kl_compression packing
                                                            batch.size - KL_BATCH_HEADER_BYTES });
         kl_compressor_finish(compressor);
     } else if ((out.data[AT_ATTRIBUTES + 1] & ATTRIBUTE_COMPRESSION) == KL_COMPRESSION_GZIP) {
-        seal_gzip(out.data + KL_BATCH_HEADER_BYTES, out.size - KL_BATCH_HEADER_BYTES);
+        fix_gzip_trailer(out.data + KL_BATCH_HEADER_BYTES, out.size - KL_BATCH_HEADER_BYTES);
     }
     kl_store_i32(out.data + AT_LENGTH, (int32_t)(out.size - AT_LEADER_EPOCH));
-    fuzz_seal_batches(kl_buf_bytes(&out));
+    fuzz_fix_batch_checksums(kl_buf_bytes(&out));
     return out;
 }
 
@@ -103,7 +106,8 @@ static struct summary summarise(struct kl_bytes batch, const struct kl_batch_hea
     return summary;
 }
 
-/* Each client must get from the stored batch the same records that the broker checked. */
+/* Each client's decompressor must get from the stored batch the records that the broker
+ * validated. */
 static void check_with_clients(struct kl_bytes batch, struct kl_batch_header header,
                                struct summary stored)
 {
@@ -123,7 +127,8 @@ static void check_with_clients(struct kl_bytes batch, struct kl_batch_header hea
     }
 }
 
-/* What will be stored must be readable, true to its header, and hold what was sent. */
+/* The batch to be stored must be readable, match its header, and hold the records that were
+ * sent. */
 static void check_stored(const struct kl_validated_batch *result, struct summary sent)
 {
     const struct kl_bytes batch = { result->data, result->header.size_bytes };
@@ -196,7 +201,7 @@ static bool run(const struct fuzz_input *input)
 
     const struct summary sent = read_as_stored((struct kl_bytes){ data, size });
     if (sent.status == KL_LIMIT) {
-        return false; /* A bomb would take all of the search's time. */
+        return false; /* A decompression bomb would use up the fuzzing time. */
     }
     struct kl_validated_batch result = { 0 };
     const bool is_valid = kl_batch_validate(data, size, &policy, WALL_MS, &result) == KL_WIRE_NONE;
@@ -208,8 +213,8 @@ static bool run(const struct fuzz_input *input)
     return is_valid;
 }
 
-/* Enough text that gzip and zstd bring tables of their own. */
-static void write_wordy_batch(struct kl_buf *out, enum kl_compression codec, struct kl_rng *rng)
+/* Writes enough text for gzip and zstd to use dynamic Huffman tables. */
+static void write_text_batch(struct kl_buf *out, enum kl_compression codec, struct kl_rng *rng)
 {
     static const uint8_t one_header[] = { 2, 2, 'h', 2, 'v' };
     struct kl_batch_header header = kl_batch_header_empty();
@@ -234,10 +239,10 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
     (void)arena;
     for (int codec = 0; codec < KL_COMPRESSION_COUNT; codec++) {
         kl_buf_printf(fuzz_seed_piece(), "%c%c%c", 0, 0, 0xff);
-        write_wordy_batch(fuzz_seed_piece(), codec, rng);
+        write_text_batch(fuzz_seed_piece(), codec, rng);
         fuzz_seed_end();
         kl_buf_printf(fuzz_seed_piece(), "%c%c%c", 0, codec, 0xff);
-        write_wordy_batch(fuzz_seed_piece(), KL_COMPRESSION_NONE, rng);
+        write_text_batch(fuzz_seed_piece(), KL_COMPRESSION_NONE, rng);
         fuzz_seed_end();
         kl_buf_printf(fuzz_seed_piece(), "%c%c%c", codec % 2 ? STAMPS_TIME : 0, 0, codec);
         fuzz_write_batch(fuzz_seed_piece(), rng);

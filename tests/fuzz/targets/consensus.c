@@ -1,5 +1,5 @@
-/* What voters send each other, and the small files of a quorum. The pieces are a QuorumMessage, a
- * bootstrap config, and the name of a snapshot. */
+/* Fuzzes the Raft messages between voters, and the quorum's small files. The pieces are a
+ * QuorumMessage, a bootstrap config, and a snapshot's file name. */
 #include <inttypes.h>
 
 #include "fuzz.h"
@@ -12,15 +12,16 @@
 
 static const struct kl_schema *const schema = &kl_quorum_message_schema.request;
 
-static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place *place)
+static bool locate(struct kl_bytes piece, struct kl_rng *rng,
+                   struct fuzz_message_location *location)
 {
     (void)piece;
     (void)rng;
-    *place = (struct fuzz_place){ .schema = schema };
+    *location = (struct fuzz_message_location){ .schema = schema };
     return true;
 }
 
-/* libraft asserts these, or reads memory as if they held. */
+/* Checks the conditions on entries that libraft asserts, or assumes when it reads memory. */
 static void check_entries(const struct raft_append_entries *append)
 {
     raft_term last_term = append->prev_log_term;
@@ -39,8 +40,8 @@ static void check_entries(const struct raft_append_entries *append)
     }
 }
 
-static struct kl_quorum_message_request *pass_on(const struct kl_quorum_message_request *request,
-                                                 struct kl_arena *arena)
+static struct kl_quorum_message_request *round_trip(const struct kl_quorum_message_request *request,
+                                                    struct kl_arena *arena)
 {
     struct raft_message message;
     if (!kl_raft_message_decode(request, &message)) {
@@ -62,9 +63,9 @@ static bool try_message(struct kl_bytes bytes, struct kl_arena *arena)
     struct kl_decoder decoder = { .rest = bytes, .arena = arena };
     struct kl_quorum_message_request request;
     const struct kl_quorum_message_request *once =
-        kl_decode(&decoder, schema, 0, &request) ? pass_on(&request, arena) : NULL;
+        kl_decode(&decoder, schema, 0, &request) ? round_trip(&request, arena) : NULL;
     if (once) {
-        const struct kl_quorum_message_request *twice = pass_on(once, arena);
+        const struct kl_quorum_message_request *twice = round_trip(once, arena);
         KL_ASSERT(twice && messages_equal(schema, once, twice));
         KL_ASSERT(once->type == KL_RAFT_HELLO || once->term == request.term);
     }
@@ -90,7 +91,8 @@ static bool try_bootstrap_config(struct kl_bytes text)
     return true;
 }
 
-/* The path is made again from the numbers, so it must be the same one. */
+/* A snapshot's path is rebuilt from the parsed offset and epoch, so formatting them must give the
+ * same name. */
 static bool try_name(struct kl_str name, struct kl_arena *arena)
 {
     struct kl_position id;

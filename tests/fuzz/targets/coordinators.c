@@ -1,7 +1,10 @@
-/* The records of __consumer_offsets and __transaction_state, with the subscriptions and assignments
- * that consumers embed in them. A piece is a letter, a key, and a value unless it is a tombstone.
- * The letter is 't' for a transaction's state, 'g' for a group's record and 'p' for one in a
- * transaction; 'c' and 'a' alone commit and abort that. What was loaded is then served. */
+/* Fuzzes the loading of __consumer_offsets and __transaction_state records, including the
+ * subscriptions and assignments that consumers embed in them, and then serves requests from the
+ * loaded state.
+ *
+ * A piece is a letter, a key and, unless it is a tombstone, a value. The letter is 't' for a
+ * transaction state record, 'g' for a group record, and 'p' for a group record inside a
+ * transaction. A piece of only 'c' or 'a' commits or aborts that transaction. */
 #include "fuzz.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
@@ -49,7 +52,8 @@ static void start(void)
     image = fuzz_topic_image();
 }
 
-/* Returns the kind of a piece whose key is sound, and leaves *rest at the value. */
+/* Returns the piece's kind and advances *rest to the value, or returns NULL if the key is
+ * invalid. */
 static const struct kind *take_key(struct kl_bytes *rest)
 {
     struct kl_decoder decoder = { .rest = *rest };
@@ -68,14 +72,16 @@ static const struct kind *take_key(struct kl_bytes *rest)
     return NULL;
 }
 
-static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place *place)
+static bool locate(struct kl_bytes piece, struct kl_rng *rng,
+                   struct fuzz_message_location *location)
 {
     struct kl_bytes value = piece;
     const struct kind *kind = take_key(&value);
     if (kind && value.size >= 2 && kl_rng_below(rng, 4) > 0) {
-        *place = (struct fuzz_place){ kind->value, value.data[1], piece.size - value.size + 2 };
+        *location = (struct fuzz_message_location){ kind->value, value.data[1],
+                                                    piece.size - value.size + 2 };
     } else if (kind) {
-        *place = (struct fuzz_place){ kind->key, 0, 3 };
+        *location = (struct fuzz_message_location){ kind->key, 0, 3 };
     }
     return kind != NULL;
 }
@@ -86,7 +92,7 @@ struct shard {
     struct kl_arena *arena;
 };
 
-/* The turn has replayed each record already, and aborts if it cannot. */
+/* The coordinator context has already replayed the record, and aborts if that fails. */
 static void on_record(struct kl_coordinator_context *context,
                       struct kl_producer_id_and_epoch producer, struct kl_bytes key,
                       struct kl_bytes value)
@@ -142,7 +148,7 @@ static void close_shard(struct shard *shard)
     kl_deadline_heap_fini(&shard->timers);
 }
 
-/* For the calls that never wait. */
+/* Runs an operation that always completes immediately. */
 static void call(struct shard *shard, struct kl_coordinator_op *op,
                  void (*run)(struct kl_coordinator_op *, struct kl_coordinator_context *))
 {
@@ -152,8 +158,8 @@ static void call(struct shard *shard, struct kl_coordinator_op *op,
     KL_ASSERT(op->end_offset == 1);
 }
 
-static void beat(struct shard *shard, struct kl_str group_id, struct kl_str member_id,
-                 int32_t epoch)
+static void send_heartbeat(struct shard *shard, struct kl_str group_id, struct kl_str member_id,
+                           int32_t epoch)
 {
     struct kl_consumer_group_heartbeat_request request =
         kl_consumer_group_heartbeat_request_defaults;
@@ -190,11 +196,12 @@ static void serve_group(struct shard *shard, struct kl_str id)
 
     KL_EACH(member, consumer.members) {
         if (member->member_id.size > 0 && member->member_epoch > 0) {
-            beat(shard, id, member->member_id, member->member_epoch);
+            send_heartbeat(shard, id, member->member_id, member->member_epoch);
         }
     }
-    /* This converts a classic group, which reads what its members embedded. */
-    beat(shard, id, KL_STR("newcomer"), 0);
+    /* Joining a classic group converts it to a consumer group, which parses its members' embedded
+     * subscriptions and assignments. */
+    send_heartbeat(shard, id, KL_STR("newcomer"), 0);
 }
 
 static void serve_groups(struct shard *shard)
@@ -277,18 +284,18 @@ static bool run(const struct fuzz_input *input)
     return is_loaded;
 }
 
-static void seed_record(const struct kind *kind, struct fuzz_shaper shaper, bool has_value)
+static void seed_record(const struct kind *kind, struct fuzz_generator generator, bool has_value)
 {
-    const int16_t version = shaper.version;
+    const int16_t version = generator.version;
     struct kl_buf *out = fuzz_seed_piece();
     kl_buf_printf(out, "%c", kind->letter);
     kl_encode_i16(out, kind->key->key);
-    shaper.version = 0;
-    kl_encode_buf(out, kind->key, 0, fuzz_new_message(&shaper, kind->key));
+    generator.version = 0;
+    kl_encode_buf(out, kind->key, 0, fuzz_new_message(&generator, kind->key));
     if (has_value) {
-        shaper.version = version;
+        generator.version = version;
         kl_encode_i16(out, version);
-        kl_encode_buf(out, kind->value, version, fuzz_new_message(&shaper, kind->value));
+        kl_encode_buf(out, kind->value, version, fuzz_new_message(&generator, kind->value));
     }
 }
 
@@ -296,17 +303,17 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
 {
     for (const struct kind *kind = kinds; kind < kinds + KL_COUNT_OF(kinds); kind++) {
         for (int16_t version = 0; version <= kind->value->versions.max; version++) {
-            seed_record(kind, (struct fuzz_shaper){ rng, arena, version }, true);
+            seed_record(kind, (struct fuzz_generator){ rng, arena, version }, true);
             kl_buf_printf(fuzz_seed_piece(), version % 2 ? "a" : "c");
             fuzz_seed_end();
         }
-        seed_record(kind, (struct fuzz_shaper){ rng, arena }, true);
-        seed_record(kind, (struct fuzz_shaper){ rng, arena }, false);
+        seed_record(kind, (struct fuzz_generator){ rng, arena }, true);
+        seed_record(kind, (struct fuzz_generator){ rng, arena }, false);
         fuzz_seed_end();
     }
     for (int round = 0; round < 8; round++) {
         for (size_t i = 0; i < KL_COUNT_OF(kinds); i++) {
-            seed_record(&kinds[i], (struct fuzz_shaper){ rng, arena }, true);
+            seed_record(&kinds[i], (struct fuzz_generator){ rng, arena }, true);
         }
         fuzz_seed_end();
     }

@@ -1,7 +1,7 @@
-/* Key stores and trust stores, and the subjects of their certificates. The first piece is a letter
- * and the second the store: 'b' for JKS or PKCS12, 'p' for PEM, 'i' for PEM inside a setting, and
- * 'n' for a distinguished name alone. A capital gives the store's password, and a JKS its digest.
- */
+/* Fuzzes key stores, trust stores and certificate subjects. The first piece is a letter and the
+ * second is the store: 'b' for JKS or PKCS12, 'p' for a PEM file, 'i' for PEM inline in a setting,
+ * and 'n' for only a distinguished name. With 'B', the store's password is supplied and a JKS
+ * file's digest is recomputed. */
 #include <ctype.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -28,7 +28,7 @@ static void digest(struct kl_bytes first, struct kl_bytes second, uint8_t *out)
     kl_buf_fini(&joined);
 }
 
-static void seal_jks(struct kl_bytes file)
+static void fix_jks_digest(struct kl_bytes file)
 {
     const struct kl_bytes covered = { file.data, file.size - SHA_DIGEST_LENGTH };
     digest(kl_str_bytes(KL_STR("Mighty Aphrodite")), covered, (uint8_t *)file.data + covered.size);
@@ -54,7 +54,8 @@ static bool check_store(struct kl_keystore *store, enum kl_status status,
     return fuzz_is_ok(status, error);
 }
 
-/* PKCS12 says behind each salt how often a password is hashed, and may ask for hours of it. */
+/* Whether the file seems to have a large PKCS12 iteration count, which follows each salt and could
+ * take hours to compute. */
 static bool is_costly(struct kl_bytes file)
 {
     for (size_t i = 0; i + 1 < file.size; i++) {
@@ -74,7 +75,7 @@ static bool try_store(const struct fuzz_input *input, int letter)
     const char *password = isupper(letter) ? PASSWORD : NULL;
     const struct kl_bytes file = fuzz_piece(input, 1);
     if (password && kl_jks_is_recognised(file)) {
-        seal_jks(file);
+        fix_jks_digest(file);
     }
     fuzz_write_file(path, file);
     const char *contents = fuzz_text(input, 1);
@@ -85,7 +86,8 @@ static bool try_store(const struct fuzz_input *input, int letter)
         letter == 'i' ? kl_arena_format(input->arena, "ssl.keystore.key=%s", contents).data
                       : kl_arena_format(input->arena, "ssl.keystore.location=%s", path).data,
     };
-    /* Settings are slow to build, and only those with the store inside them ever change. */
+    /* Configs are cached by letter because they are slow to build. Only the config with an inline
+     * store changes between inputs. */
     static struct kl_config *configs[UINT8_MAX];
     struct kl_error error = { 0 };
     if (!configs[letter]) {
@@ -197,7 +199,8 @@ static struct kl_buf *seed_store(char letter)
     return fuzz_seed_piece();
 }
 
-/* A cipher of -1 is none. Without a MAC, damage gets past the first check. */
+/* A cipher of -1 means no encryption. Without a MAC, a mutated file gets past the integrity
+ * check. */
 static void seed_pkcs12(char letter, X509 *certificate, int cipher, int mac_iterations)
 {
     PKCS12 *archive = PKCS12_create(PASSWORD, "k", fuzz_issuer_key(), certificate, NULL, cipher,

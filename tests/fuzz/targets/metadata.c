@@ -1,5 +1,5 @@
-/* The metadata log and its snapshots. A piece is 'r' and one record, 'l' and batches of the log, or
- * 's' and a snapshot to start again from. */
+/* Fuzzes the loading of the metadata log and its snapshots. A piece is 'r' and one record, 'l' and
+ * batches of the log, or 's' and a snapshot to restart from. */
 #include "fuzz.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
@@ -29,13 +29,14 @@ static bool is_metadata_record(const struct kl_schema *schema)
     return schema->key >= 0 && kl_str_ends_with(kl_str_from(schema->name), KL_STR("Record"));
 }
 
-static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place *place)
+static bool locate(struct kl_bytes piece, struct kl_rng *rng,
+                   struct fuzz_message_location *location)
 {
     (void)rng;
     for (const struct kl_schema *const *schema = kl_schemas; piece.size >= 4 && *schema; schema++) {
         if (piece.data[0] == 'r' && (*schema)->key == piece.data[2] &&
             is_metadata_record(*schema)) {
-            *place = (struct fuzz_place){ *schema, piece.data[3], 4 };
+            *location = (struct fuzz_message_location){ *schema, piece.data[3], 4 };
             return true;
         }
     }
@@ -58,7 +59,8 @@ static struct kl_buf contents_of_draft(const struct kl_image_builder *builder)
     return contents;
 }
 
-/* A refusal stops a loader for good, so each record is tried first. It must change nothing. */
+/* A rejected record stops a loader permanently, so each record is first tried on a separate
+ * builder. A rejected record must leave the image unchanged. */
 static bool would_apply(const struct kl_loader *loader, struct kl_bytes record)
 {
     struct kl_image_builder *builder = kl_image_builder_new(kl_loader_image(loader));
@@ -103,7 +105,7 @@ static bool apply_piece(struct kl_loader **loader, struct kl_bytes piece)
     if (kind == 'r') {
         return apply_record(*loader, piece);
     }
-    fuzz_seal_batches(piece);
+    fuzz_fix_batch_checksums(piece);
     if (kind == 'l') {
         return apply_batches(*loader, piece);
     }
@@ -123,7 +125,7 @@ static struct kl_buf snapshot_of(const struct kl_loader *loader)
     return snapshot;
 }
 
-/* A node must be able to start from its own snapshot of whatever it accepted. */
+/* A node must be able to restart from its own snapshot of any metadata that it accepted. */
 static void check_snapshot(const struct kl_loader *loader)
 {
     const struct kl_image *image = kl_loader_image(loader);
@@ -174,11 +176,11 @@ static void use(const struct kl_image *image, struct kl_arena *arena)
 static bool run(const struct fuzz_input *input)
 {
     struct kl_loader *loader = kl_loader_new();
-    bool is_sound = true;
-    for (size_t i = 0; is_sound && i < input->count; i++) {
-        is_sound = apply_piece(&loader, input->items[i]);
+    bool is_valid = true;
+    for (size_t i = 0; is_valid && i < input->count; i++) {
+        is_valid = apply_piece(&loader, input->items[i]);
     }
-    const bool has_metadata = is_sound && kl_loader_image(loader)->metadata_version > 0;
+    const bool has_metadata = is_valid && kl_loader_image(loader)->metadata_version > 0;
     if (has_metadata) {
         check_snapshot(loader);
         use(kl_loader_image(loader), input->arena);
@@ -207,11 +209,11 @@ static void seed_files(struct kl_bytes_array records)
     kl_capture_fini(&capture);
 }
 
-static void seed_record(const struct kl_schema *schema, struct fuzz_shaper shaper)
+static void seed_record(const struct kl_schema *schema, struct fuzz_generator generator)
 {
     struct kl_buf *out = fuzz_seed_piece();
-    kl_buf_printf(out, "r\1%c%c", schema->key, shaper.version);
-    kl_encode_buf(out, schema, shaper.version, fuzz_new_message(&shaper, schema));
+    kl_buf_printf(out, "r\1%c%c", schema->key, generator.version);
+    kl_encode_buf(out, schema, generator.version, fuzz_new_message(&generator, schema));
 }
 
 static void seed(struct kl_rng *rng, struct kl_arena *arena)
@@ -225,8 +227,9 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
                 kl_buf_printf(out, "r");
                 kl_buf_append(out, records.items[i].data, records.items[i].size);
             }
-            seed_record(&kl_register_broker_record_schema, (struct fuzz_shaper){ rng, arena, 3 });
-            seed_record(*each, (struct fuzz_shaper){ rng, arena, v });
+            seed_record(&kl_register_broker_record_schema,
+                        (struct fuzz_generator){ rng, arena, 3 });
+            seed_record(*each, (struct fuzz_generator){ rng, arena, v });
             fuzz_seed_end();
         }
     }

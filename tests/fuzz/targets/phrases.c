@@ -1,5 +1,6 @@
-/* The small languages inside settings and requests. The first piece names one, and the others are
- * its text and what that is applied to. */
+/* Fuzzes the small parsers for values in settings and requests, such as JAAS configs, principal
+ * mapping rules and addresses. The first piece names the parser, the second is the text to parse,
+ * and any third is the value that the parsed result is applied to. */
 #include <stdlib.h>
 
 #include "fuzz.h"
@@ -29,7 +30,7 @@ static void write_quoted(struct kl_buf *out, const char *text)
     kl_buf_printf(out, "\"");
 }
 
-/* Every option that was read can be written again, and has the same value. */
+/* Every parsed option must keep its value when it is written out and parsed again. */
 static bool try_jaas(const struct fuzz_input *input)
 {
     const char *section = input->count > 2 ? fuzz_text(input, 2) : NULL;
@@ -120,7 +121,7 @@ static bool try_range(const struct fuzz_input *input)
     const bool is_readable = kl_ip_parse(kl_str_from(kl_ip_format(&ip, text)), &again);
     KL_ASSERT(is_readable && memcmp(&ip, &again, sizeof(ip)) == 0);
     KL_ASSERT(kl_ip_range_contains(&range, &range.base));
-    /* An ACL must not reach an address that lies outside its range. */
+    /* An ACL's host must not match an address outside its range. */
     KL_ASSERT(!covers || kl_ip_range_contains(&range, &ip));
     return covers;
 }
@@ -176,7 +177,7 @@ static bool try_number(const struct fuzz_input *input)
     return is_number;
 }
 
-/* jansson has its own idea of UTF-8. */
+/* Compares Klamm's UTF-8 validation with jansson's independent one. */
 static bool try_utf8(const struct fuzz_input *input)
 {
     const struct kl_str text = slice(input, 1);

@@ -1,7 +1,9 @@
-/* A log directory as a start finds it: segments, indexes, producer snapshots, checkpoints and the
- * files that say whose it is. A piece is a file's name, a line feed and its contents. A name that
- * starts with '.' in place of the partition's '/' keeps its checksums as they are, and the name
- * "fetched" holds batches from a leader. A log that loads must serve, and load the same again. */
+/* Fuzzes log recovery from a log directory: segments, indexes, producer snapshots, checkpoints and
+ * metadata files. A log that loads must serve reads and writes, and load again after a restart.
+ *
+ * A piece is a file name, a line feed and the contents. A name that starts with '/' is in the
+ * partition's directory, and has its checksums recomputed. With '.' instead of '/', the checksums
+ * are left as they are. The piece named "fetched" holds batches to append as a follower. */
 #include <ctype.h>
 
 #include "fuzz.h"
@@ -39,7 +41,9 @@ struct node {
     struct kl_arena *arena;
     struct kl_log_manager *store;
     struct kl_log *log;
-    bool has_outer_files; /* Of the directory's own, which may be a reason to refuse it. */
+    /* The input has files outside the partition, which may be a valid reason to reject the log
+     * directory. */
+    bool has_outer_files;
 };
 
 static struct node empty_node(struct kl_arena *arena)
@@ -87,7 +91,7 @@ static void close_node(struct node *node, bool is_clean)
     node->store = NULL;
 }
 
-static void seal(struct kl_str name, struct kl_bytes contents)
+static void fix_checksums(struct kl_str name, struct kl_bytes contents)
 {
     enum {
         CRC_AT = 2,
@@ -97,7 +101,7 @@ static void seal(struct kl_str name, struct kl_bytes contents)
     };
     if (!kl_str_ends_with(name, KL_STR(".snapshot"))) {
         if (memmem(name.data, name.size, ".log", 4)) {
-            fuzz_seal_batches(contents);
+            fuzz_fix_batch_checksums(contents);
         }
     } else if (contents.size >= HEADER_BYTES) {
         uint8_t *data = (uint8_t *)contents.data;
@@ -118,8 +122,8 @@ static bool is_plain_name(struct kl_str name)
     return name.size > 3 && name.size <= MAX_NAME_BYTES;
 }
 
-/* Returns the batches that a leader sends. */
-static struct kl_bytes lay_out(struct node *node, const struct fuzz_input *input)
+/* Writes the input's files, and returns the contents of its "fetched" piece. */
+static struct kl_bytes write_files(struct node *node, const struct fuzz_input *input)
 {
     struct kl_bytes fetched = KL_BYTES_EMPTY;
     for (size_t i = 0; i < input->count; i++) {
@@ -127,15 +131,15 @@ static struct kl_bytes lay_out(struct node *node, const struct fuzz_input *input
         struct kl_str name = KL_STR_NULL;
         kl_str_split(&rest, '\n', &name);
         const struct kl_bytes contents = rest.data ? kl_str_bytes(rest) : KL_BYTES_EMPTY;
-        const bool is_sealed = kl_str_starts_with(name, KL_STR("/"));
-        const bool is_inside = is_sealed || kl_str_starts_with(name, KL_STR(".0"));
+        const bool fixes_checksums = kl_str_starts_with(name, KL_STR("/"));
+        const bool is_inside = fixes_checksums || kl_str_starts_with(name, KL_STR(".0"));
         name = (struct kl_str){ name.data + is_inside, name.size - is_inside };
         if (kl_str_is(name, "fetched")) {
-            fuzz_seal_batches(fetched = contents);
+            fuzz_fix_batch_checksums(fetched = contents);
         } else if (is_plain_name(name)) {
             node->has_outer_files |= !is_inside;
-            if (is_sealed) {
-                seal(name, contents);
+            if (fixes_checksums) {
+                fix_checksums(name, contents);
             }
             fuzz_write_file(kl_arena_format(node->arena, "%s/%s%.*s", node->dir,
                                             is_inside ? "t-0/" : "", KL_STR_ARG(name))
@@ -155,7 +159,8 @@ static struct kl_log_offsets checked_offsets(struct kl_log *log)
     return offsets;
 }
 
-/* Each read gives whole batches and makes headway, or names the damage. */
+/* Reads the log from its start. Each read must advance the offset or fail with an error message.
+ * Returns whether all reads succeeded. */
 static bool read_all(struct kl_log *log, enum kl_read_bound bound)
 {
     const struct kl_log_offsets offsets = checked_offsets(log);
@@ -195,7 +200,7 @@ static bool query(const struct node *node)
     return read_all(log, KL_READ_TO_END) && read_all(log, KL_READ_TO_LAST_STABLE);
 }
 
-/* Consumes batch. */
+/* Takes ownership of batch. */
 static bool append(struct kl_log *log, struct kl_buf batch, enum kl_append_origin origin)
 {
     const struct kl_append order = { .batch = batch.data,
@@ -283,11 +288,11 @@ static void inspect(const struct node *node)
 static bool run(const struct fuzz_input *input)
 {
     struct node node = empty_node(input->arena);
-    const struct kl_bytes fetched = lay_out(&node, input);
+    const struct kl_bytes fetched = write_files(&node, input);
     inspect(&node);
     struct kl_error error = { 0 };
     if (!fuzz_is_ok(open_node(&node, &error), &error) || !node.log) {
-        /* One partition's files must never cost the whole directory. */
+        /* A corrupt partition must never make the whole log directory fail. */
         KL_ASSERT(node.has_outer_files);
         close_node(&node, false);
         return false;
@@ -295,13 +300,13 @@ static bool run(const struct fuzz_input *input)
     const bool is_intact = query(&node) && !kl_log_identity(node.log)->was_damaged;
     work(&node, fetched);
     query(&node);
-    /* The disk is sound, and no contents are a reason to give up its other partitions. */
+    /* There was no I/O error, and corrupt contents must never take the log directory offline. */
     KL_ASSERT(kl_log_health(node.log) == KL_OK);
     const struct kl_log_offsets before = checked_offsets(node.log);
     close_node(&node, true);
     FUZZ_MUST(open_node(&node, &error), error);
     KL_ASSERT(node.log);
-    /* Records may go missing only with a word about it. */
+    /* A restart may lose records only if the log is marked as damaged. */
     KL_ASSERT(checked_offsets(node.log).end >= before.end ||
               kl_log_identity(node.log)->was_damaged);
     close_node(&node, false);
@@ -323,7 +328,8 @@ static void seed_files(const char *dir, const char *prefix, struct kl_arena *are
     }
 }
 
-/* What a node leaves after two segments with two epochs, and an aborted and an open transaction. */
+/* Builds a seed from the files of a real log with two segments, two leader epochs, an aborted
+ * transaction and an open one. */
 static void seed_from_node(bool is_clean, struct kl_rng *rng, struct kl_arena *arena)
 {
     struct node node = empty_node(arena);

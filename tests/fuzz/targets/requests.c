@@ -1,7 +1,8 @@
-/* Requests to a running node, through its socket, its handlers and all that lies behind them. Each
- * piece is a frame. The node must answer well or hang up, and then still serve the next client.
+/* Fuzzes a running node with requests over its socket. Each piece is a request frame. The node must
+ * send a well-formed response or close the connection, and must then still serve the next client.
  *
- * Inputs share the node, which is emptied now and then, so a finding may need those before it. */
+ * Inputs share one node, which is reset every INPUTS_BETWEEN_RESETS inputs, so reproducing a
+ * finding may also need the inputs before it. */
 #include "fuzz.h"
 #include "klamm/base/endian.h"
 #include "klamm/base/vec.h"
@@ -21,11 +22,12 @@
 static struct kl_uuid topic_ids[2];
 static unsigned input_count;
 
-/* One input's client. It says back what the node told it wherever a request has a stand-in. */
+/* The client state for one input. It remembers the ids and epochs in the node's responses, and
+ * substitutes them for the placeholders in later requests. */
 struct client {
     struct kl_arena *arena;
     int16_t key;
-    bool is_withheld;
+    bool is_skipped;
     bool wants_answer;
     struct kl_str member_id;
     int64_t numbers[4];
@@ -59,14 +61,15 @@ static void remember(void *arg, const struct fuzz_value *value)
     }
 }
 
-/* Keeps out what an authorised client may rightly do, but would stall the search: long waits, huge
- * topics, quotas and feature levels. A broker's own settings can name hosts and files. */
-static int64_t tame(struct client *client, const struct fuzz_value *value, int64_t number)
+/* Limits or skips what an authorised client may legitimately do but would stall fuzzing: long
+ * waits, huge topics, quotas and feature levels. Broker config changes are skipped too, because
+ * they can name hosts and files. */
+static int64_t limit_value(struct client *client, const struct fuzz_value *value, int64_t number)
 {
     const bool alters_configs =
         client->key == KL_API_ALTER_CONFIGS || client->key == KL_API_INCREMENTAL_ALTER_CONFIGS;
     if (alters_configs && is_named(value, "resource_type")) {
-        client->is_withheld |= number == BROKER_RESOURCE || number == LOGGER_RESOURCE;
+        client->is_skipped |= number == BROKER_RESOURCE || number == LOGGER_RESOURCE;
     } else if (is_named(value, "acks")) {
         client->wants_answer = number != 0;
     } else if (is_named(value, "validate_only")) {
@@ -85,12 +88,12 @@ static void adapt_batch(struct client *client, struct kl_bytes batch)
 {
     struct kl_batch_header header;
     if (kl_batch_header_parse(batch, &header, NULL) == KL_OK && header.size_bytes <= batch.size &&
-        header.producer_id == FUZZ_ECHO) {
+        header.producer_id == FUZZ_PLACEHOLDER) {
         header.producer_id = *remembered(client, "producer_id");
         header.producer_epoch = (int16_t)*remembered(client, "producer_epoch");
         kl_batch_seal((uint8_t *)batch.data, &header);
     }
-    fuzz_seal_batches(batch);
+    fuzz_fix_batch_checksums(batch);
 }
 
 static void adapt(void *arg, const struct fuzz_value *value)
@@ -99,7 +102,8 @@ static void adapt(void *arg, const struct fuzz_value *value)
     if (value->kind == FUZZ_NUMBER) {
         const int64_t *echo = remembered(client, value->name);
         const int64_t number = fuzz_get_number(value);
-        fuzz_set_number(value, echo && number == FUZZ_ECHO ? *echo : tame(client, value, number));
+        fuzz_set_number(
+            value, echo && number == FUZZ_PLACEHOLDER ? *echo : limit_value(client, value, number));
     } else if (value->kind == FUZZ_UUID) {
         struct kl_uuid *id = value->at;
         for (size_t i = 0; i < KL_COUNT_OF(topic_ids); i++) {
@@ -115,7 +119,8 @@ static void adapt(void *arg, const struct fuzz_value *value)
     }
 }
 
-static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place *place)
+static bool locate(struct kl_bytes piece, struct kl_rng *rng,
+                   struct fuzz_message_location *location)
 {
     (void)rng;
     struct kl_decoder decoder = { .rest = piece };
@@ -124,8 +129,8 @@ static bool locate(struct kl_bytes piece, struct kl_rng *rng, struct fuzz_place 
                                           ? kl_api_schema_find(header.request_api_key)
                                           : NULL;
     if (api) {
-        *place = (struct fuzz_place){ &api->request, header.request_api_version,
-                                      piece.size - decoder.rest.size };
+        *location = (struct fuzz_message_location){ &api->request, header.request_api_version,
+                                                    piece.size - decoder.rest.size };
     }
     return api != NULL;
 }
@@ -137,44 +142,45 @@ static void send_malformed(struct kl_bytes frame, struct kl_arena *arena)
     KL_ASSERT(!is_answered || kl_load_i16(frame.data) == KL_API_API_VERSIONS);
 }
 
-/* Returns whether the request was well formed and the connection outlived it. */
+/* Returns whether the request was well formed and the connection stayed open. */
 static bool send_request(struct client *client, struct kl_bytes frame)
 {
-    struct fuzz_place place;
-    if (!locate(frame, NULL, &place)) {
+    struct fuzz_message_location location;
+    if (!locate(frame, NULL, &location)) {
         send_malformed(frame, client->arena);
         return false;
     }
-    struct kl_decoder decoder = { .rest = { frame.data + place.offset, frame.size - place.offset },
+    struct kl_decoder decoder = { .rest = { frame.data + location.offset,
+                                            frame.size - location.offset },
                                   .arena = client->arena };
-    void *request = kl_message_new(place.schema, client->arena);
-    if (!kl_decode(&decoder, place.schema, place.version, request)) {
+    void *request = kl_message_new(location.schema, client->arena);
+    if (!kl_decode(&decoder, location.schema, location.version, request)) {
         send_malformed(frame, client->arena);
         return false;
     }
-    const struct kl_api_schema *api = kl_api_schema_find(place.schema->key);
+    const struct kl_api_schema *api = kl_api_schema_find(location.schema->key);
     client->key = api->key;
     client->wants_answer = true;
-    client->is_withheld = api->key == KL_API_UNREGISTER_BROKER ||
-                          (api->key == KL_API_UPDATE_FEATURES && place.version == 0);
-    fuzz_each_value(place.schema, place.version, request, adapt, client);
-    if (client->is_withheld) {
+    client->is_skipped = api->key == KL_API_UNREGISTER_BROKER ||
+                         (api->key == KL_API_UPDATE_FEATURES && location.version == 0);
+    fuzz_each_value(location.schema, location.version, request, adapt, client);
+    if (client->is_skipped) {
         return true;
     }
     struct kl_buf adapted = { 0 };
-    kl_buf_append(&adapted, frame.data, place.offset);
-    kl_encode_buf(&adapted, place.schema, place.version, request);
+    kl_buf_append(&adapted, frame.data, location.offset);
+    kl_encode_buf(&adapted, location.schema, location.version, request);
     fuzz_node_send(kl_buf_bytes(&adapted));
     kl_buf_fini(&adapted);
     if (!client->wants_answer) {
-        fuzz_node_hang_up();
+        fuzz_node_disconnect();
         return true;
     }
     const struct kl_bytes answer = fuzz_node_receive(client->arena);
     if (answer.data) {
         KL_ASSERT(answer.size >= 4 && kl_load_i32(answer.data) == kl_load_i32(frame.data + 4));
-        void *response = fuzz_decode_response(answer, api, place.version, client->arena);
-        fuzz_each_value(&api->response, place.version, response, remember, client);
+        void *response = fuzz_decode_response(answer, api, location.version, client->arena);
+        fuzz_each_value(&api->response, location.version, response, remember, client);
     }
     return answer.data != NULL;
 }
@@ -198,15 +204,17 @@ static void start(void)
     fuzz_node_reset(topic_ids);
 }
 
-static void seed_request(int16_t key, struct fuzz_shaper shaper)
+static void seed_request(int16_t key, struct fuzz_generator generator)
 {
     const struct kl_api_schema *api = kl_api_schema_find(key);
     struct kl_buf *out = fuzz_seed_piece();
-    kl_encode_request_header(out, api, shaper.version, 1, KL_STR("client"));
-    kl_encode_buf(out, &api->request, shaper.version, fuzz_new_message(&shaper, &api->request));
+    kl_encode_request_header(out, api, generator.version, 1, KL_STR("client"));
+    kl_encode_buf(out, &api->request, generator.version,
+                  fuzz_new_message(&generator, &api->request));
 }
 
-/* Each is an API and a version, until a version of 0. */
+/* Request sequences for seeds. Each step is an API key and a version, and version 0 ends a
+ * sequence. */
 static const int16_t conversations[][6][2] = {
     { { KL_API_PRODUCE, 9 },
       { KL_API_FETCH, 12 },
@@ -237,18 +245,19 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
     const struct kl_api_versions_response *served =
         fuzz_node_call(&kl_api_versions_schema, 0, &kl_api_versions_request_defaults, arena);
     KL_EACH(api, served->api_keys) {
-        /* Produce is listed from version 0, for the sake of old clients' checks. */
+        /* ApiVersions lists Produce from version 0 because some old clients check for it, but the
+         * schema starts at a later version. */
         const int16_t oldest =
             KL_MAX(api->min_version, kl_api_schema_find(api->api_key)->versions.min);
         for (int16_t version = oldest; version <= api->max_version; version++) {
-            seed_request(api->api_key, (struct fuzz_shaper){ rng, arena, version });
+            seed_request(api->api_key, (struct fuzz_generator){ rng, arena, version });
             fuzz_seed_end();
         }
     }
     for (size_t i = 0; i < 8 * KL_COUNT_OF(conversations); i++) {
         const int16_t(*step)[2] = conversations[i % KL_COUNT_OF(conversations)];
         for (; (*step)[1] > 0; step++) {
-            seed_request((*step)[0], (struct fuzz_shaper){ rng, arena, (*step)[1] });
+            seed_request((*step)[0], (struct fuzz_generator){ rng, arena, (*step)[1] });
         }
         fuzz_seed_end();
     }

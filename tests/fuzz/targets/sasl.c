@@ -1,7 +1,9 @@
-/* SASL exchanges, from both sides. The first piece is "server " or "client " and a mechanism, and
- * the others are what the peer sends. Nobody can guess a nonce, a proof or a signature, so these
- * stand for the true ones: $N the nonce, $P a proof of ann's password, and $T a token for ann. For
- * an OAUTHBEARER client, the second piece is the token endpoint's answer. */
+/* Fuzzes SASL exchanges, on the server side and the client side. The first piece is "server " or
+ * "client " and a mechanism, and the other pieces are the peer's messages. For an OAUTHBEARER
+ * client, the second piece is the token endpoint's response.
+ *
+ * A fuzzer cannot guess a nonce, a proof or a signature, so these placeholders are replaced with
+ * the real values: $N the nonce, $P a proof of ann's password, and $T a token for ann. */
 #include "klamm/security/sasl.h"
 #include "fuzz.h"
 #include "isolation.h"
@@ -10,7 +12,7 @@
 #include "security/crypto.h"
 #include "security/sasl/scram_keys.h"
 
-#define SALTED_PASSWORD "\0\0\0" /* "AAAA" below. */
+#define SALTED_PASSWORD "\0\0\0" /* "AAAA" in base64, as in the settings below. */
 #define MODULE(name) "sasl.jaas.config=org.apache.kafka.common.security." name " required "
 
 static const char settings[] =
@@ -68,7 +70,7 @@ static void start(void)
 
 struct peer {
     struct kl_arena *arena;
-    struct kl_str first; /* Our first message, and the answer to it. */
+    struct kl_str first; /* The peer's first message, and the response to it. */
     struct kl_str answer;
     bool knows_secret;
 };
@@ -80,7 +82,8 @@ static struct kl_str after(struct kl_str text, const char *mark)
     return at ? (struct kl_str){ at, text.size - (size_t)(at - text.data) } : KL_STR("");
 }
 
-/* out holds the last message as far as ",p=". */
+/* Appends the SCRAM client proof. out holds the client's final message up to and including
+ * ",p=". */
 static void append_proof(const struct peer *peer, struct kl_buf *out)
 {
     const enum kl_scram_hash hash = KL_SCRAM_SHA_256;
@@ -139,7 +142,7 @@ static enum kl_status step(struct kl_sasl *sasl, struct peer *peer, struct kl_by
     return status;
 }
 
-/* Nobody gets in without the secret, or as anyone but its owner. */
+/* Authentication must succeed only with ann's secret, and only as ann. */
 static bool try_server(const struct fuzz_input *input, struct kl_str mechanism)
 {
     struct kl_sasl *sasl = kl_sasl_new(server, mechanism, NULL);
@@ -154,7 +157,7 @@ static bool try_server(const struct fuzz_input *input, struct kl_str mechanism)
     return status == KL_OK;
 }
 
-/* A SCRAM server that does not know the password is never believed. */
+/* The client must never accept a SCRAM server that does not know the password. */
 static bool try_client(const struct fuzz_input *input, const char *mechanism)
 {
     struct kl_sasl_context *context = NULL;

@@ -1,5 +1,6 @@
-/* Properties files, and the settings in them. The first piece is a node's file; the second is laid
- * over it as dynamic, topic and group settings, and read as a client's file and an environment. */
+/* Fuzzes properties files and the settings in them. The first piece is a node's properties file.
+ * The second is applied on top as dynamic broker, topic and group configs, and is also read as a
+ * client's properties file and as an environment variable. */
 #include <stdlib.h>
 
 #include "config/sources/environment.h"
@@ -35,7 +36,8 @@ static void write_escaped(struct kl_buf *out, struct kl_str text)
     }
 }
 
-/* Whatever was read can be written in the plainest form, and reads the same. */
+/* Parses the text, and checks that writing the properties out in escaped form and parsing them
+ * again gives the same result. */
 static bool parse(struct kl_bytes text, struct kl_arena *arena, struct kl_properties *properties)
 {
     struct kl_error error = { 0 };
@@ -89,8 +91,8 @@ static void check_node(const struct kl_config *config, struct kl_arena *arena)
     check_secrecy(kl_config_describe_broker(config, arena));
 }
 
-static bool lay_over(const struct kl_config *base, struct kl_properties properties,
-                     struct kl_arena *arena)
+static bool apply_overrides(const struct kl_config *base, struct kl_properties properties,
+                            struct kl_arena *arena)
 {
     bool is_allowed = true;
     KL_EACH(property, properties) {
@@ -131,8 +133,8 @@ static void read_elsewhere(const struct fuzz_input *input, struct kl_properties 
     KL_ASSERT(kl_environment_properties(variables, input->arena).count <= 1);
 }
 
-/* Finding the nearest name to an unknown key is the slowest step by far, and most mutations make
- * one, so only a few such files go further than the parser. */
+/* Suggesting a name for an unknown key is by far the slowest step, and most mutations produce an
+ * unknown key. So only about 1 in 32 such keys gets past the parser. */
 static bool is_worth_loading(struct kl_properties properties)
 {
     KL_EACH(property, properties) {
@@ -162,7 +164,7 @@ static bool run(const struct fuzz_input *input)
     }
     if (input->count > 1 && parse(input->items[1], input->arena, &properties) &&
         is_worth_loading(properties)) {
-        is_accepted &= lay_over(config ? config : defaults, properties, input->arena);
+        is_accepted &= apply_overrides(config ? config : defaults, properties, input->arena);
         read_elsewhere(input, properties);
     }
     kl_config_release(config);
@@ -175,7 +177,7 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
         const struct kl_setting_row *row = kl_setting_row(id);
         const char *value = kl_config_text(defaults, id);
-        /* Roles need the settings that the longer seeds have. */
+        /* process.roles needs further settings, so it appears only in the longer seeds below. */
         if (value && !row->topic_only && id != KL_SET_PROCESS_ROLES) {
             fuzz_seed_text(kl_arena_format(arena, "%s=%s", row->name, value).data);
         }

@@ -1,5 +1,5 @@
-/* JSON Web Tokens and key sets. The pieces are a header and claims, which get a good signature;
- * then, if there are more, a key set and a token that are taken as they are. */
+/* Fuzzes JSON Web Tokens and key sets. The first two pieces are a header and claims, which are
+ * signed correctly. Any further pieces are a key set and a token, which are used unchanged. */
 #include <jansson.h>
 
 #include "fuzz.h"
@@ -39,7 +39,7 @@ static json_t *load(struct kl_bytes text)
     return json_loadb((const char *)text.data, text.size, JSON_ALLOW_NUL, NULL);
 }
 
-/* A token that was accepted says exactly what the policy asks for. */
+/* An accepted token's header and claims must satisfy the policy. */
 static void check_accepted(const struct fuzz_input *input, const struct kl_jwt_identity *identity)
 {
     json_t *header = load(fuzz_piece(input, 0));
@@ -72,8 +72,8 @@ static bool run(const struct fuzz_input *input)
         return is_accepted;
     }
     const struct kl_str forged = kl_bytes_str(fuzz_piece(input, 3));
-    const bool is_fooled = verify(forged, own_keys, input->arena, &identity);
-    KL_ASSERT(!is_fooled);
+    const bool accepts_forgery = verify(forged, own_keys, input->arena, &identity);
+    KL_ASSERT(!accepts_forgery);
 
     struct kl_jwks *keys = NULL;
     struct kl_error error = { 0 };
