@@ -15,6 +15,7 @@
 #include "klamm/protocol/messages/broker_registration.h"
 #include "klamm/protocol/messages/create_topics.h"
 #include "klamm/protocol/messages/describe_cluster.h"
+#include "klamm/protocol/messages/describe_quorum.h"
 #include "klamm/protocol/messages/envelope.h"
 #include "klamm/protocol/messages/fetch.h"
 #include "klamm/protocol/messages/fetch_snapshot.h"
@@ -145,6 +146,23 @@ static void describe_cluster(struct kl_describe_cluster_response *response)
 {
     response->cluster_id = KL_STR("cluster");
     response->controller_id = CONTROLLER_ID;
+}
+
+static void describe_quorum(struct fuzz_peers *peers, struct kl_describe_quorum_response *response)
+{
+    struct kl_describe_quorum_response_topic *topic =
+        kl_describe_quorum_response_topic_push(peers->arena, &response->topics);
+    topic->topic_name = KL_STR("__cluster_metadata");
+    struct kl_describe_quorum_response_partition *quorum =
+        kl_describe_quorum_response_partition_push(peers->arena, &topic->partitions);
+    quorum->leader_id = CONTROLLER_ID;
+    quorum->leader_epoch = EPOCH;
+    quorum->high_watermark = log_end(peers);
+    struct kl_describe_quorum_response_replica *voter =
+        kl_describe_quorum_response_replica_push(peers->arena, &quorum->current_voters);
+    voter->replica_id = CONTROLLER_ID;
+    voter->log_end_offset = log_end(peers);
+    voter->last_fetch_timestamp = voter->last_caught_up_timestamp = WALL_MS;
 }
 
 /* read_metadata and read_records return whether the Fetch can be answered without waiting. */
@@ -347,6 +365,9 @@ const void *fuzz_peers_answer(struct fuzz_peers *peers, const struct kl_api_sche
         break;
     case KL_API_DESCRIBE_CLUSTER:
         describe_cluster(response);
+        break;
+    case KL_API_DESCRIBE_QUORUM:
+        describe_quorum(peers, response);
         break;
     case KL_API_FETCH_SNAPSHOT:
         fetch_snapshot(peers, request, response);

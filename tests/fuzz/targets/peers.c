@@ -38,6 +38,8 @@ static const int16_t kinds[] = {
     KL_API_ENVELOPE,
     KL_API_ADD_PARTITIONS_TO_TXN,
     KL_API_WRITE_TXN_MARKERS,
+    KL_API_DESCRIBE_QUORUM,
+    KL_API_REPORT_LOG_ENDS,
 };
 
 #define KIND_COUNT KL_COUNT_OF(kinds)
@@ -115,6 +117,9 @@ static size_t kind_of(int16_t key)
  * responses are correct. */
 static size_t min_call_count(size_t kind)
 {
+    if (kinds[kind] == KL_API_REPORT_LOG_ENDS) {
+        return 0; /* Sent only if an input's metadata leaves a partition without a leader. */
+    }
     return kinds[kind] == KL_API_FETCH || kinds[kind] == KL_API_FETCH_SNAPSHOT ? 2 : 1;
 }
 

@@ -13,45 +13,25 @@
 #include "security/sasl/scram_keys.h"
 
 #define SALTED_PASSWORD "\0\0\0" /* "AAAA" in base64, as in the settings below. */
-#define MODULE(name) "sasl.jaas.config=org.apache.kafka.common.security." name " required "
 
+/* The node's own SCRAM user is not ann: the server refuses every initial credential if one gives
+ * the node's own user a different password. */
 static const char settings[] =
     "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,OAUTHBEARER\n"
-    "listener.name.l.plain." MODULE(
-        "plain.PlainLoginModule") "username=ann password=secret user_ann=secret;\n"
-                                  "listener.name.l.scram-sha-256." MODULE(
-                                      "scram.ScramLoginModule") "username=ann "
-                                                                "password=secret;\n"
-                                                                "listener.name.l."
-                                                                "oauthbearer." MODULE(
-                                                                    "oauthbearer."
-                                                                    "OAuthBearerLoginModul"
-                                                                    "e") "clientId=a "
-                                                                         "clientSecret=b;\n"
-                                                                         "klamm.scram."
-                                                                         "initial."
-                                                                         "credentials="
-                                                                         "SCRAM-SHA-256=["
-                                                                         "name=ann,salt="
-                                                                         "AAAA,"
-                                                                         "saltedpassword="
-                                                                         "AAAA]\n"
-                                                                         "sasl.oauthbearer."
-                                                                         "expected.issuer="
-                                                                         "i\n"
-                                                                         "sasl.oauthbearer."
-                                                                         "expected."
-                                                                         "audience=a\n"
-                                                                         "sasl.oauthbearer."
-                                                                         "jwks.endpoint."
-                                                                         "url=https://"
-                                                                         "issuer.invalid/"
-                                                                         "keys\n"
-                                                                         "sasl.oauthbearer."
-                                                                         "token.endpoint."
-                                                                         "url=https://"
-                                                                         "issuer.invalid/"
-                                                                         "token\n";
+    "listener.name.l.plain.sasl.jaas.config="
+    "org.apache.kafka.common.security.plain.PlainLoginModule required "
+    "username=ann password=secret user_ann=secret;\n"
+    "listener.name.l.scram-sha-256.sasl.jaas.config="
+    "org.apache.kafka.common.security.scram.ScramLoginModule required "
+    "username=node password=secret;\n"
+    "listener.name.l.oauthbearer.sasl.jaas.config="
+    "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required "
+    "clientId=a clientSecret=b;\n"
+    "klamm.scram.initial.credentials=SCRAM-SHA-256=[name=ann,salt=AAAA,saltedpassword=AAAA]\n"
+    "sasl.oauthbearer.expected.issuer=i\n"
+    "sasl.oauthbearer.expected.audience=a\n"
+    "sasl.oauthbearer.jwks.endpoint.url=https://issuer.invalid/keys\n"
+    "sasl.oauthbearer.token.endpoint.url=https://issuer.invalid/token\n";
 
 static struct kl_config *config;
 static struct kl_sasl_context *server;

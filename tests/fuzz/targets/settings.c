@@ -186,8 +186,10 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
                 kl_arena_format(arena, FUZZ_SEPARATOR "%s=%s", row->topic_name, value).data);
         }
     }
-    fuzz_seed_text("\xef\xbb\xbf# a\r\n! b\rnode.id : 3\nbroker.rack caf\xe9\\u00e9\\ud83d\\ude00\n"
-                   "log.dirs=a,\\\n  b\ncordoned.log.dirs=a\nmetadata.log.dir=c\n");
+    fuzz_seed_text(
+        "\xef\xbb\xbf# a\r\n! b\rnode.id : 3\nbroker.rack caf\xc3\xa9\\u00e9\\ud83d\\ude00\n"
+        "log.dirs=a,\\\n  b\ncordoned.log.dirs=a\nmetadata.log.dir=c\n");
+    fuzz_seed_text("broker.rack=caf\xe9\n");
     fuzz_seed_text(
         "node.id=1\nprocess.roles=broker,controller\ncontroller.listener.names=C\n"
         "listeners=A://:1,B://[::1]:2,C://one.invalid:3\ninter.broker.listener.name=A\n"
