@@ -29,7 +29,8 @@ static enum kl_authorization_result authorize(const struct kl_request *request,
         return KL_ALLOWED;
     }
     const struct kl_acl_action action = action_of(request, operation, type, name);
-    return kl_authorizer_rule(request->services->authorizer, kl_request_image(request), &action);
+    return kl_authorizer_authorize(request->services->authorizer, kl_request_image(request),
+                                   &action);
 }
 
 bool kl_request_authorize_unlogged(const struct kl_request *request,
@@ -71,7 +72,8 @@ bool kl_request_authorize_by_resource_type(const struct kl_request *request,
 {
     const struct kl_authorizer *authorizer = request->services->authorizer;
     const struct kl_acl_action action = action_of(request, operation, type, KL_STR_NULL);
-    return !authorizer || kl_authorizer_allows_any(authorizer, kl_request_image(request), &action);
+    return !authorizer ||
+           kl_authorizer_authorize_by_resource_type(authorizer, kl_request_image(request), &action);
 }
 
 int32_t kl_request_authorized_operations(const struct kl_request *request,

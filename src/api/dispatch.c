@@ -70,7 +70,7 @@ static void dispatch(const struct kl_services *services, struct kl_call *call,
     struct kl_error error;
     const enum kl_status status = kl_request_decode(context, &error);
     if (status == KL_OK) {
-        kl_call_note_client_id(call, request->client_id);
+        kl_call_set_client_id(call, request->client_id);
         kl_throttle_handle(request);
     } else if (status == KL_UNSUPPORTED && context->route &&
                context->route->api->schema->key == KL_API_API_VERSIONS) {

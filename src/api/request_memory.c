@@ -62,9 +62,9 @@ enum kl_status kl_request_reserve_memory(const struct kl_request *request,
                            "queued.max.request.bytes",
                            schema->name, frame_bytes);
         }
-        size += frame_bytes > KL_CALL_HEAVY_BYTES ? 4 * frame_bytes : 0;
+        size += frame_bytes > KL_CALL_LARGE_BYTES ? 4 * frame_bytes : 0;
     }
-    if (size <= KL_CALL_HEAVY_BYTES) {
+    if (size <= KL_CALL_LARGE_BYTES) {
         kl_call_charge(request->call, size);
     } else if (!kl_call_reserve(request->call, size)) {
         return kl_fail(error, KL_LIMIT,

@@ -70,7 +70,7 @@ static bool is_inter_broker_request(const struct kl_request *request)
  * client id, and all such peers would share one quota. */
 static bool is_exempt(const struct kl_request *request)
 {
-    return request->is_on_controller || !kl_call_is_past_login(request->call) ||
+    return request->is_on_controller || !kl_call_is_authenticated(request->call) ||
            (is_inter_broker_request(request) &&
             kl_request_authorize_unlogged(request, KL_ACL_CLUSTER_ACTION, KL_RESOURCE_CLUSTER,
                                           KL_CLUSTER_NAME));

@@ -24,7 +24,7 @@ json_t *kl_json_count(size_t count)
     return json_integer((json_int_t)count);
 }
 
-json_t *kl_json_known(int64_t number)
+json_t *kl_json_integer_or_null(int64_t number)
 {
     return number < 0 ? json_null() : json_integer(number);
 }

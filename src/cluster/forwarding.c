@@ -26,7 +26,7 @@ static void on_plain_response(struct kl_controller_request *pending, enum kl_sta
     plain->status = status;
     plain->reply = reply;
     if (reply) {
-        kl_reply_keep(reply);
+        kl_reply_retain(reply);
     }
     kl_cross_loop_call_return(&plain->cross_loop);
 }

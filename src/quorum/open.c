@@ -14,7 +14,7 @@ static enum kl_status refuse_orphaned_partitions(struct kl_quorum *quorum, struc
                    "log.dirs holds partitions, but %s has no metadata log for them. If that is a "
                    "disk that is not mounted, mount it; if this node is a broker of a larger "
                    "cluster, set process.roles=broker and name its controllers",
-                   kl_log_manager_metadata_dir(quorum->options.store).path);
+                   kl_log_manager_metadata_dir(quorum->options.log_manager).path);
 }
 
 /* Checked before the log is opened, because opening creates the directory, and a failed startup
@@ -54,7 +54,7 @@ static void on_metadata_log_failed(void *arg, const char *message)
 
 static enum kl_status open_metadata_log(struct kl_quorum *quorum, struct kl_error *error)
 {
-    struct kl_log_manager *log_manager = quorum->options.store;
+    struct kl_log_manager *log_manager = quorum->options.log_manager;
     const bool needs_metadata =
         quorum->context.node->is_sole_voter && kl_log_manager_has_partitions(log_manager);
     if (needs_metadata && !has_log_directory(log_manager)) {
@@ -98,10 +98,10 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
         .quorum = opened,
         .loop = options->loop,
         .workers = options->workers,
-        .log_manager = options->store,
+        .log_manager = options->log_manager,
         .incarnations = &opened->incarnations,
         .config = kl_rcu_acquire(options->config),
-        .directory_id = kl_log_manager_metadata_dir(options->store).id,
+        .directory_id = kl_log_manager_metadata_dir(options->log_manager).id,
     };
     context->node = kl_config_node(context->config);
     KL_EACH(voter, context->node->voters) {

@@ -243,7 +243,7 @@ void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *socket_s
     quorum->backend->start(quorum->backend);
 }
 
-void kl_quorum_hand_over(struct kl_quorum *quorum)
+void kl_quorum_transfer_leadership(struct kl_quorum *quorum)
 {
     if (quorum->backend->transfer_leadership) {
         quorum->backend->transfer_leadership(quorum->backend);
@@ -287,7 +287,7 @@ static void stop_work(void *arg)
 void kl_quorum_stop(struct kl_quorum *quorum)
 {
     kl_loop_call_and_wait(quorum->options.loop, resign, quorum);
-    kl_quorum_hand_over(quorum);
+    kl_quorum_transfer_leadership(quorum);
     if (quorum->backend->stop) {
         quorum->backend->stop(quorum->backend);
     }
@@ -309,7 +309,7 @@ struct kl_rcu_pointer *kl_quorum_images(const struct kl_quorum *quorum)
 
 const char *kl_quorum_cluster_id(const struct kl_quorum *quorum)
 {
-    return kl_log_manager_cluster_id(quorum->options.store);
+    return kl_log_manager_cluster_id(quorum->options.log_manager);
 }
 
 int32_t kl_quorum_leader_id(const struct kl_quorum *quorum)

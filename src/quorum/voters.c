@@ -44,8 +44,9 @@ static enum kl_wire_error check_sender(const struct kl_quorum *quorum)
     return quorum->is_stopping || quorum->has_failed ? KL_WIRE_BROKER_NOT_AVAILABLE : KL_WIRE_NONE;
 }
 
-void kl_quorum_greet(struct kl_quorum *quorum, const struct kl_quorum_greeting_request *request,
-                     kl_quorum_reply_fn *on_reply, void *arg)
+void kl_quorum_handle_greeting(struct kl_quorum *quorum,
+                               const struct kl_quorum_greeting_request *request,
+                               kl_quorum_reply_fn *on_reply, void *arg)
 {
     KL_ASSERT_OWNER(quorum->options.loop);
     struct kl_quorum_greeting_response error_response = kl_quorum_greeting_response_defaults;
@@ -60,8 +61,8 @@ void kl_quorum_greet(struct kl_quorum *quorum, const struct kl_quorum_greeting_r
     }
 }
 
-struct kl_quorum_message_response kl_quorum_receive(struct kl_quorum *quorum,
-                                                    const struct kl_quorum_message_request *request)
+struct kl_quorum_message_response
+kl_quorum_handle_message(struct kl_quorum *quorum, const struct kl_quorum_message_request *request)
 {
     KL_ASSERT_OWNER(quorum->options.loop);
     enum kl_wire_error error = check_sender(quorum);

@@ -54,7 +54,7 @@ static void create_replica_manager_and_coordinators(struct kl_server *server)
         .processor_count = server->processor_count,
         .workers = services->workers,
         .config = services->config,
-        .store = services->log_manager,
+        .log_manager = services->log_manager,
         .cluster = services->cluster,
     };
     services->replicas = kl_replica_manager_new(&replicas);
@@ -84,7 +84,7 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
         .loop = server->control,
         .workers = services->workers,
         .config = services->config,
-        .store = services->log_manager,
+        .log_manager = services->log_manager,
         .on_caught_up = on_caught_up,
         .on_unfenced = on_unfenced,
         .on_failed = kl_server_on_failed,

@@ -37,7 +37,7 @@ static void on_leader(void *arg, int32_t leader_id, int32_t epoch)
  * other error, such as corruption, is left for kl_quorum_open to handle. */
 static enum kl_status refuse_unsupported(const struct kl_node_config *node, struct kl_error *error)
 {
-    if (!kl_inspect_metadata_is_kafkas(node->metadata_log_dir)) {
+    if (!kl_inspect_metadata_used_by_kafka(node->metadata_log_dir)) {
         return KL_OK;
     }
     const struct kl_host_port *address = &node->voters.items[0].address;
@@ -66,7 +66,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .loop = server->control,
         .workers = services->workers,
         .config = services->config,
-        .store = services->log_manager,
+        .log_manager = services->log_manager,
         /* A combined node applies dynamic configs from the broker's metadata image instead. */
         .on_image = server->node->is_broker ? NULL : on_image,
         .on_leader = server->node->is_broker ? on_leader : NULL,

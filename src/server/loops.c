@@ -30,7 +30,7 @@ static void on_pass(void *series, int64_t busy_ns)
 static struct kl_loop *start_loop(const char *name, enum loop_kind kind)
 {
     struct kl_loop *loop = kl_loop_new(name);
-    kl_loop_time_passes(loop, on_pass, kl_metric_series_at(&delays, kind));
+    kl_loop_set_iteration_hook(loop, on_pass, kl_metric_series_at(&delays, kind));
     kl_loop_start(loop);
     return loop;
 }

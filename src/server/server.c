@@ -247,7 +247,7 @@ static void shut_down(struct kl_server *server)
     /* Transfers quorum leadership first, so that the broker's controlled shutdown is handled by a
      * controller that keeps running. */
     if (server->services.quorum) {
-        kl_quorum_hand_over(server->services.quorum);
+        kl_quorum_transfer_leadership(server->services.quorum);
     }
     kl_broker_role_stop(server);
     kl_controller_role_stop(server);

@@ -103,7 +103,7 @@ static void send_request(struct kl_client *client, struct verification *verifica
         .transactional_id = call->id,
         .producer_id = call->producer.id,
         .producer_epoch = call->producer.epoch,
-        .verify_only = call->version < KL_TXN_VERSION_BUMPS,
+        .verify_only = call->version < KL_TXN_VERSION_2,
     };
     struct kl_add_partitions_to_txn_request_topic *topic = NULL;
     KL_EACH(partition, call->partitions) {
@@ -129,7 +129,7 @@ static void send_request(struct kl_client *client, struct verification *verifica
     kl_client_send(client, &request);
 }
 
-void kl_txn_coordinator_check(struct kl_txn_coordinator *txns, struct kl_txn_call *call)
+void kl_txn_coordinator_verify(struct kl_txn_coordinator *txns, struct kl_txn_call *call)
 {
     struct verification *verification = KL_ARENA_NEW(call->op.arena, struct verification);
     verification->call = call;
@@ -137,7 +137,7 @@ void kl_txn_coordinator_check(struct kl_txn_coordinator *txns, struct kl_txn_cal
 
     const struct kl_partition_image *state_partition = kl_txn_state_partition(txns, call->id);
     if (state_partition && state_partition->leader == txns->node_id) {
-        const bool adds = call->version >= KL_TXN_VERSION_BUMPS;
+        const bool adds = call->version >= KL_TXN_VERSION_2;
         verification->local = *call;
         verification->local.op = (struct kl_coordinator_op){
             .run = adds ? kl_txn_add : kl_txn_verify,

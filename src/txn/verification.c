@@ -35,6 +35,6 @@ struct kl_txn_call kl_txn_verification_call(const struct kl_txn_verification *ve
         .op = op,
         .id = verification->transactional_id,
         .producer = { .id = write->producer_id, .epoch = write->producer_epoch },
-        .version = write->bumps_epoch ? KL_TXN_VERSION_BUMPS : 0,
+        .version = write->bumps_epoch ? KL_TXN_VERSION_2 : 0,
     };
 }

@@ -441,7 +441,7 @@ def test_a_voter_whose_address_led_to_another_voter_is_not_taken_for_a_second_pr
         quorum.write()
 
 
-def test_founding_goes_on_once_a_voters_address_no_longer_leads_to_another_voter(new_quorum):
+def test_bootstrap_goes_on_once_a_voters_address_no_longer_leads_to_another_voter(new_quorum):
     quorum = new_quorum()
     quorum.write()
     quorum.wait_until_level()

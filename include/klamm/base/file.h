@@ -41,8 +41,8 @@ KL_MUST_USE enum kl_status kl_file_read_cached(const struct kl_file *file, int64
 bool kl_file_is_cached(const struct kl_file *file, int64_t position, size_t size);
 
 /* Brings the range into the page cache. */
-KL_MUST_USE enum kl_status kl_file_warm(const struct kl_file *file, int64_t position, size_t size,
-                                        struct kl_error *error);
+KL_MUST_USE enum kl_status kl_file_prefetch(const struct kl_file *file, int64_t position,
+                                            size_t size, struct kl_error *error);
 
 /* Writes all size bytes. After a failure, any prefix of them may have been written. */
 KL_MUST_USE enum kl_status kl_file_write(const struct kl_file *file, int64_t position,

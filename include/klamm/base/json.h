@@ -15,7 +15,7 @@ json_t *kl_json_count(size_t count);
 
 /* Returns a JSON integer, or JSON null for a negative number, which in Kafka means unknown or
  * none. */
-json_t *kl_json_known(int64_t number);
+json_t *kl_json_integer_or_null(int64_t number);
 
 json_t *kl_json_ids(const int32_t *ids, size_t count);
 

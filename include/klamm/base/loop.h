@@ -33,8 +33,8 @@ void kl_loop_free(struct kl_loop *loop);
 /* Sets a hook that runs before each poll, with the time that the loop has been busy since the
  * previous poll. That is the longest that a ready socket had to wait. Call this before the loop
  * runs. */
-void kl_loop_time_passes(struct kl_loop *loop, void (*on_iteration)(void *arg, int64_t busy_ns),
-                         void *arg);
+void kl_loop_set_iteration_hook(struct kl_loop *loop,
+                                void (*on_iteration)(void *arg, int64_t busy_ns), void *arg);
 
 /* Runs the loop on a new thread. */
 void kl_loop_start(struct kl_loop *loop);

@@ -25,7 +25,7 @@ struct kl_cluster_options {
 
     /* The log manager, already open. The link writes the cluster id into new log directories, and
      * lists the directories in the broker's registration. */
-    struct kl_log_manager *store;
+    struct kl_log_manager *log_manager;
 
     /* The broker is registered, and the published image holds that registration. */
     void (*on_caught_up)(void *arg);

@@ -124,7 +124,7 @@ static inline struct kl_api_error kl_api_error_of(enum kl_wire_error error)
     ((struct kl_api_error){ KL_WIRE_##name, kl_arena_format((op)->arena, __VA_ARGS__) })
 
 /* Copies a kl_api_error into a response struct that has error_code and error_message fields. */
-#define KL_ANSWER(result, outcome)                    \
+#define KL_FILL_ERROR(result, outcome)                \
     do {                                              \
         const struct kl_api_error error_ = (outcome); \
         (result)->error_code = (int16_t)error_.error; \
@@ -148,5 +148,5 @@ static inline struct kl_api_error kl_api_error_of(enum kl_wire_error error)
     {                                                                                          \
         (void)request;                                                                         \
         (void)arena;                                                                           \
-        KL_ANSWER((type *)response, outcome);                                                  \
+        KL_FILL_ERROR((type *)response, outcome);                                              \
     }

@@ -62,7 +62,7 @@ struct kl_appended {
 KL_MUST_USE enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
                                          struct kl_appended *appended, struct kl_error *error);
 
-struct kl_copy {
+struct kl_follower_append {
     struct kl_bytes batches; /* As fetched: a partial batch at the end is ignored. */
 
     /* The leader epoch in which the fetch was sent. The append stops before any batch of a newer
@@ -81,8 +81,10 @@ struct kl_copy {
  * gaps but must not go backwards, except that an empty log accepts a batch that spans its start
  * offset. KL_INVALID comes with CORRUPT_MESSAGE, OFFSET_OUT_OF_RANGE (the offsets go backwards) or
  * FENCED_LEADER_EPOCH. */
-KL_MUST_USE enum kl_status kl_log_append_copy(struct kl_log *log, const struct kl_copy *copy,
-                                              struct kl_appended *appended, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_append_as_follower(struct kl_log *log,
+                                                     const struct kl_follower_append *copy,
+                                                     struct kl_appended *appended,
+                                                     struct kl_error *error);
 
 /* Does the blocking work, such as rolling or opening a segment, for which the last append returned
  * KL_AGAIN. Blocks. */

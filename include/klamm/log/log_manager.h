@@ -248,8 +248,8 @@ KL_MUST_USE enum kl_status kl_log_manager_create(struct kl_log_manager *manager,
  * Idempotent. Blocks. */
 KL_MUST_USE enum kl_status kl_log_manager_delete(struct kl_log_manager *manager, struct kl_log *log,
                                                  struct kl_error *error);
-KL_MUST_USE enum kl_status kl_log_manager_set_aside(struct kl_log_manager *manager,
-                                                    struct kl_log *log, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_manager_mark_stray(struct kl_log_manager *manager,
+                                                     struct kl_log *log, struct kl_error *error);
 
 /* Run the background threads' work once, at wall-clock time now_ms, for a manager that is not
  * started. kl_log_manager_maintain runs every scheduler task, whether or not it is due.

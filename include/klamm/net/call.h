@@ -33,7 +33,7 @@ struct kl_principal;
 #define KL_CALL_MAX_OVERLAP 16
 
 /* A call that needs at most this much memory is never refused for lack of memory. */
-#define KL_CALL_HEAVY_BYTES (256 * KL_KIB)
+#define KL_CALL_LARGE_BYTES (256 * KL_KIB)
 
 /* The remote end of a connection. The fields do not change while the connection exists. */
 struct kl_peer {
@@ -76,7 +76,7 @@ void kl_call_charge(struct kl_call *call, size_t size);
 
 /* Like kl_call_charge, for amounts that may be large: the charge applies immediately, and
  * remains even if the connection closes. Returns false if the call has now reserved more than
- * KL_CALL_HEAVY_BYTES while the rest of the server uses twice the budget; the caller should then
+ * KL_CALL_LARGE_BYTES while the rest of the server uses twice the budget; the caller should then
  * free the memory and end the call soon. Never false on an authenticated connection of the
  * protected listener.
  * Threads: any, while the call is open. */
@@ -85,7 +85,7 @@ KL_MUST_USE bool kl_call_reserve(struct kl_call *call, size_t size);
 /* Whether the call holds more than 16 KiB while at least half of the memory budget is in use.
  * Such a call should not be delayed for long. Always false for a call from the protected
  * listener or the in-process link. */
-bool kl_call_is_in_the_way(const struct kl_call *call);
+bool kl_call_is_large_under_memory_pressure(const struct kl_call *call);
 
 struct kl_loop *kl_call_loop(const struct kl_call *call);
 const struct kl_peer *kl_call_peer(const struct kl_call *call);
@@ -96,15 +96,15 @@ const struct kl_principal *kl_call_principal(const struct kl_call *call);
 
 /* Whether the connection has finished the TLS handshake and SASL exchange that its listener
  * requires. The handler sees false only for an ApiVersions request that precedes SASL. */
-bool kl_call_is_past_login(const struct kl_call *call);
+bool kl_call_is_authenticated(const struct kl_call *call);
 
 /* When the frame's last byte was read, on the monotonic clock. */
 int64_t kl_call_received_ns(const struct kl_call *call);
 
 /* These two store the client id or software name on the connection, truncated, for the status
  * page. */
-void kl_call_note_client_id(struct kl_call *call, struct kl_str client_id);
-void kl_call_note_software(struct kl_call *call, struct kl_str name, struct kl_str version);
+void kl_call_set_client_id(struct kl_call *call, struct kl_str client_id);
+void kl_call_set_client_software(struct kl_call *call, struct kl_str name, struct kl_str version);
 
 /* Registers a callback for when the client can no longer receive the reply, because it hung up
  * or the connection closed (possibly before this registration). on_abandoned runs at most once,

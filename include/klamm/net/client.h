@@ -57,7 +57,7 @@ enum kl_reply_outcome {
 };
 
 /* The result of a request. It is valid only during on_reply, unless on_reply calls
- * kl_reply_keep. */
+ * kl_reply_retain. */
 struct kl_reply {
     enum kl_reply_outcome outcome;
     const char *cause; /* For a failure: a one-line message that names the peer. */
@@ -68,7 +68,7 @@ struct kl_reply {
 };
 
 /* Keeps the reply valid until kl_reply_release, which any thread may call. */
-void kl_reply_keep(struct kl_reply *reply);
+void kl_reply_retain(struct kl_reply *reply);
 void kl_reply_release(struct kl_reply *reply);
 
 struct kl_client_request {

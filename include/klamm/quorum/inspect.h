@@ -7,7 +7,7 @@
 #include "klamm/metadata/image.h"
 
 /* Whether a Kafka node has ever used the metadata log in that log directory. */
-bool kl_inspect_metadata_is_kafkas(const char *metadata_dir);
+bool kl_inspect_metadata_used_by_kafka(const char *metadata_dir);
 
 /* Builds an image from the newest snapshot and all the log after it, committed or not. The caller
  * releases *image, which is empty if there is no log. Returns KL_UNSUPPORTED for a record or a

@@ -24,7 +24,7 @@ struct kl_quorum_options {
     struct kl_loop *loop; /* The control loop; it need not be running yet. */
     struct kl_workers *workers;
     struct kl_rcu_pointer *config;
-    struct kl_log_manager *store; /* Must stay open until kl_quorum_stop has returned. */
+    struct kl_log_manager *log_manager; /* Must stay open until kl_quorum_stop has returned. */
 
     /* A new committed image was published. Both images are borrowed. May be NULL. */
     void (*on_image)(void *arg, const struct kl_image *old_image, const struct kl_image *new_image);
@@ -51,7 +51,7 @@ void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *net);
 /* If this node is the leader, transfers leadership to another voter, and blocks until the transfer
  * has succeeded or failed. The node remains a voter. Does nothing on a sole voter.
  * Threads: any that is neither an event loop nor a worker, while the control loop runs. */
-void kl_quorum_hand_over(struct kl_quorum *quorum);
+void kl_quorum_transfer_leadership(struct kl_quorum *quorum);
 
 /* Resigns leadership, completes the delayed requests, and blocks until no work is left. The request
  * handlers may still be called afterwards, and respond with errors.

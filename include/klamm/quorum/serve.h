@@ -24,7 +24,7 @@ struct kl_quorum_fetch *kl_quorum_fetch(struct kl_quorum *quorum,
                                         kl_quorum_reply_fn *on_reply, void *arg);
 
 /* Makes a delayed fetch respond without waiting any longer for records. */
-void kl_quorum_fetch_hurry(struct kl_quorum_fetch *fetch);
+void kl_quorum_fetch_stop_waiting(struct kl_quorum_fetch *fetch);
 
 /* Handles FetchSnapshot. Retains request until on_reply. */
 void kl_quorum_fetch_snapshot(struct kl_quorum *quorum,
@@ -43,7 +43,8 @@ kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_req
 
 /* Handle QuorumGreeting and QuorumMessage, the Klamm-specific requests that voters send each other
  * for bootstrap and for Raft. */
-void kl_quorum_greet(struct kl_quorum *quorum, const struct kl_quorum_greeting_request *request,
-                     kl_quorum_reply_fn *on_reply, void *arg);
+void kl_quorum_handle_greeting(struct kl_quorum *quorum,
+                               const struct kl_quorum_greeting_request *request,
+                               kl_quorum_reply_fn *on_reply, void *arg);
 struct kl_quorum_message_response
-kl_quorum_receive(struct kl_quorum *quorum, const struct kl_quorum_message_request *request);
+kl_quorum_handle_message(struct kl_quorum *quorum, const struct kl_quorum_message_request *request);

@@ -28,7 +28,7 @@ struct kl_replica_manager_options {
     size_t processor_count;
     struct kl_workers *workers;
     struct kl_rcu_pointer *config;
-    struct kl_log_manager *store;
+    struct kl_log_manager *log_manager;
     struct kl_cluster *cluster;
 };
 

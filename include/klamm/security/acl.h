@@ -42,8 +42,8 @@ struct kl_acl_filter {
 
 /* Return an error message for the client if the ACL or the filter is invalid, and otherwise
  * NULL. */
-const char *kl_acl_fault(const struct kl_acl_image *acl);
-const char *kl_acl_filter_fault(const struct kl_acl_filter *filter);
+const char *kl_acl_validation_error(const struct kl_acl_image *acl);
+const char *kl_acl_filter_validation_error(const struct kl_acl_filter *filter);
 
 /* Iterate over the ACLs that a valid filter selects, and return NULL at the end. ACLs with the same
  * resource pattern are adjacent. */

@@ -32,11 +32,12 @@ void kl_authorizer_free(struct kl_authorizer *authorizer);
 
 /* Authorizes one action. The cost is a few tree lookups, plus one step for each ACL whose pattern
  * matches the resource name. */
-enum kl_authorization_result kl_authorizer_rule(const struct kl_authorizer *authorizer,
-                                                const struct kl_image *image,
-                                                const struct kl_acl_action *action);
+enum kl_authorization_result kl_authorizer_authorize(const struct kl_authorizer *authorizer,
+                                                     const struct kl_image *image,
+                                                     const struct kl_acl_action *action);
 
 /* Whether the operation is allowed on at least one resource of the type; action->name is ignored.
  * It may scan every ACL of that resource type. */
-bool kl_authorizer_allows_any(const struct kl_authorizer *authorizer, const struct kl_image *image,
-                              const struct kl_acl_action *action);
+bool kl_authorizer_authorize_by_resource_type(const struct kl_authorizer *authorizer,
+                                              const struct kl_image *image,
+                                              const struct kl_acl_action *action);

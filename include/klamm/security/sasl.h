@@ -58,7 +58,7 @@ KL_MUST_USE enum kl_status kl_sasl_step(struct kl_sasl *sasl, struct kl_bytes to
 
 /* After a failed step on a server: the error message to send to the client. It lives as long as
  * sasl. */
-const char *kl_sasl_refusal(const struct kl_sasl *sasl);
+const char *kl_sasl_client_error(const struct kl_sasl *sasl);
 
 /* After a successful exchange on a server: the user name, which lives as long as sasl, and the
  * wall-clock time at which the credential expires, or INT64_MAX if it does not. */

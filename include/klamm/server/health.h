@@ -72,13 +72,13 @@ kl_health_quorum_of(const struct kl_describe_quorum_response *response);
 
 /* The quorum's high watermark at a point in time. The time is read from the active controller's
  * clock, so clock skew between nodes does not affect the checks. */
-struct kl_quorum_moment {
+struct kl_quorum_sample {
     int64_t time_ms;
     int64_t high_watermark;
 };
 
-struct kl_quorum_moment
-kl_health_quorum_moment(const struct kl_describe_quorum_response_partition *quorum);
+struct kl_quorum_sample
+kl_health_quorum_sample(const struct kl_describe_quorum_response_partition *quorum);
 
 /* Checks each voter against since. A voter is healthy if it has a vote, has fetched from the active
  * controller after since.time_ms, and has replicated up to since.high_watermark. Also records the
@@ -86,7 +86,7 @@ kl_health_quorum_moment(const struct kl_describe_quorum_response_partition *quor
  * answered. */
 void kl_health_check_quorum(struct kl_health *health,
                             const struct kl_describe_quorum_response *response,
-                            struct kl_quorum_moment since);
+                            struct kl_quorum_sample since);
 
 /* Returns the first voter problem recorded for node_id, or NULL. With KL_NO_NODE, returns the first
  * one of any voter. */

@@ -35,7 +35,7 @@ enum kl_txn_state {
 const char *kl_txn_state_name(enum kl_txn_state state);
 
 /* The first transaction version in which every EndTxn bumps the producer epoch (KIP-890). */
-#define KL_TXN_VERSION_BUMPS 2
+#define KL_TXN_VERSION_2 2
 
 /* A producer that reaches this epoch gets a new producer id. The one epoch above it is reserved for
  * fencing the producer. */

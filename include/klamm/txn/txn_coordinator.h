@@ -42,7 +42,7 @@ void kl_txn_coordinator_submit(struct kl_txn_coordinator *txns, struct kl_str id
  * then set to KL_WIRE_NONE, INVALID_PRODUCER_EPOCH if the producer is fenced, TRANSACTION_ABORTABLE
  * if the partition is not in the transaction, CONCURRENT_TRANSACTIONS, INVALID_PRODUCER_ID_MAPPING,
  * or COORDINATOR_NOT_AVAILABLE for any other retriable failure. */
-void kl_txn_coordinator_check(struct kl_txn_coordinator *txns, struct kl_txn_call *call);
+void kl_txn_coordinator_verify(struct kl_txn_coordinator *txns, struct kl_txn_call *call);
 
 /* A request to write a transaction marker, with acks=all, to a partition that this broker leads. */
 struct kl_marker_write {

@@ -2,7 +2,7 @@
  * TxnOffsetCommit.
  *
  * For each transactional write, call kl_txn_begin_verification. If that returns a guard, pass the
- * result of kl_txn_verification_call to kl_txn_coordinator_check, and then pass the guard to the
+ * result of kl_txn_verification_call to kl_txn_coordinator_verify, and then pass the guard to the
  * log along with the write.
  * Threads: any. */
 #pragma once
@@ -37,6 +37,6 @@ KL_MUST_USE enum kl_wire_error kl_txn_begin_verification(const struct kl_config 
                                                          struct kl_txn_write write,
                                                          struct kl_txn_verification *verification);
 
-/* Returns the call for kl_txn_coordinator_check. The caller still has to set its partitions. */
+/* Returns the call for kl_txn_coordinator_verify. The caller still has to set its partitions. */
 struct kl_txn_call kl_txn_verification_call(const struct kl_txn_verification *verification,
                                             struct kl_coordinator_op op);

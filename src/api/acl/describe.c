@@ -15,7 +15,7 @@ static struct kl_api_error check(const struct kl_request *request,
         return (struct kl_api_error){ KL_WIRE_SECURITY_DISABLED,
                                       KL_STR("ACLs are off: authorizer.class.name is not set.") };
     }
-    const char *fault = kl_acl_filter_fault(filter);
+    const char *fault = kl_acl_filter_validation_error(filter);
     return fault ? (struct kl_api_error){ KL_WIRE_INVALID_REQUEST, kl_str_from(fault) }
                  : KL_SUCCESS;
 }
@@ -60,7 +60,7 @@ void kl_api_describe_acls(struct kl_request *request)
         .permission_type = body->permission_type,
     };
     struct kl_describe_acls_response response = kl_describe_acls_response_defaults;
-    KL_ANSWER(&response, check(request, &filter));
+    KL_FILL_ERROR(&response, check(request, &filter));
     if (response.error_code == KL_WIRE_NONE) {
         list(request, &filter, &response);
     }

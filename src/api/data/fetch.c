@@ -123,7 +123,7 @@ void kl_api_fetch(struct kl_request *request)
     if (partition_count > 1) {
         drop_duplicate_partitions(request);
     }
-    if (kl_call_is_in_the_way(request->call)) {
+    if (kl_call_is_large_under_memory_pressure(request->call)) {
         body->max_wait_ms = KL_MIN(body->max_wait_ms, LOW_MEMORY_MAX_WAIT_MS);
     }
 

@@ -394,7 +394,7 @@ static void validate_batches(struct produce *produce)
         enter_state(produce, PRODUCE_VERIFYING_TXN);
         txn_check->call.partitions =
             (struct kl_txn_partitions){ txn_check->partitions.items, txn_check->partitions.count };
-        kl_txn_coordinator_check(request->services->txns, &txn_check->call);
+        kl_txn_coordinator_verify(request->services->txns, &txn_check->call);
     } else {
         enter_state(produce, PRODUCE_APPENDING);
         advance(produce);

@@ -108,8 +108,8 @@ void kl_api_api_versions(struct kl_request *request)
     struct kl_api_versions_response response = kl_api_versions_response_defaults;
     response.error_code = check(request);
     if (response.error_code == KL_WIRE_NONE) {
-        kl_call_note_software(request->call, body->client_software_name,
-                              body->client_software_version);
+        kl_call_set_client_software(request->call, body->client_software_name,
+                                    body->client_software_version);
         add_apis(request, &response);
         add_features(request, &response);
     }

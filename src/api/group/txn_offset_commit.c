@@ -99,7 +99,7 @@ static void start(struct commit *commit)
             &commit->verification,
             (struct kl_coordinator_op){ .done = on_txn_checked, .arena = request->arena });
         commit->txn_check.partitions = (struct kl_txn_partitions){ &commit->partition, 1 };
-        kl_txn_coordinator_check(request->services->txns, &commit->txn_check);
+        kl_txn_coordinator_verify(request->services->txns, &commit->txn_check);
     }
 }
 

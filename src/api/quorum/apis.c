@@ -10,7 +10,7 @@ static void on_reply(void *request, void *response)
 
 static void on_fetch_abandoned(void *fetch)
 {
-    kl_quorum_fetch_hurry(fetch);
+    kl_quorum_fetch_stop_waiting(fetch);
 }
 
 static void handle_fetch(struct kl_request *request)
@@ -69,14 +69,14 @@ static void handle_greeting(struct kl_request *request)
         kl_request_finish(request, &response);
         return;
     }
-    kl_quorum_greet(request->services->quorum, request->body, on_reply, request);
+    kl_quorum_handle_greeting(request->services->quorum, request->body, on_reply, request);
 }
 
 static void handle_message(struct kl_request *request)
 {
     struct kl_quorum_message_response response = { KL_WIRE_CLUSTER_AUTHORIZATION_FAILED };
     if (kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
-        response = kl_quorum_receive(request->services->quorum, request->body);
+        response = kl_quorum_handle_message(request->services->quorum, request->body);
     }
     kl_request_finish(request, &response);
 }

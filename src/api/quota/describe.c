@@ -89,9 +89,9 @@ void kl_api_describe_client_quotas(struct kl_request *request)
     struct kl_describe_client_quotas_response response =
         kl_describe_client_quotas_response_defaults;
     struct filter filter = { .is_strict = body->strict };
-    KL_ANSWER(&response, kl_request_authorize_cluster(request, KL_ACL_DESCRIBE_CONFIGS)
-                             ? parse_filter(body, &filter)
-                             : kl_api_error_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED));
+    KL_FILL_ERROR(&response, kl_request_authorize_cluster(request, KL_ACL_DESCRIBE_CONFIGS)
+                                 ? parse_filter(body, &filter)
+                                 : kl_api_error_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED));
     response.entries.is_null = response.error_code != KL_WIRE_NONE;
     if (response.error_code == KL_WIRE_NONE) {
         KL_TREE_EACH(struct kl_quota_image, quota, &kl_request_image(request)->quotas) {

@@ -106,7 +106,7 @@ static int32_t prepare(struct kl_request *request, void *response, size_t item, 
     call->id = transaction.transactional_id;
     call->producer =
         (struct kl_producer_id_and_epoch){ transaction.producer_id, transaction.producer_epoch };
-    call->version = is_from_broker ? KL_TXN_VERSION_BUMPS : 0;
+    call->version = is_from_broker ? KL_TXN_VERSION_2 : 0;
     call->partitions = list_partitions(request, &transaction);
 
     if (!is_from_broker) {

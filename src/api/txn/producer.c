@@ -190,7 +190,7 @@ void kl_api_end_txn(struct kl_request *request)
     struct pending *pending = new_pending(request, body->transactional_id, producer, kl_txn_end);
     pending->reply = reply_to_end;
     pending->call.is_commit = body->committed;
-    pending->call.version = request->version >= 5 ? KL_TXN_VERSION_BUMPS : 0;
+    pending->call.version = request->version >= 5 ? KL_TXN_VERSION_2 : 0;
     if (producer.epoch == KL_LAST_PRODUCER_EPOCH) {
         submit_with_spare_id(pending);
     } else {

@@ -163,8 +163,8 @@ bool kl_file_is_cached(const struct kl_file *file, int64_t position, size_t size
     return is_resident(file->fd, first_page, (size_t)page_count, (size_t)page_bytes);
 }
 
-enum kl_status kl_file_warm(const struct kl_file *file, int64_t position, size_t size,
-                            struct kl_error *error)
+enum kl_status kl_file_prefetch(const struct kl_file *file, int64_t position, size_t size,
+                                struct kl_error *error)
 {
     /* posix_fadvise starts all the reads at once, but only read() waits for them and reports
      * errors. */

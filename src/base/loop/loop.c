@@ -68,7 +68,8 @@ static void on_idle(uv_idle_t *idle)
     uv_idle_stop(idle);
 }
 
-void kl_loop_time_passes(struct kl_loop *loop, void (*on_iteration)(void *, int64_t), void *arg)
+void kl_loop_set_iteration_hook(struct kl_loop *loop, void (*on_iteration)(void *, int64_t),
+                                void *arg)
 {
     loop->on_iteration = on_iteration;
     loop->iteration_arg = arg;

@@ -65,7 +65,7 @@ static const struct kl_describe_quorum_response *describe_quorum(struct kl_cli *
 
 static bool are_voters_healthy(struct kl_cli *cli,
                                const struct kl_describe_quorum_response *response,
-                               struct kl_quorum_moment since)
+                               struct kl_quorum_sample since)
 {
     struct kl_health health = { .arena = cli->arena };
     kl_health_check_quorum(&health, response, since);
@@ -80,7 +80,7 @@ static const struct kl_describe_quorum_response *check_quorum(struct kl_cli *cli
     const int64_t deadline_ms = kl_admin_deadline_ms(cli->admin);
     const struct kl_describe_quorum_response *response = describe_quorum(cli, deadline_ms);
     const struct kl_describe_quorum_response_partition *quorum;
-    struct kl_quorum_moment since = { 0 };
+    struct kl_quorum_sample since = { 0 };
     int64_t round_ends_ms = 0;
     int32_t leader_epoch = -1;
     int round = 0;
@@ -94,7 +94,7 @@ static const struct kl_describe_quorum_response *check_quorum(struct kl_cli *cli
         if (is_new_leader || is_sound) {
             round = is_new_leader ? 1 : round + 1;
             leader_epoch = quorum->leader_epoch;
-            since = kl_health_quorum_moment(quorum);
+            since = kl_health_quorum_sample(quorum);
             round_ends_ms = kl_monotonic_ms() + response->klamm_voter_timeout_ms;
             if (quorum->current_voters.count == 1 ||
                 (is_new_leader && kl_monotonic_ms() >= deadline_ms)) {
@@ -122,7 +122,7 @@ static json_t *voter_rows(const struct kl_describe_quorum_response_partition *qu
             rows, { "controller", json_integer(voter->replica_id) },
             { "role", json_string(voter->replica_id == quorum->leader_id ? "active" : "standby") },
             { "state", json_string(problem ? kl_problem_name(problem->kind) : "up") },
-            { "lag", kl_json_known(voter->log_end_offset < 0 ? -1 : lag) });
+            { "lag", kl_json_integer_or_null(voter->log_end_offset < 0 ? -1 : lag) });
     }
     return rows;
 }
@@ -167,7 +167,7 @@ static json_t *check_partitions(const struct kl_metadata_response *metadata,
                 KL_JSON_PUSH(rows, { "topic", kl_json_text(topic->name) },
                              { "partition", json_integer(partition->partition_index) },
                              { "problem", json_string(problem) },
-                             { "leader", kl_json_known(partition->leader_id) },
+                             { "leader", kl_json_integer_or_null(partition->leader_id) },
                              { "replicas", KL_JSON_IDS(partition->replica_nodes) },
                              { "in_sync", KL_JSON_IDS(partition->isr_nodes) });
             }

@@ -110,7 +110,7 @@ static bool add_metadata(json_t *line, struct kl_bytes value)
 json_t *kl_dump_record(const struct kl_record *record, bool is_control, enum kl_record_view view)
 {
     json_t *line = KL_JSON_OBJECT({ "offset", json_integer(record->offset) },
-                                  { "timestamp", kl_json_known(record->timestamp) });
+                                  { "timestamp", kl_json_integer_or_null(record->timestamp) });
     int16_t type;
     if (is_control && kl_control_key_parse(record->key, &type)) {
         const bool is_known = (size_t)type < KL_COUNT_OF(control_names);

@@ -144,8 +144,9 @@ static int64_t add_lag(struct kl_cli *cli, struct kl_str name, const struct kl_m
         KL_JSON_PUSH(rows, { "group", kl_json_text(name) },
                      { "topic", kl_json_text(position->partition.topic) },
                      { "partition", json_integer(position->partition.index) },
-                     { "committed", kl_json_known(position->committed) },
-                     { "end_offset", kl_json_known(end) }, { "lag", kl_json_known(lag) },
+                     { "committed", kl_json_integer_or_null(position->committed) },
+                     { "end_offset", kl_json_integer_or_null(end) },
+                     { "lag", kl_json_integer_or_null(lag) },
                      { "client", kl_json_text(owner ? owner->client_id : KL_STR_NULL) },
                      { "host", kl_json_text(owner ? owner->host : KL_STR_NULL) });
     }

@@ -171,7 +171,7 @@ static void reset(struct kl_cli *cli)
     KL_EACH(partition, partitions) {
         KL_JSON_PUSH(rows, { "topic", kl_json_text(partition->topic) },
                      { "partition", json_integer(partition->index) },
-                     { "old_offset", kl_json_known(committed_offset(&seen, *partition)) },
+                     { "old_offset", kl_json_integer_or_null(committed_offset(&seen, *partition)) },
                      { "new_offset", json_integer(*offsets++) });
     }
     kl_output_table(cli, "partitions", rows, 2, NULL);

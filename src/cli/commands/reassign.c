@@ -187,13 +187,14 @@ static void add_progress(struct kl_cli *cli, const struct kl_map *sizes, struct 
     const int64_t total = largest * (int64_t)move->adding_replicas.count;
     *all =
         (struct progress){ all->count + 1, all->copied_bytes + copied, all->total_bytes + total };
-    KL_JSON_PUSH(rows, { "topic", kl_json_text(topic) },
-                 { "partition", json_integer(move->partition_index) },
-                 { "replicas", KL_JSON_IDS(move->replicas) },
-                 { "adding", KL_JSON_IDS(move->adding_replicas) },
-                 { "removing", KL_JSON_IDS(move->removing_replicas) },
-                 { "copied_bytes", json_integer(copied) }, { "total_bytes", json_integer(total) },
-                 { "percent", kl_json_known(total > 0 ? (int64_t)(100.0 * copied / total) : -1) });
+    KL_JSON_PUSH(
+        rows, { "topic", kl_json_text(topic) },
+        { "partition", json_integer(move->partition_index) },
+        { "replicas", KL_JSON_IDS(move->replicas) },
+        { "adding", KL_JSON_IDS(move->adding_replicas) },
+        { "removing", KL_JSON_IDS(move->removing_replicas) },
+        { "copied_bytes", json_integer(copied) }, { "total_bytes", json_integer(total) },
+        { "percent", kl_json_integer_or_null(total > 0 ? (int64_t)(100.0 * copied / total) : -1) });
 }
 
 static struct progress describe_progress(struct kl_cli *cli, json_t *rows)

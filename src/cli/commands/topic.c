@@ -51,11 +51,11 @@ static void describe(struct kl_cli *cli)
             const size_t i = json_array_size(rows);
             KL_JSON_PUSH(rows, { "topic", kl_json_text(topic->name) },
                          { "partition", json_integer(partition->partition_index) },
-                         { "leader", kl_json_known(partition->leader_id) },
+                         { "leader", kl_json_integer_or_null(partition->leader_id) },
                          { "replicas", KL_JSON_IDS(partition->replica_nodes) },
                          { "in_sync", KL_JSON_IDS(partition->isr_nodes) },
-                         { "start_offset", kl_json_known(starts[i]) },
-                         { "end_offset", kl_json_known(ends[i]) });
+                         { "start_offset", kl_json_integer_or_null(starts[i]) },
+                         { "end_offset", kl_json_integer_or_null(ends[i]) });
         }
     }
     kl_output_table(cli, "partitions", rows, 2, NULL);

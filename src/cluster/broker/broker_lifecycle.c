@@ -160,7 +160,7 @@ static void send_registration(struct kl_broker_lifecycle *lifecycle)
 
 static void list_cordoned_dirs(struct kl_broker_lifecycle *lifecycle)
 {
-    struct kl_log_manager *log_manager = lifecycle->context->options.store;
+    struct kl_log_manager *log_manager = lifecycle->context->options.log_manager;
     struct kl_uuid_array *cordoned = &lifecycle->heartbeat.cordoned_log_dirs;
     cordoned->count = 0;
     cordoned->is_null = current_image(lifecycle)->metadata_version < KL_METADATA_CORDONS;
@@ -192,7 +192,7 @@ static void send_heartbeat(struct kl_broker_lifecycle *lifecycle)
 static bool is_clean_shutdown_claim_false(const struct kl_broker_lifecycle *lifecycle)
 {
     return lifecycle->claims_clean_shutdown &&
-           kl_log_manager_previous_broker_epoch(lifecycle->context->options.store) == -1;
+           kl_log_manager_previous_broker_epoch(lifecycle->context->options.log_manager) == -1;
 }
 
 static void start_new_incarnation(struct kl_broker_lifecycle *lifecycle)
@@ -473,10 +473,10 @@ static void identify_log_dirs(struct kl_job *job)
     struct kl_broker_lifecycle *lifecycle =
         KL_CONTAINER_OF(job, struct kl_broker_lifecycle, identify_job);
     lifecycle->identify_status =
-        kl_log_manager_identify(lifecycle->context->options.store, lifecycle->context->cluster_id,
-                                &lifecycle->identify_error);
+        kl_log_manager_identify(lifecycle->context->options.log_manager,
+                                lifecycle->context->cluster_id, &lifecycle->identify_error);
     if (lifecycle->identify_status == KL_OK) {
-        struct kl_log_manager *log_manager = lifecycle->context->options.store;
+        struct kl_log_manager *log_manager = lifecycle->context->options.log_manager;
         kl_log_manager_record_usage(log_manager, lifecycle->registration.incarnation_id,
                                     lifecycle->replaced_epoch);
     }
@@ -613,7 +613,7 @@ kl_broker_lifecycle_new(struct kl_cluster_context *context,
     lifecycle->broker_epoch = -1;
     lifecycle->answered_at_ms = INT64_MIN;
     lifecycle->registration.incarnation_id = kl_uuid_random();
-    kl_log_manager_lock_fingerprint(context->options.store,
+    kl_log_manager_lock_fingerprint(context->options.log_manager,
                                     lifecycle->registration.incarnation_id.bytes,
                                     KL_INCARNATION_LOCK_BYTES);
     lifecycle->heartbeat = kl_broker_heartbeat_request_defaults;

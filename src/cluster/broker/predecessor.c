@@ -66,7 +66,7 @@ static enum kl_status check_outdated(const struct kl_cluster_context *context,
 static enum kl_dir_age age_of(const struct kl_cluster_context *context,
                               const struct kl_image *image, size_t dir_index)
 {
-    struct kl_log_manager *log_manager = context->options.store;
+    struct kl_log_manager *log_manager = context->options.log_manager;
     const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, dir_index);
     const struct kl_node_image *last = kl_image_broker(image, context->node->id);
     /* The age cannot be checked after a run of Apache Kafka, which does not write
@@ -89,7 +89,7 @@ enum kl_status kl_predecessor_check_directories(const struct kl_cluster_context 
                                                 const struct kl_image *image, bool *is_copy,
                                                 struct kl_error *error)
 {
-    struct kl_log_manager *log_manager = context->options.store;
+    struct kl_log_manager *log_manager = context->options.log_manager;
     *is_copy = false;
     for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
         const enum kl_dir_age age = age_of(context, image, i);
@@ -110,7 +110,7 @@ enum kl_status kl_predecessor_check_directories(const struct kl_cluster_context 
 static bool is_any_directory_missing(const struct kl_cluster_context *context,
                                      const struct kl_image *image, const struct kl_node_image *last)
 {
-    struct kl_log_manager *log_manager = context->options.store;
+    struct kl_log_manager *log_manager = context->options.log_manager;
     KL_EACH(id, last->directories) {
         if (!kl_log_manager_has_online_dir(log_manager, *id)) {
             return true;
@@ -133,7 +133,7 @@ static bool is_any_directory_missing(const struct kl_cluster_context *context,
 int64_t kl_predecessor_mark_directories(const struct kl_cluster_context *context,
                                         const struct kl_image *image)
 {
-    struct kl_log_manager *log_manager = context->options.store;
+    struct kl_log_manager *log_manager = context->options.log_manager;
     const struct kl_node_image *last = kl_image_broker(image, context->node->id);
     if (!last) {
         return -1;
@@ -159,7 +159,7 @@ const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster_c
      * process, or if the last process is known to have ended. */
     if (!last || context->node->is_sole_voter || (last->fenced && last->in_controlled_shutdown) ||
         kl_node_has_ended(last, own_incarnation_id,
-                          kl_log_manager_previous_broker_epoch(context->options.store))) {
+                          kl_log_manager_previous_broker_epoch(context->options.log_manager))) {
         return NULL;
     }
     const struct kl_str listener = kl_str_from(context->node->inter_broker_listener->name);

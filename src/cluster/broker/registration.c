@@ -44,7 +44,7 @@ static void add_feature(struct kl_registration *registration, struct kl_str feat
 void kl_registration_refresh(struct kl_registration *registration,
                              const struct kl_cluster_context *context, const struct kl_image *image)
 {
-    struct kl_log_manager *log_manager = context->options.store;
+    struct kl_log_manager *log_manager = context->options.log_manager;
     struct kl_broker_registration_request *request = &registration->request;
     kl_arena_fini(&registration->arena);
     registration->metadata_version = image->metadata_version;
@@ -108,8 +108,8 @@ enum kl_status kl_registration_check_directories(const struct kl_cluster_context
     if (image->metadata_version >= KL_METADATA_DIRECTORIES) {
         return KL_OK;
     }
-    for (size_t i = 0; i < kl_log_manager_dir_count(context->options.store); i++) {
-        const struct kl_log_manager_dir dir = kl_log_manager_dir(context->options.store, i);
+    for (size_t i = 0; i < kl_log_manager_dir_count(context->options.log_manager); i++) {
+        const struct kl_log_manager_dir dir = kl_log_manager_dir(context->options.log_manager, i);
         if (!dir.is_online) {
             return kl_fail(error, KL_IO,
                            "the log directory %s has failed, and below metadata.version %d the "

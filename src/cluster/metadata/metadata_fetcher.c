@@ -394,7 +394,8 @@ static void prepare_fetch(struct kl_metadata_fetcher *fetcher, struct kl_client_
     fetch->request.max_bytes = fetch->partition.partition_max_bytes = FETCH_BYTES;
     fetch->request.max_wait_ms =
         (int32_t)KL_MIN(MAX_FETCH_WAIT_MS, context->request_timeout_ms / 4 + 1);
-    fetch->partition.replica_directory_id = kl_log_manager_metadata_dir(context->options.store).id;
+    fetch->partition.replica_directory_id =
+        kl_log_manager_metadata_dir(context->options.log_manager).id;
 
     /* The leader responds at once if its high watermark is above this one (KIP-1166). Sending -1
      * therefore confirms a new leader without waiting for the long poll. */
@@ -423,7 +424,7 @@ static void send_next_request(struct kl_metadata_fetcher *fetcher)
         fetcher->generation = fetcher->options.locator->generation;
     }
     if (!context->cluster_id) {
-        context->cluster_id = kl_strdup(kl_log_manager_cluster_id(context->options.store));
+        context->cluster_id = kl_strdup(kl_log_manager_cluster_id(context->options.log_manager));
     }
 
     struct kl_client_request request = {

@@ -265,7 +265,7 @@ static struct kl_api_error unregister_broker(struct kl_operation *op, const void
     const size_t changed = kl_update_partitions(op, id, NULL, NULL);
     kl_sessions_close(&op->soft->sessions, id);
     KL_INFO(CONTROLLER, "unregistered broker %d; %zu partitions changed", id, changed);
-    KL_ANSWER((struct kl_unregister_broker_response *)response, KL_SUCCESS);
+    KL_FILL_ERROR((struct kl_unregister_broker_response *)response, KL_SUCCESS);
     return KL_SUCCESS;
 }
 

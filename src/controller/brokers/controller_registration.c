@@ -33,7 +33,7 @@ static struct kl_api_error register_controller(struct kl_operation *op, const vo
     const struct kl_register_controller_record record =
         kl_controller_image_record(&controller, op->arena);
     kl_operation_emit(op, &kl_register_controller_record_schema, &record);
-    KL_ANSWER((struct kl_controller_registration_response *)response, KL_SUCCESS);
+    KL_FILL_ERROR((struct kl_controller_registration_response *)response, KL_SUCCESS);
     return KL_SUCCESS;
 }
 
@@ -65,7 +65,7 @@ static struct kl_api_error unregister_controller(struct kl_operation *op, const 
     kl_operation_emit(op, &kl_unregister_controller_record_schema,
                       &(struct kl_unregister_controller_record){ id });
     KL_INFO(CONTROLLER, "unregistered controller %d", id);
-    KL_ANSWER((struct kl_unregister_controller_response *)response, KL_SUCCESS);
+    KL_FILL_ERROR((struct kl_unregister_controller_response *)response, KL_SUCCESS);
     return KL_SUCCESS;
 }
 

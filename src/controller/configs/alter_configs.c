@@ -22,7 +22,7 @@ static void add_result(struct kl_incremental_alter_configs_response *reply, stru
         kl_incremental_alter_configs_response_result_push(arena, &reply->responses);
     result->resource_type = edit->resource_type;
     result->resource_name = edit->resource_name;
-    KL_ANSWER(result, outcome);
+    KL_FILL_ERROR(result, outcome);
 }
 
 static void edit_all(struct kl_operation *op,

@@ -176,7 +176,7 @@ static void refuse(const void *body, struct kl_api_error outcome, struct kl_aren
     KL_EACH(entry, request->entries) {
         struct kl_alter_client_quotas_response_entry *result =
             kl_alter_client_quotas_response_entry_push(arena, &response->entries);
-        KL_ANSWER(result, outcome);
+        KL_FILL_ERROR(result, outcome);
         KL_EACH(part, entry->entity) {
             *kl_alter_client_quotas_response_entity_push(arena, &result->entity) =
                 (struct kl_alter_client_quotas_response_entity){ part->entity_type,
@@ -194,7 +194,8 @@ static struct kl_api_error alter(struct kl_operation *op, const void *body, void
 
     struct kl_map seen = { 0 };
     for (size_t i = 0; i < request->entries.count; i++) {
-        KL_ANSWER(&response->entries.items[i], alter_one(op, &request->entries.items[i], &seen));
+        KL_FILL_ERROR(&response->entries.items[i],
+                      alter_one(op, &request->entries.items[i], &seen));
     }
     kl_map_fini(&seen);
     return KL_SUCCESS;

@@ -148,12 +148,12 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
     }
     kl_image_release(before);
 
-    KL_ANSWER(reply, outcome);
+    KL_FILL_ERROR(reply, outcome);
     KL_EACH(update, request->feature_updates) {
         struct kl_update_features_response_result *result =
             kl_update_features_response_result_push(op->arena, &reply->results);
         result->feature = update->feature;
-        KL_ANSWER(result, outcome);
+        KL_FILL_ERROR(result, outcome);
         if (!outcome.error && kl_operation_takes_effect(op)) {
             KL_INFO(CONTROLLER, "%.*s is now %d", KL_STR_ARG(update->feature),
                     update->max_version_level);

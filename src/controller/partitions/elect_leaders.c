@@ -85,7 +85,7 @@ static void add_result(struct kl_elect_leaders_response_topic *results, struct k
     struct kl_elect_leaders_response_partition *result =
         kl_elect_leaders_response_partition_push(arena, &results->partition_result);
     result->partition_id = index;
-    KL_ANSWER(result, outcome);
+    KL_FILL_ERROR(result, outcome);
 }
 
 /* Runs the election for every partition. Partitions that need no election are left out of the

@@ -88,7 +88,7 @@ static void fill_results(const void *message, struct kl_api_error outcome, struc
 {
     const struct kl_alter_partition_reassignments_request *request = message;
     struct kl_alter_partition_reassignments_response *reply = response;
-    KL_ANSWER(reply, outcome);
+    KL_FILL_ERROR(reply, outcome);
     reply->allow_replication_factor_change = request->allow_replication_factor_change;
     KL_EACH(topic, request->topics) {
         struct kl_alter_partition_reassignments_response_topic *results =
@@ -99,7 +99,7 @@ static void fill_results(const void *message, struct kl_api_error outcome, struc
                 kl_alter_partition_reassignments_response_partition_push(arena,
                                                                          &results->partitions);
             result->partition_index = requested->partition_index;
-            KL_ANSWER(result, outcome);
+            KL_FILL_ERROR(result, outcome);
         }
     }
 }
@@ -113,9 +113,9 @@ static struct kl_api_error alter(struct kl_operation *op, const void *message, v
         const struct kl_alter_partition_reassignments_request_topic *topic =
             &request->topics.items[t];
         for (size_t p = 0; p < topic->partitions.count; p++) {
-            KL_ANSWER(&reply->responses.items[t].partitions.items[p],
-                      reassign(op, topic->name, &topic->partitions.items[p],
-                               request->allow_replication_factor_change));
+            KL_FILL_ERROR(&reply->responses.items[t].partitions.items[p],
+                          reassign(op, topic->name, &topic->partitions.items[p],
+                                   request->allow_replication_factor_change));
         }
     }
     return KL_SUCCESS;
@@ -167,7 +167,7 @@ static struct kl_api_error list(struct kl_operation *op, const void *message, vo
 {
     const struct kl_list_partition_reassignments_request *request = message;
     struct kl_list_partition_reassignments_response *reply = response;
-    KL_ANSWER(reply, KL_SUCCESS);
+    KL_FILL_ERROR(reply, KL_SUCCESS);
     if (request->topics.is_null && op->image->partition_counts.reassigning > 0) {
         list_everything(op, reply);
     }

@@ -40,7 +40,7 @@ static struct kl_api_error create_one(struct kl_operation *op,
         .operation = creation->operation,
         .permission_type = creation->permission_type,
     };
-    const char *fault = kl_acl_fault(&acl);
+    const char *fault = kl_acl_validation_error(&acl);
     if (fault) {
         return KL_API_ERRORF(op, INVALID_REQUEST, "%s", fault);
     }
@@ -77,7 +77,7 @@ static struct kl_api_error create(struct kl_operation *op, const void *body, voi
     KL_EACH(creation, request->creations) {
         struct kl_create_acls_response_result *result =
             kl_create_acls_response_result_push(op->arena, &response->results);
-        KL_ANSWER(result, create_one(op, creation));
+        KL_FILL_ERROR(result, create_one(op, creation));
     }
     return KL_SUCCESS;
 }
@@ -89,7 +89,7 @@ static void refuse_creations(const void *body, struct kl_api_error outcome, stru
     struct kl_create_acls_response *response = response_arg;
     response->results = kl_create_acls_response_result_array(arena, request->creations.count);
     KL_EACH(result, response->results) {
-        KL_ANSWER(result, outcome);
+        KL_FILL_ERROR(result, outcome);
     }
 }
 
@@ -140,7 +140,7 @@ static struct kl_api_error apply_filter(struct deletion *deletion,
         .operation = given->operation,
         .permission_type = given->permission_type,
     };
-    const char *fault = kl_acl_filter_fault(&filter);
+    const char *fault = kl_acl_filter_validation_error(&filter);
     if (fault) {
         return KL_API_ERRORF(deletion->op, INVALID_REQUEST, "%s", fault);
     }
@@ -163,7 +163,7 @@ static struct kl_api_error delete_matches(struct kl_operation *op, const void *b
     KL_EACH(filter, request->filters) {
         struct kl_delete_acls_response_filter_result *result =
             kl_delete_acls_response_filter_result_push(op->arena, &response->filter_results);
-        KL_ANSWER(result, apply_filter(&deletion, filter, result));
+        KL_FILL_ERROR(result, apply_filter(&deletion, filter, result));
     }
     kl_map_fini(&deletion.removed);
     if (deletion.match_count > MAX_ACLS_PER_REQUEST) {
@@ -181,7 +181,7 @@ static void refuse_deletions(const void *body, struct kl_api_error outcome, stru
     response->filter_results =
         kl_delete_acls_response_filter_result_array(arena, request->filters.count);
     KL_EACH(result, response->filter_results) {
-        KL_ANSWER(result, outcome);
+        KL_FILL_ERROR(result, outcome);
     }
 }
 

@@ -119,7 +119,7 @@ static void add_result(struct kl_alter_user_scram_credentials_response *response
     struct kl_alter_user_scram_credentials_response_result *result =
         kl_alter_user_scram_credentials_response_result_push(arena, &response->results);
     result->user = user;
-    KL_ANSWER(result, outcome);
+    KL_FILL_ERROR(result, outcome);
 }
 
 static struct kl_api_error decide(struct kl_operation *op, const void *request, void *response)

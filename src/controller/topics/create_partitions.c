@@ -88,7 +88,7 @@ static void add_result(struct kl_create_partitions_response *reply, struct kl_ar
     struct kl_create_partitions_response_result *result =
         kl_create_partitions_response_result_push(arena, &reply->results);
     result->name = name;
-    KL_ANSWER(result, outcome);
+    KL_FILL_ERROR(result, outcome);
 }
 
 static struct kl_api_error decide(struct kl_operation *op, const void *message, void *response)

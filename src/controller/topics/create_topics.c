@@ -259,8 +259,8 @@ static struct kl_api_error decide(struct kl_operation *op, const void *message, 
             struct kl_create_topics_response_topic *result =
                 kl_create_topics_response_topic_push(op->arena, &reply->topics);
             result->name = topic->name;
-            KL_ANSWER(result,
-                      occurrences > 1 ? KL_DUPLICATE_ENTRY : create(&creation, topic, result));
+            KL_FILL_ERROR(result,
+                          occurrences > 1 ? KL_DUPLICATE_ENTRY : create(&creation, topic, result));
         }
     }
     return KL_SUCCESS;
@@ -274,7 +274,7 @@ static void refuse(const void *request, struct kl_api_error outcome, struct kl_a
         struct kl_create_topics_response_topic *result =
             kl_create_topics_response_topic_push(arena, &reply->topics);
         result->name = topic->name;
-        KL_ANSWER(result, outcome);
+        KL_FILL_ERROR(result, outcome);
     }
 }
 

@@ -101,8 +101,8 @@ static void resolve(struct deletion *deletion, const struct kl_delete_topics_req
     struct kl_operation *op = deletion->op;
     if (!is_by_name(target) && !is_by_id(target)) {
         struct kl_delete_topics_response_topic *result = add_result(reply, op->arena, target);
-        KL_ANSWER(result,
-                  KL_API_ERRORF(op, INVALID_REQUEST, "Give either the topic's name or its id."));
+        KL_FILL_ERROR(
+            result, KL_API_ERRORF(op, INVALID_REQUEST, "Give either the topic's name or its id."));
         return;
     }
     const size_t occurrences =
@@ -114,13 +114,13 @@ static void resolve(struct deletion *deletion, const struct kl_delete_topics_req
     }
     struct kl_delete_topics_response_topic *result = add_result(reply, op->arena, target);
     if (occurrences > 1) {
-        KL_ANSWER(result, KL_DUPLICATE_ENTRY);
+        KL_FILL_ERROR(result, KL_DUPLICATE_ENTRY);
         /* As in Kafka, a duplicate id also prevents the topic from being deleted by name in this
          * request. */
         kl_name_counts_add(deletion->matches_by_id, kl_bytes_str(KL_BYTES_OF(target->topic_id)));
     } else {
-        KL_ANSWER(result, is_by_name(target) ? find_by_name(deletion, result)
-                                             : find_by_id(deletion, result));
+        KL_FILL_ERROR(result, is_by_name(target) ? find_by_name(deletion, result)
+                                                 : find_by_id(deletion, result));
     }
 }
 
@@ -138,12 +138,13 @@ static void delete_resolved(struct deletion *deletion, struct kl_delete_topics_r
         }
         if (kl_name_counts_take(deletion->matches_by_id,
                                 kl_bytes_str(KL_BYTES_OF(result->topic_id))) != 1) {
-            KL_ANSWER(result, KL_DUPLICATE_ENTRY);
+            KL_FILL_ERROR(result, KL_DUPLICATE_ENTRY);
             continue;
         }
         const struct kl_topic_image *topic =
             kl_image_topic_by_id(deletion->op->image, result->topic_id);
-        KL_ANSWER(result, kl_operation_charge_partitions(deletion->op, topic->partitions.count));
+        KL_FILL_ERROR(result,
+                      kl_operation_charge_partitions(deletion->op, topic->partitions.count));
         if (result->error_code) {
             continue;
         }
@@ -192,7 +193,7 @@ static void refuse(const void *request, struct kl_api_error outcome, struct kl_a
     const struct kl_delete_topics_request_topic_array targets = targets_of(request, arena);
     KL_EACH(target, targets) {
         struct kl_delete_topics_response_topic *result = add_result(response, arena, target);
-        KL_ANSWER(result, outcome);
+        KL_FILL_ERROR(result, outcome);
     }
 }
 

@@ -1,5 +1,6 @@
-/* The log manager's two background threads. The scheduler thread, which ps shows as "housekeeper",
- * runs the periodic tasks. The cleaner thread runs moves, compaction and the scrubber. */
+/* The log manager's two background threads. The scheduler thread, which ps shows as
+ * "log-scheduler", runs the periodic tasks. The cleaner thread runs moves, compaction and the
+ * scrubber. */
 #include <time.h>
 
 #include "klamm/base/clock.h"
@@ -157,7 +158,7 @@ static int64_t interval_ms(struct kl_log_manager *manager, enum task task)
 static void *run_scheduler(void *arg)
 {
     struct kl_log_manager *manager = arg;
-    pthread_setname_np(pthread_self(), "housekeeper");
+    pthread_setname_np(pthread_self(), "log-scheduler");
     int64_t last_run_ms[TASK_COUNT];
     for (size_t task = 0; task < TASK_COUNT; task++) {
         last_run_ms[task] = kl_monotonic_ms();

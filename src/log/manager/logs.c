@@ -169,8 +169,8 @@ enum kl_status kl_log_manager_delete(struct kl_log_manager *manager, struct kl_l
     return lock_and_remove_log(manager, log, false, error);
 }
 
-enum kl_status kl_log_manager_set_aside(struct kl_log_manager *manager, struct kl_log *log,
-                                        struct kl_error *error)
+enum kl_status kl_log_manager_mark_stray(struct kl_log_manager *manager, struct kl_log *log,
+                                         struct kl_error *error)
 {
     return lock_and_remove_log(manager, log, true, error);
 }

@@ -176,8 +176,8 @@ static enum kl_status fetch(struct kl_log_access *access)
     }
     KL_VEC_PUSH(&access->held, handle);
     if (access->miss.size > 0) {
-        status =
-            kl_file_warm(&handle->file, access->miss.position, access->miss.size, access->error);
+        status = kl_file_prefetch(&handle->file, access->miss.position, access->miss.size,
+                                  access->error);
     }
     /* A short read can mean that the file was truncated meanwhile. The next attempt finds out. */
     return status == KL_CORRUPT ? KL_OK : status;

@@ -224,7 +224,7 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
 static enum kl_status append_as_follower(struct kl_log *log, const void *request, struct run *run,
                                          struct kl_appended *appended, struct kl_error *error)
 {
-    const struct kl_copy *copy = request;
+    const struct kl_follower_append *copy = request;
     const int64_t first_offset = run->first.header.base_offset;
     if (copy->leader_epoch >= 0 && copy->leader_epoch < log->fence_epoch) {
         kl_fail(error, KL_INVALID, "leader epoch %" PRId32 " of %s has ended", copy->leader_epoch,
@@ -315,7 +315,7 @@ enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
 }
 
 /* Validates the fetched batches, and fills run with as many of them as one append can take. */
-static enum kl_status gather_run(const struct kl_copy *copy, struct run *run,
+static enum kl_status gather_run(const struct kl_follower_append *copy, struct run *run,
                                  struct kl_appended *appended, struct kl_error *error)
 {
     *run = (struct run){ .bytes = { copy->batches.data, 0 },
@@ -356,8 +356,8 @@ static enum kl_status gather_run(const struct kl_copy *copy, struct run *run,
     return KL_OK;
 }
 
-enum kl_status kl_log_append_copy(struct kl_log *log, const struct kl_copy *copy,
-                                  struct kl_appended *appended, struct kl_error *error)
+enum kl_status kl_log_append_as_follower(struct kl_log *log, const struct kl_follower_append *copy,
+                                         struct kl_appended *appended, struct kl_error *error)
 {
     *appended = nothing_appended;
     struct run run;

@@ -184,7 +184,7 @@ static enum kl_status load_extent(const struct reading *reading, struct kl_buf *
         return KL_AGAIN;
     }
     kl_metric_add(&cold_bytes, (int64_t)extent.size);
-    return kl_file_warm(file, extent.position, extent.size, error);
+    return kl_file_prefetch(file, extent.position, extent.size, error);
 }
 
 static bool is_intact(struct kl_extent extent)

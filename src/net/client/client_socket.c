@@ -20,7 +20,7 @@ struct kl_response *kl_response_new(size_t size)
     return response;
 }
 
-void kl_reply_keep(struct kl_reply *reply)
+void kl_reply_retain(struct kl_reply *reply)
 {
     kl_ref_acquire(&KL_CONTAINER_OF(reply, struct kl_response, reply)->ref);
 }

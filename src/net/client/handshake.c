@@ -293,7 +293,7 @@ static enum kl_status handle_api_versions(struct kl_client_handshake *handshake,
         return kl_fail(error, KL_INVALID, "it answered ApiVersions with %s",
                        kl_wire_error_name(body->error_code));
     }
-    kl_reply_keep(&response->reply);
+    kl_reply_retain(&response->reply);
     handshake->versions = response;
     return handshake->credentials->contexts.sasl ? send_sasl_handshake(handshake) : KL_OK;
 }

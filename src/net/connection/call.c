@@ -258,7 +258,7 @@ static bool is_large(const struct kl_call *call)
     return call->frame.size + call->decoded_bytes + call->reserved_bytes > KL_SMALL_FRAME_BYTES;
 }
 
-bool kl_call_is_in_the_way(const struct kl_call *call)
+bool kl_call_is_large_under_memory_pressure(const struct kl_call *call)
 {
     return is_large(call) && !call->has_extra_budget &&
            kl_budget_is_half_used(&call->processor->server->budget);
@@ -320,13 +320,13 @@ static void append_truncated(struct kl_client_text *stored, struct kl_str text)
     }
 }
 
-void kl_call_note_client_id(struct kl_call *call, struct kl_str client_id)
+void kl_call_set_client_id(struct kl_call *call, struct kl_str client_id)
 {
     call->conn->client_id.size = 0;
     append_truncated(&call->conn->client_id, client_id);
 }
 
-void kl_call_note_software(struct kl_call *call, struct kl_str name, struct kl_str version)
+void kl_call_set_client_software(struct kl_call *call, struct kl_str name, struct kl_str version)
 {
     struct kl_client_text *stored = &call->conn->software;
     stored->size = 0;
@@ -364,7 +364,7 @@ bool kl_call_reserve(struct kl_call *call, size_t size)
     struct kl_budget *budget = &call->processor->server->budget;
     kl_budget_charge(budget, size);
     const size_t own_bytes = atomic_fetch_add(&call->reserved_bytes, size) + size;
-    return own_bytes <= KL_CALL_HEAVY_BYTES || call->has_extra_budget ||
+    return own_bytes <= KL_CALL_LARGE_BYTES || call->has_extra_budget ||
            !kl_budget_others_use_double(budget, own_bytes);
 }
 
@@ -383,7 +383,7 @@ const struct kl_principal *kl_call_principal(const struct kl_call *call)
     return &call->principal;
 }
 
-bool kl_call_is_past_login(const struct kl_call *call)
+bool kl_call_is_authenticated(const struct kl_call *call)
 {
     return call->conn->auth_state == KL_CONN_AUTHENTICATED;
 }

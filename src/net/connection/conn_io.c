@@ -262,7 +262,7 @@ static bool has_short_stall_timeout(const struct kl_conn *conn)
     const struct kl_input_block *partial = conn->input.partial;
     const bool holds_frame = awaits_rest_of_frame(conn) && partial &&
                              (partial->is_exempt || kl_input_needs_budget(&conn->input));
-    const bool holds_replies = conn->is_socket_full && conn->charged_bytes > KL_CALL_HEAVY_BYTES;
+    const bool holds_replies = conn->is_socket_full && conn->charged_bytes > KL_CALL_LARGE_BYTES;
     return (holds_frame || holds_replies) && kl_budget_has_waiters(budget_of(conn));
 }
 

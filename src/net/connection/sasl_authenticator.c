@@ -210,7 +210,7 @@ static void on_token_evaluated(struct sasl_request *request)
     const struct kl_authenticator *authenticator = request->authenticator;
     const char *known_user = authenticator->conn->user;
     if (request->status != KL_OK && request->status != KL_AGAIN) {
-        reject_token(request, kl_sasl_refusal(authenticator->sasl));
+        reject_token(request, kl_sasl_client_error(authenticator->sasl));
     } else if (request->status == KL_OK && known_user &&
                strcmp(known_user, kl_sasl_user(authenticator->sasl)) != 0) {
         kl_fail(&request->error, KL_DENIED, "user %s tried to re-authenticate as %s", known_user,
@@ -310,7 +310,7 @@ static bool decode(struct sasl_request *request, const struct kl_api_schema *api
         kl_call_close(call, KL_CLOSE_MALFORMED, "%s", decoder.error);
         return false;
     }
-    kl_call_note_client_id(call, request->header.client_id);
+    kl_call_set_client_id(call, request->header.client_id);
     return true;
 }
 

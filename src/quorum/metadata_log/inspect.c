@@ -6,7 +6,7 @@
 #include "klamm/log/inspect.h"
 #include "metadata_log/snapshot_store.h"
 
-bool kl_inspect_metadata_is_kafkas(const char *metadata_dir)
+bool kl_inspect_metadata_used_by_kafka(const char *metadata_dir)
 {
     char *path = kl_format("%s/" KL_METADATA_LOG_NAME "/" KL_QUORUM_STATE_NAME, metadata_dir);
     struct kl_path_info info;

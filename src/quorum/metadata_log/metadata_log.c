@@ -46,11 +46,11 @@ static enum kl_status append(struct kl_metadata_log *metadata_log,
     if (status != KL_OK) {
         return status;
     }
-    const struct kl_copy copy = { .batches = operation->bytes,
-                                  .leader_epoch = -1,
-                                  .may_block = true };
+    const struct kl_follower_append copy = { .batches = operation->bytes,
+                                             .leader_epoch = -1,
+                                             .may_block = true };
     struct kl_appended appended;
-    return kl_log_append_copy(metadata_log->log, &copy, &appended, &metadata_log->error);
+    return kl_log_append_as_follower(metadata_log->log, &copy, &appended, &metadata_log->error);
 }
 
 /* Replaces the log with a snapshot. If the process crashes after the snapshot is written,

@@ -261,7 +261,7 @@ static void resume(struct kl_quorum_fetch *fetch)
 
 static void on_max_wait_expired(struct kl_timer *timer)
 {
-    kl_quorum_fetch_hurry(KL_CONTAINER_OF(timer, struct kl_quorum_fetch, timer));
+    kl_quorum_fetch_stop_waiting(KL_CONTAINER_OF(timer, struct kl_quorum_fetch, timer));
 }
 
 struct kl_quorum_fetch *kl_quorum_fetch(struct kl_quorum *quorum,
@@ -285,7 +285,7 @@ struct kl_quorum_fetch *kl_quorum_fetch(struct kl_quorum *quorum,
     return fetch;
 }
 
-void kl_quorum_fetch_hurry(struct kl_quorum_fetch *fetch)
+void kl_quorum_fetch_stop_waiting(struct kl_quorum_fetch *fetch)
 {
     fetch->deadline_ms = INT64_MIN;
     if (kl_list_is_linked(&fetch->link)) {

@@ -52,7 +52,7 @@ bool kl_dir_assignment_keeps_missing_dir(const struct kl_partition *partition)
     const struct kl_replica_manager *replicas = partition->replicas;
     const struct kl_uuid directory = partition->directory;
     if (partition->is_removed || !kl_uuid_names_directory(directory) ||
-        kl_log_manager_has_online_dir(replicas->options.store, directory)) {
+        kl_log_manager_has_online_dir(replicas->options.log_manager, directory)) {
         return false;
     }
     const struct kl_hosted_topic *topic =
@@ -82,7 +82,7 @@ static struct kl_uuid wanted_directory(struct kl_partition *partition)
          (is_lost(partition) || others_in_isr(partition) >= assignment->rules.min_replicas))) {
         return KL_DIRECTORY_LOST;
     }
-    return kl_log_manager_dir(partition->replicas->options.store,
+    return kl_log_manager_dir(partition->replicas->options.log_manager,
                               kl_log_identity(partition->log)->dir_index)
         .id;
 }

@@ -62,7 +62,7 @@ static void add_report(void *arg, const struct kl_partition *partition)
         report->topic_id = partition->topic_id;
         report->partition_index = partition->index;
         report->leader_epoch = partition->assignment.leader_epoch;
-        report->directory = kl_log_manager_dir(partition->replicas->options.store,
+        report->directory = kl_log_manager_dir(partition->replicas->options.log_manager,
                                                kl_log_identity(partition->log)->dir_index)
                                 .id;
         report->end_offset = offsets.end;

@@ -54,7 +54,7 @@ static void check_partition(void *arg, struct kl_partition *partition)
 
 void kl_full_disk_check_all(struct kl_replica_manager *replicas)
 {
-    if (replicas->has_full_replicas || has_full_dir(replicas->options.store)) {
+    if (replicas->has_full_replicas || has_full_dir(replicas->options.log_manager)) {
         replicas->has_full_replicas = false;
         kl_table_visit(replicas->table, check_partition, NULL);
         kl_fetcher_manager_flush(replicas->fetchers);

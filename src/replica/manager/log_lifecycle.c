@@ -126,7 +126,7 @@ static void set_aside(struct kl_log_manager *log_manager, struct kl_log *log)
 {
     const char *path = kl_log_identity(log)->path;
     struct kl_error error;
-    if (kl_log_manager_set_aside(log_manager, log, &error) != KL_OK) {
+    if (kl_log_manager_mark_stray(log_manager, log, &error) != KL_OK) {
         KL_ERROR(REPLICA, "cannot set aside %s, which is not assigned to this broker: %s", path,
                  error.message);
     }
@@ -143,7 +143,7 @@ static enum kl_status repair_log(struct kl_partition *partition)
 static void run_batch(struct kl_job *job)
 {
     struct kl_log_lifecycle *lifecycle = KL_CONTAINER_OF(job, struct kl_log_lifecycle, job);
-    struct kl_log_manager *log_manager = lifecycle->replicas->options.store;
+    struct kl_log_manager *log_manager = lifecycle->replicas->options.log_manager;
     KL_LIST_EACH(link, &lifecycle->running) {
         struct log_op *op = op_at(link);
         if (op->kind == OP_DELETE) {

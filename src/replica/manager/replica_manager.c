@@ -103,7 +103,7 @@ static struct kl_partition *partition_of(struct kl_replica_manager *replicas,
  * assigned name but another topic id is set aside by the log manager. */
 static void review_loaded_logs(struct kl_replica_manager *replicas)
 {
-    struct kl_log_list logs = kl_log_manager_list(replicas->options.store);
+    struct kl_log_list logs = kl_log_manager_list(replicas->options.log_manager);
     KL_EACH(log, logs) {
         /* Keep tombstones for now, because compaction may start before the partition has taken over
          * the log. */
@@ -157,7 +157,7 @@ static void on_dir_failed(void *arg)
         kl_fetcher_manager_flush(replicas->fetchers);
         kl_cluster_report_failed_dir(
             replicas->options.cluster,
-            kl_log_manager_dir(replicas->options.store, failure->dir_index).id);
+            kl_log_manager_dir(replicas->options.log_manager, failure->dir_index).id);
     }
     free(failure);
 }

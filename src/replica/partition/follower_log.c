@@ -109,9 +109,10 @@ static enum kl_status append_batches(struct kl_log *log,
                                      struct kl_bytes batches, bool may_block,
                                      struct kl_appended *appended, struct kl_error *error)
 {
-    const struct kl_copy copy = { batches, from->leader_epoch, may_block, from->is_in_isr };
+    const struct kl_follower_append copy = { batches, from->leader_epoch, may_block,
+                                             from->is_in_isr };
     *appended = (struct kl_appended){ 0 };
-    return batches.size > 0 ? kl_log_append_copy(log, &copy, appended, error) : KL_OK;
+    return batches.size > 0 ? kl_log_append_as_follower(log, &copy, appended, error) : KL_OK;
 }
 
 /* A follower with a full disk still adopts the leader's log start offset, because that is how

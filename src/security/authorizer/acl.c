@@ -70,7 +70,7 @@ bool kl_acl_host_covers(struct kl_str host, struct kl_str address)
             range_contains(&range, &peer));
 }
 
-const char *kl_acl_fault(const struct kl_acl_image *acl)
+const char *kl_acl_validation_error(const struct kl_acl_image *acl)
 {
     if (acl->resource_type <= KL_RESOURCE_ANY || acl->resource_type >= KL_RESOURCE_TYPE_COUNT) {
         return "An ACL needs one known resource type.";
@@ -107,7 +107,7 @@ static bool is_known(int8_t code, int count)
     return code > 0 && code < count;
 }
 
-const char *kl_acl_filter_fault(const struct kl_acl_filter *filter)
+const char *kl_acl_filter_validation_error(const struct kl_acl_filter *filter)
 {
     const bool is_valid = is_known(filter->resource_type, KL_RESOURCE_TYPE_COUNT) &&
                           is_known(filter->pattern_type, KL_PATTERN_COUNT) &&

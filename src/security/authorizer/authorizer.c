@@ -147,9 +147,9 @@ static void match_prefixes(struct search *search, struct kl_str name)
     }
 }
 
-enum kl_authorization_result kl_authorizer_rule(const struct kl_authorizer *authorizer,
-                                                const struct kl_image *image,
-                                                const struct kl_acl_action *action)
+enum kl_authorization_result kl_authorizer_authorize(const struct kl_authorizer *authorizer,
+                                                     const struct kl_image *image,
+                                                     const struct kl_acl_action *action)
 {
     if (is_super_user(authorizer, &action->principal)) {
         return KL_ALLOWED;
@@ -184,14 +184,16 @@ static bool allows_some_resource(const struct kl_image *image, const struct kl_a
     return !search.is_denied;
 }
 
-bool kl_authorizer_allows_any(const struct kl_authorizer *authorizer, const struct kl_image *image,
-                              const struct kl_acl_action *action)
+bool kl_authorizer_authorize_by_resource_type(const struct kl_authorizer *authorizer,
+                                              const struct kl_image *image,
+                                              const struct kl_acl_action *action)
 {
     /* No ACL has an empty resource name, so the empty name represents a resource that only wildcard
      * ACLs match. */
     struct kl_acl_action unnamed = *action;
     unnamed.name = KL_STR("");
-    const enum kl_authorization_result result = kl_authorizer_rule(authorizer, image, &unnamed);
+    const enum kl_authorization_result result =
+        kl_authorizer_authorize(authorizer, image, &unnamed);
     if (result != KL_DENIED_BY_DEFAULT) {
         return result == KL_ALLOWED;
     }

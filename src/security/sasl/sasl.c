@@ -211,7 +211,7 @@ enum kl_status kl_sasl_step(struct kl_sasl *sasl, struct kl_bytes token, struct 
     return status;
 }
 
-const char *kl_sasl_refusal(const struct kl_sasl *sasl)
+const char *kl_sasl_client_error(const struct kl_sasl *sasl)
 {
     return sasl->setup->mechanism->client_error;
 }

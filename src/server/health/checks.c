@@ -34,7 +34,7 @@ bool kl_health_is_good(const struct kl_health *health)
 static void push_row(json_t *rows, enum kl_problem_kind kind, int32_t node_id, struct kl_str detail)
 {
     KL_JSON_PUSH(rows, { "problem", json_string(kl_problem_name(kind)) },
-                 { "node", kl_json_known(node_id) }, { "detail", kl_json_text(detail) });
+                 { "node", kl_json_integer_or_null(node_id) }, { "detail", kl_json_text(detail) });
 }
 
 json_t *kl_health_json(const struct kl_health *health)
@@ -130,10 +130,10 @@ kl_health_quorum_of(const struct kl_describe_quorum_response *response)
 
 /* In Klamm as in Kafka, the leader reports the current time as its own last fetch timestamp, so
  * that field gives the leader's clock. */
-struct kl_quorum_moment
-kl_health_quorum_moment(const struct kl_describe_quorum_response_partition *quorum)
+struct kl_quorum_sample
+kl_health_quorum_sample(const struct kl_describe_quorum_response_partition *quorum)
 {
-    struct kl_quorum_moment moment = { .high_watermark = quorum->high_watermark };
+    struct kl_quorum_sample moment = { .high_watermark = quorum->high_watermark };
     KL_EACH(voter, quorum->current_voters) {
         if (voter->replica_id == quorum->leader_id) {
             moment.time_ms = KL_MAX(voter->last_fetch_timestamp, 0);
@@ -158,7 +158,7 @@ static bool runs_as_observer(const struct kl_describe_quorum_response_partition 
 static void check_voter(struct kl_health *health,
                         const struct kl_describe_quorum_response_partition *quorum,
                         const struct kl_describe_quorum_response_replica *voter,
-                        struct kl_quorum_moment since)
+                        struct kl_quorum_sample since)
 {
     const int32_t id = voter->replica_id;
     const bool has_fetched = voter->last_fetch_timestamp > since.time_ms;
@@ -177,7 +177,7 @@ static void check_voter(struct kl_health *health,
 
 void kl_health_check_quorum(struct kl_health *health,
                             const struct kl_describe_quorum_response *response,
-                            struct kl_quorum_moment since)
+                            struct kl_quorum_sample since)
 {
     const struct kl_describe_quorum_response_partition *quorum = kl_health_quorum_of(response);
     if (response && response->error_code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED) {

@@ -39,22 +39,22 @@ struct kl_quorum_poll {
     bool is_measuring;
 
     int32_t leader_epoch; /* The epoch of the two samples below; -1 before any response. */
-    struct kl_quorum_moment first_seen; /* From the first response in that epoch. */
-    struct kl_quorum_moment sampled;    /* Replaced once every voter timeout. */
+    struct kl_quorum_sample first_seen; /* From the first response in that epoch. */
+    struct kl_quorum_sample sampled;    /* Replaced once every voter timeout. */
 
     pthread_mutex_t mutex; /* Guards the fields below. Only the control loop writes them. */
     struct kl_arena response_arena;
     const struct kl_describe_quorum_response *response;
     int64_t expires_at_ms;
     /* The time and high watermark that a healthy voter must have passed. */
-    struct kl_quorum_moment since;
+    struct kl_quorum_sample since;
     /* This node's voter has been seen healthy in this run, or needs or allows no check. */
     bool has_joined;
     /* When this node's voter became unhealthy, or INT64_MAX while it is healthy. */
     int64_t own_problem_since_ms;
 };
 
-static bool is_own_voter_healthy(const struct kl_quorum_poll *poll, struct kl_quorum_moment since)
+static bool is_own_voter_healthy(const struct kl_quorum_poll *poll, struct kl_quorum_sample since)
 {
     struct kl_arena arena = { 0 };
     struct kl_health health = { .arena = &arena };
@@ -70,7 +70,7 @@ static bool is_own_voter_healthy(const struct kl_quorum_poll *poll, struct kl_qu
 static void update_voter_health(struct kl_quorum_poll *poll,
                                 const struct kl_describe_quorum_response_partition *quorum)
 {
-    const struct kl_quorum_moment now = kl_health_quorum_moment(quorum);
+    const struct kl_quorum_sample now = kl_health_quorum_sample(quorum);
     const int64_t timeout_ms = KL_MAX(poll->response->klamm_voter_timeout_ms, 0);
     if (quorum->leader_epoch != poll->leader_epoch || now.time_ms < poll->sampled.time_ms) {
         poll->leader_epoch = quorum->leader_epoch;

@@ -46,7 +46,8 @@ static void list_if_unhealthy(struct cluster_summary *cluster_summary, struct kl
     if (problem && json_array_size(rows) < MAX_LISTED) {
         KL_JSON_PUSH(
             rows, { "topic", kl_json_text(topic) }, { "partition", json_integer(partition->index) },
-            { "problem", json_string(problem) }, { "leader", kl_json_known(partition->leader) },
+            { "problem", json_string(problem) },
+            { "leader", kl_json_integer_or_null(partition->leader) },
             { "replicas", kl_json_ids(partition->replicas.items, partition->replicas.count) },
             { "in_sync", kl_json_ids(partition->isr.items, partition->isr.count) });
     }

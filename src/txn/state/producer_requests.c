@@ -248,7 +248,7 @@ static struct kl_producer_id_and_epoch next_producer(const struct kl_txn_status 
 static enum kl_wire_error prepare(struct kl_txn_call *call, struct kl_coordinator_context *context,
                                   struct kl_txn *txn)
 {
-    const bool bumps = call->version >= KL_TXN_VERSION_BUMPS;
+    const bool bumps = call->version >= KL_TXN_VERSION_2;
     struct kl_txn_status status = txn->status;
     const int16_t epoch = status.producer.epoch;
     status.started_ms = status.state == KL_TXN_ONGOING ? status.started_ms : context->wall_ms;
@@ -302,7 +302,7 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call,
     }
     const struct kl_txn_status *status = &txn->status;
     const struct kl_producer_id_and_epoch requester = call->producer;
-    const bool bumps = call->version >= KL_TXN_VERSION_BUMPS;
+    const bool bumps = call->version >= KL_TXN_VERSION_2;
     const bool has_ended = status->state != KL_TXN_EMPTY && status->state != KL_TXN_ONGOING;
 
     /* With transaction version 2, a retried EndTxn carries the epoch before the current one. */
@@ -315,7 +315,7 @@ static enum kl_wire_error decide_end(struct kl_txn_call *call,
         requester.id == status->producer.id && requester.epoch == status->producer.epoch;
     /* If the last EndTxn did not bump the epoch, a newer producer sent it. The requester is then
      * fenced, not retrying, and must not be given the current epoch. */
-    const bool has_bumped = status->version >= KL_TXN_VERSION_BUMPS;
+    const bool has_bumped = status->version >= KL_TXN_VERSION_2;
     if (has_ended && (bumps ? is_one_behind && has_bumped : is_current)) {
         return handle_retried_end(call, context, txn);
     }

@@ -196,13 +196,13 @@ struct kl_txn *kl_txn_store(struct kl_coordinator_context *context, struct kl_tx
 void kl_txn_fence(struct kl_coordinator_context *context, struct kl_txn *txn)
 {
     const bool bumps =
-        kl_image_feature_level(context->image, KL_FEATURE_TRANSACTION) >= KL_TXN_VERSION_BUMPS;
+        kl_image_feature_level(context->image, KL_FEATURE_TRANSACTION) >= KL_TXN_VERSION_2;
     struct kl_txn_status status = txn->status;
     const int16_t epoch = status.producer.epoch;
     status.state = KL_TXN_PREPARE_ABORT;
     status.producer.epoch = (int16_t)KL_MIN(epoch + 1, INT16_MAX);
     status.next_producer_id = -1;
-    status.version = bumps ? KL_TXN_VERSION_BUMPS : 0;
+    status.version = bumps ? KL_TXN_VERSION_2 : 0;
     if (kl_txn_store(context, status)) {
         txn->last_epoch = bumps ? epoch : -1;
     }

@@ -39,7 +39,7 @@ static void stop(void)
 struct node {
     const char *dir;
     struct kl_arena *arena;
-    struct kl_log_manager *store;
+    struct kl_log_manager *log_manager;
     struct kl_log *log;
     /* The input has files outside the partition, which may be a valid reason to reject the log
      * directory. */
@@ -67,11 +67,11 @@ static enum kl_status open_node(struct node *node, struct kl_error *error)
     options.config.recovery_threads_per_dir = 1;
     options.config.cleaner_dedupe_buffer_bytes = 64 * KL_KIB;
     options.config.reserved_bytes = 0;
-    enum kl_status status = kl_log_manager_open(&options, &node->store, error);
+    enum kl_status status = kl_log_manager_open(&options, &node->log_manager, error);
     if (status == KL_OK) {
-        status = kl_log_manager_load(node->store, error);
+        status = kl_log_manager_load(node->log_manager, error);
     }
-    node->log = status == KL_OK ? kl_log_manager_find(node->store, KL_STR("t"), 0) : NULL;
+    node->log = status == KL_OK ? kl_log_manager_find(node->log_manager, KL_STR("t"), 0) : NULL;
     return status;
 }
 
@@ -79,16 +79,16 @@ static void close_node(struct node *node, bool is_clean)
 {
     struct kl_error error;
     if (is_clean) {
-        FUZZ_MUST(kl_log_manager_close(node->store, 5, &error), error);
+        FUZZ_MUST(kl_log_manager_close(node->log_manager, 5, &error), error);
     }
     if (node->log) {
         kl_log_release(node->log);
     }
-    if (node->store) {
-        kl_log_manager_free(node->store);
+    if (node->log_manager) {
+        kl_log_manager_free(node->log_manager);
     }
     node->log = NULL;
-    node->store = NULL;
+    node->log_manager = NULL;
 }
 
 static void fix_checksums(struct kl_str name, struct kl_bytes contents)
@@ -252,14 +252,14 @@ static void work(const struct node *node, struct kl_bytes fetched)
     struct kl_appended appended;
     struct kl_error error = { 0 };
     configure(log);
-    const struct kl_copy copy = { fetched, .leader_epoch = -1, .may_block = true };
-    fuzz_is_ok(kl_log_append_copy(log, &copy, &appended, &error), &error);
+    const struct kl_follower_append copy = { fetched, .leader_epoch = -1, .may_block = true };
+    fuzz_is_ok(kl_log_append_as_follower(log, &copy, &appended, &error), &error);
     produce(log, 2, 0, WALL_MS);
     produce(log, 3, 1, WALL_MS);
     abort_transaction(log, 3);
     kl_log_raise_high_watermark(log, INT64_MAX);
-    kl_log_manager_compact(node->store, WALL_MS + 10);
-    kl_log_manager_maintain(node->store, WALL_MS + 10);
+    kl_log_manager_compact(node->log_manager, WALL_MS + 10);
+    kl_log_manager_maintain(node->log_manager, WALL_MS + 10);
     const struct kl_log_offsets offsets = checked_offsets(log);
     fuzz_is_ok(kl_log_truncate(log, offsets.end - ((offsets.end - offsets.start) / 2), &error),
                &error);
@@ -337,7 +337,7 @@ static void seed_from_node(bool is_clean, struct kl_rng *rng, struct kl_arena *a
     fuzz_write_file(fuzz_path(arena, "logs/t-0/partition.metadata"),
                     kl_str_bytes(KL_STR(TOPIC_ID_FILE)));
     FUZZ_MUST(open_node(&node, &error), error);
-    FUZZ_MUST(kl_log_manager_identify(node.store, "cluster", &error), error);
+    FUZZ_MUST(kl_log_manager_identify(node.log_manager, "cluster", &error), error);
     configure(node.log);
     bool is_filled = produce(node.log, 2, 0, WALL_MS) && produce(node.log, 1, 0, WALL_MS + 1) &&
                      abort_transaction(node.log, 1);
@@ -348,7 +348,7 @@ static void seed_from_node(bool is_clean, struct kl_rng *rng, struct kl_arena *a
     kl_log_raise_high_watermark(node.log, 4);
     kl_log_raise_start(node.log, 1);
     kl_workers_drain(workers);
-    kl_log_manager_maintain(node.store, WALL_MS);
+    kl_log_manager_maintain(node.log_manager, WALL_MS);
     close_node(&node, is_clean);
 
     seed_files(node.dir, "", arena);

@@ -195,7 +195,7 @@ START_TEST(an_iteration_counts_work_and_not_sleep)
     struct iterations iterations = { 0 };
     kl_timer_init(&iterations.timer, loop, work_a_while);
     kl_timer_start(&iterations.timer, 1000);
-    kl_loop_time_passes(loop, add_iteration, &iterations);
+    kl_loop_set_iteration_hook(loop, add_iteration, &iterations);
     const int64_t began_ns = kl_monotonic_ns();
     while (!iterations.has_worked) {
         kl_loop_step(loop, 1000);

@@ -28,9 +28,9 @@ static void add_copy(struct kl_buf *batches, int64_t offset, int count, int32_t 
 /* Consumes batches. */
 static struct kl_appended copy(struct kl_buf *batches, int32_t epoch)
 {
-    const struct kl_copy request = { kl_buf_bytes(batches), epoch, true };
+    const struct kl_follower_append request = { kl_buf_bytes(batches), epoch, true };
     struct kl_appended appended;
-    const enum kl_status status = kl_log_append_copy(fixture.log, &request, &appended, NULL);
+    const enum kl_status status = kl_log_append_as_follower(fixture.log, &request, &appended, NULL);
     ck_assert_status(status, appended.refusal == KL_WIRE_NONE ? KL_OK : KL_INVALID);
     kl_buf_fini(batches);
     return appended;

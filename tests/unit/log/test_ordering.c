@@ -295,9 +295,9 @@ START_TEST(becoming_leader_cancels_a_followers_pending_full_truncation)
     ck_assert_ok(kl_log_truncate_fully(fixture.log, 2, NULL));
     struct kl_buf batch = { 0 };
     sample_write(&batch, (struct sample){ .count = 5 });
-    const struct kl_copy copy = { .batches = kl_buf_bytes(&batch), .leader_epoch = -1 };
+    const struct kl_follower_append copy = { .batches = kl_buf_bytes(&batch), .leader_epoch = -1 };
     struct kl_appended appended;
-    ck_assert_status(kl_log_append_copy(fixture.log, &copy, &appended, NULL), KL_AGAIN);
+    ck_assert_status(kl_log_append_as_follower(fixture.log, &copy, &appended, NULL), KL_AGAIN);
     kl_buf_fini(&batch);
 
     fixture.leader_epoch = 1;

@@ -245,9 +245,10 @@ static void learn_history(int round, int hours, int64_t limit)
         struct kl_buf batch = { 0 };
         sample_write(&batch, sample);
         kl_batch_assign(batch.data, n, 0);
-        const struct kl_copy copy = { kl_buf_bytes(&batch), -1, true, .is_in_isr = round == 1 };
+        const struct kl_follower_append copy = { kl_buf_bytes(&batch), -1, true,
+                                                 .is_in_isr = round == 1 };
         struct kl_appended appended;
-        ck_assert_ok(kl_log_append_copy(fixture.log, &copy, &appended, NULL));
+        ck_assert_ok(kl_log_append_as_follower(fixture.log, &copy, &appended, NULL));
         kl_buf_fini(&batch);
     }
     if (round == 1) {

@@ -107,7 +107,7 @@ static void close_both(void)
 static void on_reply(void *arg, struct kl_reply *reply)
 {
     (void)arg;
-    kl_reply_keep(reply);
+    kl_reply_retain(reply);
     replies[reply_count++] = reply;
 }
 

@@ -20,7 +20,7 @@ static struct {
     struct kl_loop *loop;
     struct kl_workers *workers;
     struct kl_rcu_pointer *config;
-    struct kl_log_manager *store;
+    struct kl_log_manager *log_manager;
     struct kl_quorum *quorum;
 
     atomic_int epoch; /* 0 unless elected. */
@@ -101,12 +101,12 @@ static void open_node(void)
     node.workers = kl_workers_new(2);
     node.config = kl_config_rcu_new(kl_config_from_text(""));
     node.has_failed = false;
-    const struct kl_log_manager_options store = {
+    const struct kl_log_manager_options log_manager = {
         1, dirs, 1, .config = kl_log_manager_config_default(), .workers = node.workers,
     };
-    ck_assert_ok(kl_log_manager_open(&store, &node.store, NULL));
+    ck_assert_ok(kl_log_manager_open(&log_manager, &node.log_manager, NULL));
     const struct kl_quorum_options quorum = {
-        node.loop, node.workers, node.config, node.store, .on_failed = on_failed,
+        node.loop, node.workers, node.config, node.log_manager, .on_failed = on_failed,
     };
     ck_assert_ok(kl_quorum_open(&quorum, &node.quorum, NULL));
     kl_loop_start(node.loop);
@@ -122,7 +122,7 @@ static void close_node(void)
     kl_loop_stop(node.loop);
     kl_loop_free(node.loop);
     kl_quorum_free(node.quorum);
-    kl_log_manager_free(node.store);
+    kl_log_manager_free(node.log_manager);
     kl_workers_free(node.workers);
     kl_rcu_free(node.config);
 }

@@ -54,13 +54,13 @@ static struct kl_acl_action ask(const char *user, enum kl_acl_operation operatio
 static bool may(const char *user, enum kl_acl_operation operation, const char *topic)
 {
     const struct kl_acl_action access = ask(user, operation, topic);
-    return kl_authorizer_rule(authorizer, image_now(), &access) == KL_ALLOWED;
+    return kl_authorizer_authorize(authorizer, image_now(), &access) == KL_ALLOWED;
 }
 
 static bool may_write_any(const char *user)
 {
     const struct kl_acl_action access = ask(user, KL_ACL_WRITE, NULL);
-    return kl_authorizer_allows_any(authorizer, image_now(), &access);
+    return kl_authorizer_authorize_by_resource_type(authorizer, image_now(), &access);
 }
 
 START_TEST(a_denial_beats_every_grant_but_not_a_super_user)
@@ -122,7 +122,7 @@ START_TEST(any_acl_closes_a_resource_that_is_open_by_default)
 
     const struct kl_image *empty = kl_image_new_empty();
     const struct kl_acl_action access = ask("ann", KL_ACL_READ, "a");
-    ck_assert_int_eq(kl_authorizer_rule(authorizer, empty, &access), KL_DENIED_UNTIL_LOADED);
+    ck_assert_int_eq(kl_authorizer_authorize(authorizer, empty, &access), KL_DENIED_UNTIL_LOADED);
     kl_image_release(empty);
 }
 END_TEST

@@ -98,7 +98,7 @@ static const struct request *submit(struct client *client, struct client sent)
     }
     /* Only transaction version 2 can tell a delayed duplicate from a request of the next
      * transaction. */
-    if (sent.verb != INIT && sent.version >= KL_TXN_VERSION_BUMPS && one_in(10)) {
+    if (sent.verb != INIT && sent.version >= KL_TXN_VERSION_2 && one_in(10)) {
         KL_VEC_PUSH(&sim.delayed, request);
     }
     return request;
@@ -107,7 +107,7 @@ static const struct request *submit(struct client *client, struct client sent)
 static void plan_next(struct client *client)
 {
     const bool has_written = client->attempt->written != 0;
-    const bool may_abort = has_written || client->version >= KL_TXN_VERSION_BUMPS;
+    const bool may_abort = has_written || client->version >= KL_TXN_VERSION_2;
     client->partition = (int32_t)kl_rng_below(&sim.rng, PARTITIONS);
     client->verb = has_written && one_in(2) ? COMMIT : may_abort && one_in(4) ? ABORT : ADD;
     client->attempt->wants_commit = client->verb == COMMIT;
@@ -326,7 +326,7 @@ START_TEST(transactions_are_atomic_and_replayed_state_equals_live_state)
     fixture.on_answer = on_answer;
     for (size_t i = 0; i < CLIENTS; i++) {
         sim.clients[i] = (struct client){ .id = i % IDS,
-                                          .version = one_in(2) ? KL_TXN_VERSION_BUMPS : 0,
+                                          .version = one_in(2) ? KL_TXN_VERSION_2 : 0,
                                           .producer = KL_NO_PRODUCER };
     }
     for (int step = 0; step < STEPS; step++) {
