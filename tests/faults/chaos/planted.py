@@ -76,7 +76,8 @@ BUGS = {
     ),
     "forget-open-transactions-on-takeover": Bug(
         "src/txn/state/shard.c",
-        "    KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {\n        schedule_next_step(context, txn);\n",
+        "    KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {\n"
+        "        schedule_next_step(context, txn);\n",
         "    KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {\n",
         checker.NOT_RECOVERED,
         ("isolate", "kill"),
