@@ -81,15 +81,15 @@ enum kl_status kl_cleaner_rewrite(struct kl_cleaner_round *round, int64_t base_o
 {
     const struct kl_compaction_plan *plan = &round->plan;
     struct rewrite rewrite = {
-.round = round,
-.cleaned = {
-.log = round->log,
-.truncation_count = plan->truncation_count,
-.end_offset = end_offset,
-.delete_due_ms = kl_deadline_ms(round->now_ms, plan->config.file_delete_delay_ms),
-.error = round->error,
-},
-};
+        .round = round,
+        .cleaned = {
+            .log = round->log,
+            .truncation_count = plan->truncation_count,
+            .end_offset = end_offset,
+            .delete_due_ms = kl_deadline_ms(round->now_ms, plan->config.file_delete_delay_ms),
+            .error = round->error,
+        },
+    };
     enum kl_status status = write_segment(&rewrite, base_offset);
     status = kl_cleaned_segment_finish(&rewrite.cleaned, status);
     round->freed_bytes += rewrite.cleaned.freed_bytes;
