@@ -64,6 +64,16 @@ static CURLcode trust_only(CURL *curl, const STACK_OF(X509) *trusted)
     return code;
 }
 
+/* SSL_CERT_FILE and SSL_CERT_DIR name the system's roots for Klamm's other TLS connections, through
+ * OpenSSL. libcurl reads neither variable. */
+static void set_path_from_environment(CURL *curl, CURLoption option, const char *variable)
+{
+    const char *path = getenv(variable);
+    if (path && *path) {
+        curl_easy_setopt(curl, option, path);
+    }
+}
+
 static enum kl_status fetch_http(const struct kl_url_request *request, struct kl_buf *body,
                                  struct kl_error *error)
 {
@@ -87,6 +97,8 @@ static enum kl_status fetch_http(const struct kl_url_request *request, struct kl
     if (request->form) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->form);
     }
+    set_path_from_environment(curl, CURLOPT_CAINFO, X509_get_default_cert_file_env());
+    set_path_from_environment(curl, CURLOPT_CAPATH, X509_get_default_cert_dir_env());
     CURLcode code = request->trusted ? trust_only(curl, request->trusted) : CURLE_OK;
     code = code != CURLE_OK ? code : curl_easy_perform(curl);
     long http_status = 0;

@@ -1,6 +1,7 @@
 """OAUTHBEARER: signed tokens, checked against an identity provider's keys."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -10,6 +11,7 @@ from support.logins import AUTHORIZER, CLIENTS, Login, RefusedError, jaas
 from support.oauth import Provider, SigningKey, encode
 from support.pki import new_authority
 from support.ports import has_ipv6
+from support.processes import run
 
 LISTENERS = {"INSIDE": "PLAINTEXT", "TOKENS": "SASL_PLAINTEXT"}
 ALGORITHMS = ["RS256", "PS384", "ES256", "ES384", "ES512"]
@@ -109,6 +111,27 @@ def test_the_provider_is_addressed_as_its_url_says(new_broker, tmp_path, host):
         node = new_broker(provider.broker_config() | config, listeners=LISTENERS)
         assert is_accepted(node, provider.keys[0].token())
         assert set(provider.asked) == {(provider.authority, "/keys?app=7")}
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "SSL_CERT_DIR"])
+def test_openssls_variables_name_the_roots_for_the_provider(new_broker, tmp_path, variable):
+    root, key = new_authority(tmp_path), SigningKey("key")
+    roots = tmp_path / "roots"
+    roots.mkdir()
+    shutil.copy(root.ca_path, roots / "root.pem")
+    run(["openssl", "rehash", roots])
+    env = {variable: str(roots if variable == "SSL_CERT_DIR" else roots / "root.pem")}
+    with Provider([key], root.issue()) as provider:
+        node = new_broker(provider.broker_config(), listeners=LISTENERS, env=env)
+        assert is_accepted(node, key.token())
+
+        # A trust store replaces those roots.
+        node.stop()
+        other = new_authority(tmp_path, "CN=other")
+        trust = {"ssl.truststore.location": other.ca_path, "ssl.truststore.type": "PEM"}
+        node.config["sasl.jaas.config"] = jaas("OAUTHBEARER", **trust)
+        assert node.start(wait=False).wait_exit() == 1
+        assert "unable to get local issuer certificate" in node.log
 
 
 def test_keys_follow_the_provider_over_https_and_outlast_its_outage(new_broker, tmp_path):
