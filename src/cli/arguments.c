@@ -33,7 +33,8 @@ static struct getopt_table getopt_table_of(const struct kl_command *command)
 }
 
 /* NULL if the code is no option's. getopt_long takes an abbreviation too, which we refuse: a script
- * that used one would break when an option is added. */
+ * that used one would break when an option is added. A letter must also stand alone, or a mistyped
+ * -config would be read as -c onfig. */
 static const struct kl_option *find_option(const struct kl_command *command, int code,
                                            struct kl_str word)
 {
@@ -43,7 +44,7 @@ static const struct kl_option *find_option(const struct kl_command *command, int
         return word.size == strlen("--") + strlen(option->name) ? option : NULL;
     }
     KL_OPTION_EACH(option, command) {
-        if (option->letter && option->letter == code) {
+        if (option->letter && option->letter == code && word.size == strlen("-x")) {
             return option;
         }
     }
@@ -62,14 +63,16 @@ static void take_option(struct kl_cli *cli, int code, const char *argument)
     if (!option->is_repeatable && kl_cli_has(cli, option->name)) {
         kl_cli_die(cli, KL_EXIT_USAGE, "--%s can be given only once", option->name);
     }
-    if (code == '?') {
+    if (!option->value && argument[word.size] == '=') {
         kl_cli_die(cli, KL_EXIT_USAGE, "--%s takes no value", option->name);
     }
     const bool took_next_option = optarg && !argument[word.size] && strncmp(optarg, "--", 2) == 0;
     if (code == ':' || took_next_option) {
         kl_cli_die(cli, KL_EXIT_USAGE, "%s must follow --%s", option->value, option->name);
     }
-    KL_VEC_PUSH(&cli->options, (struct kl_given_option){ option, optarg ? optarg : "" });
+    /* For -x=VALUE, optarg would include the equals sign. */
+    const char *value = argument[word.size] == '=' ? argument + word.size + 1 : optarg;
+    KL_VEC_PUSH(&cli->options, (struct kl_given_option){ option, value ? value : "" });
 }
 
 static void check_completeness(struct kl_cli *cli)
