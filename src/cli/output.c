@@ -202,7 +202,7 @@ void kl_output_table(struct kl_cli *cli, const char *name, json_t *rows, size_t 
     json_decref(rows);
 }
 
-static void print_facts(json_t *facts)
+static void print_key_values(json_t *facts)
 {
     const char *key;
     json_t *value;
@@ -220,13 +220,13 @@ static void print_facts(json_t *facts)
     }
 }
 
-void kl_output_facts(struct kl_cli *cli, json_t *facts)
+void kl_output_key_values(struct kl_cli *cli, json_t *facts)
 {
     if (cli->document) {
         json_object_update(cli->document, facts);
     } else {
         start_paragraph(cli);
-        print_facts(facts);
+        print_key_values(facts);
     }
     json_decref(facts);
 }

@@ -14,7 +14,7 @@ void kl_output_table(struct kl_cli *cli, const char *name, json_t *rows, size_t 
                      const char *if_empty);
 
 /* Prints an object, with a line for each member. */
-void kl_output_facts(struct kl_cli *cli, json_t *facts);
+void kl_output_key_values(struct kl_cli *cli, json_t *facts);
 
 /* Reports a completed action: prints the sentence or, with --json, appends item to the array of
  * that name. */

@@ -1,5 +1,5 @@
-/* Builds the parts of the cluster link, connects them, and passes each public function to the part
- * that implements it. A part calls only the parts that its constructor was given:
+/* Builds the parts of the controller client, connects them, and passes each public function to the
+ * part that implements it. A part calls only the parts that its constructor was given:
  *
  *     producer id manager   auto topic creation   forwarding
  *     broker lifecycle      metadata sync
@@ -230,7 +230,7 @@ int64_t kl_cluster_broker_epoch(const struct kl_cluster *cluster)
     return kl_broker_lifecycle_broker_epoch(cluster->lifecycle);
 }
 
-int64_t kl_cluster_silence_ms(const struct kl_cluster *cluster)
+int64_t kl_cluster_heartbeat_age_ms(const struct kl_cluster *cluster)
 {
     return kl_broker_lifecycle_silence_ms(cluster->lifecycle);
 }

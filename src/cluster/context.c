@@ -1,4 +1,4 @@
-/* Implements the services that the parts of the cluster link share. */
+/* Implements the services that the parts of the controller client share. */
 #include "context.h"
 
 #include "klamm/base/backoff.h"

@@ -1,6 +1,6 @@
-/* What every part of the cluster link is given: the settings, the cluster id, and whether the link
- * has stopped or failed. The context refers to none of the parts.
- * Threads: the control loop, except for the atomic fields and the fields that never change. */
+/* What every part of the controller client is given: the settings, the cluster id, and whether the
+ * client has stopped or failed. The context refers to none of the parts. Threads: the control loop,
+ * except for the atomic fields and the fields that never change. */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,7 +13,7 @@
 #include "klamm/net/client.h"
 
 struct kl_cluster_context {
-    /* These fields never change once the link has started. */
+    /* These fields never change once the client has started. */
     struct kl_cluster_options options;
     struct kl_config *static_config; /* The settings at startup. */
     const struct kl_node_config *node;

@@ -8,7 +8,7 @@
 struct kl_cross_loop_call {
     struct kl_cluster_context *context;
     void (*on_control)(
-        struct kl_cross_loop_call *cross_loop); /* Skipped if the link has stopped. */
+        struct kl_cross_loop_call *cross_loop); /* Skipped if the client has stopped. */
     void (*on_caller)(struct kl_cross_loop_call *cross_loop);
     /* Private. */
     struct kl_loop *caller_loop;

@@ -5,7 +5,9 @@
 
 struct writer {
     struct kl_buf *buf;
-    struct kl_chain *chain; /* The chain that buf belongs to, or NULL. */
+    /* The outgoing message that owns buf, into which ranges of files can be inserted. NULL when
+     * encoding into a plain buffer. */
+    struct kl_chain *chain;
     int16_t version;
     bool flexible;
     bool is_untruncated; /* No string has been truncated. */

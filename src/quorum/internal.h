@@ -45,7 +45,7 @@ struct kl_quorum {
     int64_t other_leader_heard_at_ms;
 
     struct kl_raft_client_listener listener; /* Zeroed while no listener is registered. */
-    bool is_listener_elected;                /* Between on_elected and on_deposed. */
+    bool is_listener_elected;                /* Between on_elected and on_leadership_lost. */
     int64_t notified_offset;                 /* The last committed offset given to the listener. */
     struct kl_timer notify_timer;
 

@@ -167,7 +167,7 @@ void kl_quorum_become_follower(struct kl_quorum *quorum, int32_t leader_id, int3
     kl_observers_clear(quorum->observers);
     if (quorum->is_listener_elected) {
         quorum->is_listener_elected = false;
-        quorum->listener.on_deposed(quorum->listener.arg);
+        quorum->listener.on_leadership_lost(quorum->listener.arg);
     }
 }
 

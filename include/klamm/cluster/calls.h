@@ -1,7 +1,7 @@
 /* Sends requests from a broker to the active controller. A request is retried until its deadline
  * when the connection breaks or the response says NOT_CONTROLLER.
  * Threads: any loop. Each call completes exactly once, on the loop that made it, and never inside
- * the function that started it. Stopping the cluster link completes the pending calls. */
+ * the function that started it. Stopping the controller client completes the pending calls. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,8 +1,8 @@
-/* The cluster link: a broker's client of the active controller, which may be Klamm's or Apache
- * Kafka's. It replays the metadata log into an image, registers the broker and sends heartbeats.
- * klamm/cluster/calls.h sends requests over the link, and klamm/cluster/lifecycle.h starts and
- * stops it.
- * Threads: the control loop, except where a function says otherwise. */
+/* The controller client: a broker's connection to the active controller, which may be Klamm's or
+ * Apache Kafka's. It replays the metadata log into an image, registers the broker and sends
+ * heartbeats. klamm/cluster/calls.h sends requests through the client, and
+ * klamm/cluster/lifecycle.h starts and stops it. Threads: the control loop, except where a function
+ * says otherwise. */
 #pragma once
 
 #include <stdbool.h>
@@ -52,7 +52,7 @@ const char *kl_cluster_id(const struct kl_cluster *cluster);
 /* The time since the last successful heartbeat response; INT64_MAX if there has been none. A leader
  * that hears from neither the controller nor its followers should redirect its clients.
  * Threads: any. */
-int64_t kl_cluster_silence_ms(const struct kl_cluster *cluster);
+int64_t kl_cluster_heartbeat_age_ms(const struct kl_cluster *cluster);
 
 /* Whether no heartbeat has succeeded for broker.session.timeout.ms. It stays true for one more
  * session timeout after heartbeats resume, because a heartbeat response may arrive before the

@@ -1,5 +1,5 @@
-/* Creates, starts and stops a broker's cluster link, and drives unfencing and controlled shutdown.
- * Only the server uses this header; other areas use klamm/cluster/cluster.h and
+/* Creates, starts and stops a broker's controller client, and drives unfencing and controlled
+ * shutdown. Only the server uses this header; other areas use klamm/cluster/cluster.h and
  * klamm/cluster/calls.h.
  *
  *   kl_cluster_new -> kl_cluster_start -> on_caught_up -> kl_cluster_unfence -> on_unfenced
@@ -23,7 +23,7 @@ struct kl_cluster_options {
     struct kl_workers *workers;
     struct kl_rcu_pointer *config;
 
-    /* The log manager, already open. The link writes the cluster id into new log directories, and
+    /* The log manager, already open. The client writes the cluster id into new log directories, and
      * lists the directories in the broker's registration. */
     struct kl_log_manager *log_manager;
 
@@ -43,15 +43,14 @@ struct kl_cluster_options {
 struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options);
 
 /* broker_net, which may be NULL, supplies the bound ports of listeners configured with port 0.
- * controller_net is the socket server of this node's own controller, which the link connects to
+ * controller_net is the socket server of this node's own controller, which the client connects to
  * in-process; it is NULL on a broker-only node. Both must outlive kl_cluster_stop.
  * Threads: the control loop. */
 void kl_cluster_start(struct kl_cluster *cluster, struct kl_socket_server *broker_net,
                       struct kl_socket_server *controller_net);
 
-/* Tells the link who leads the quorum. A node that is also a voter learns of an election before its
- * metadata fetcher would.
- * Threads: the control loop. */
+/* Tells the client who leads the quorum. A node that is also a voter learns of an election before
+ * its metadata fetcher would. Threads: the control loop. */
 void kl_cluster_note_leader(struct kl_cluster *cluster, int32_t leader_id, int32_t epoch);
 
 /* Asks the controller to unfence the broker. Call it once the logs are recovered; that may be

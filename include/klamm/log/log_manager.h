@@ -78,7 +78,7 @@ bool kl_log_manager_has_partitions(const struct kl_log_manager *manager);
 int64_t kl_log_manager_previous_broker_epoch(const struct kl_log_manager *manager);
 
 /* The file in each log directory that records which broker process last used the directory. */
-#define KL_DIR_USAGE_FILE ".klamm_usage"
+#define KL_DIR_LAST_OWNER_FILE ".klamm_usage"
 
 enum kl_dir_age {
     KL_DIR_CURRENT,
@@ -92,9 +92,9 @@ enum kl_dir_age {
 enum kl_dir_age kl_log_manager_dir_age(const struct kl_log_manager *manager, size_t dir_index,
                                        int64_t broker_epoch, struct kl_uuid incarnation_id);
 
-/* Delays writing the directory's KL_DIR_USAGE_FILE until kl_log_manager_load has succeeded, so that
- * an outdated copy is still recognised as outdated if the controller rejects the registration. Call
- * it before kl_log_manager_record_usage. */
+/* Delays writing the directory's KL_DIR_LAST_OWNER_FILE until kl_log_manager_load has succeeded, so
+ * that an outdated copy is still recognised as outdated if the controller rejects the registration.
+ * Call it before kl_log_manager_record_usage. */
 void kl_log_manager_defer_usage(struct kl_log_manager *manager, size_t dir_index);
 
 /* Tells the manager that this directory has appeared while another has gone missing. If the
@@ -103,9 +103,9 @@ void kl_log_manager_defer_usage(struct kl_log_manager *manager, size_t dir_index
  * kl_log_manager_record_usage. */
 void kl_log_manager_note_replacement(struct kl_log_manager *manager, size_t dir_index);
 
-/* Durably records, in each directory's KL_DIR_USAGE_FILE, that this process is about to replace the
- * broker registration that has replaced_epoch. A directory that cannot be written goes offline.
- * Blocks. */
+/* Durably records, in each directory's KL_DIR_LAST_OWNER_FILE, that this process is about to
+ * replace the broker registration that has replaced_epoch. A directory that cannot be written goes
+ * offline. Blocks. */
 void kl_log_manager_record_usage(struct kl_log_manager *manager, struct kl_uuid incarnation_id,
                                  int64_t replaced_epoch);
 

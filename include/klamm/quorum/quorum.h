@@ -46,7 +46,7 @@ KL_MUST_USE enum kl_status kl_quorum_open(const struct kl_quorum_options *option
 
 /* Starts to take part in elections. net is the socket server of the controller listeners, and must
  * outlive kl_quorum_stop. It may be NULL if there are no such listeners. */
-void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *net);
+void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *socket_server);
 
 /* If this node is the leader, transfers leadership to another voter, and blocks until the transfer
  * has succeeded or failed. The node remains a voter. Does nothing on a sole voter.

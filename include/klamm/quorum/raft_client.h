@@ -25,13 +25,14 @@ struct kl_raft_client_listener {
     void (*on_elected)(void *arg, int32_t epoch, const struct kl_image *committed,
                        int64_t next_offset);
 
-    /* Every record below end_offset is committed. Only between on_elected and on_deposed. */
+    /* Every record below end_offset is committed. Only between on_elected and on_leadership_lost.
+     */
     void (*on_committed)(void *arg, int64_t end_offset);
 
     /* This node has lost leadership. Proposals that on_committed has not covered may or may not be
      * committed, so the controller must fail their requests with NOT_CONTROLLER and discard all
      * state derived from them. */
-    void (*on_deposed)(void *arg);
+    void (*on_leadership_lost)(void *arg);
 
     void *arg;
 };
@@ -44,8 +45,8 @@ struct kl_raft_client {
 
     /* Copies count record values, at least one, into one batch that is committed atomically. Each
      * value is a framed metadata record and takes the next offset. Returns the offset after the
-     * last record. Allowed only between on_elected and on_deposed. A failure is reported by
-     * on_deposed. */
+     * last record. Allowed only between on_elected and on_leadership_lost. A failure is reported by
+     * on_leadership_lost. */
     int64_t (*propose)(struct kl_raft_client *raft_client, const struct kl_bytes *values,
                        size_t count);
 

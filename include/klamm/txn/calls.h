@@ -96,7 +96,8 @@ struct kl_txn_call {
     struct kl_producer_id_and_epoch producer;
     int16_t version; /* The transaction version that the request implies. */
 
-    /* An unused producer id. Init needs one, and so does an end at KL_LAST_PRODUCER_EPOCH. */
+    /* An unused producer id. InitProducerId needs one, and so does EndTxn when the producer
+     * epoch has reached KL_LAST_PRODUCER_EPOCH. */
     int64_t spare_producer_id;
 
     union {

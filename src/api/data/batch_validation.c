@@ -65,8 +65,8 @@ static struct kl_batch_policy policy_of(struct kl_batch_validation *validation,
         .compression_level = compression_level(config),
         .max_expanded_bytes = max_expanded_bytes,
         .max_window_bytes = KL_MAX(max_expanded_bytes / 2, MIN_WINDOW_LIMIT_BYTES),
-        .expansion_credit = &validation->expansion_credit,
-        .work_allowance = &validation->loop_allowance,
+        .decompression_budget_bytes = &validation->decompression_budget_bytes,
+        .work_allowance = &validation->loop_budget_bytes,
         .on_faulty_record = list_faulty_record,
         .arg = validation,
     };
@@ -108,7 +108,7 @@ static void renew_allowance(struct kl_batch_validation *validation)
 {
     const size_t proportional_bytes =
         KL_ORDINARY_RATIO * kl_call_frame_size(validation->request->call);
-    validation->loop_allowance = KL_MIN(BASE_LOOP_BYTES + proportional_bytes, MAX_LOOP_BYTES);
+    validation->loop_budget_bytes = KL_MIN(BASE_LOOP_BYTES + proportional_bytes, MAX_LOOP_BYTES);
 }
 
 static void on_job_done(struct kl_job *job)
@@ -124,7 +124,7 @@ void kl_batch_validation_init(struct kl_batch_validation *validation, struct kl_
 {
     validation->request = request;
     validation->on_validated = on_validated;
-    validation->expansion_credit = decompressed_limit(request);
+    validation->decompression_budget_bytes = decompressed_limit(request);
     validation->faulty_record_count = 0;
     validation->fault_arena = request->arena;
     renew_allowance(validation);

@@ -18,8 +18,8 @@ struct kl_batch_validation {
     /* Private. */
     struct kl_request *request;
     void (*on_validated)(struct kl_batch_validation *validation);
-    size_t loop_allowance;
-    size_t expansion_credit;
+    size_t loop_budget_bytes;
+    size_t decompression_budget_bytes;
     size_t faulty_record_count;
     struct kl_arena *fault_arena;
     struct kl_batch_policy policy;

@@ -305,9 +305,9 @@ void *kl_admin_ask(struct kl_admin *admin, int32_t broker_id, const struct kl_ap
     return response;
 }
 
-static void note_unsettled(enum kl_wire_error error, void *is_unsettled)
+static void note_retriable_coordinator_error(enum kl_wire_error error, void *should_retry)
 {
-    *(bool *)is_unsettled |= error == KL_WIRE_NOT_COORDINATOR ||
+    *(bool *)should_retry |= error == KL_WIRE_NOT_COORDINATOR ||
                              error == KL_WIRE_COORDINATOR_NOT_AVAILABLE ||
                              error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS;
 }
@@ -320,18 +320,18 @@ void *kl_admin_ask_coordinator(struct kl_admin *admin, struct kl_str group,
     for (const int64_t deadline_ms = kl_admin_deadline_ms(admin);;) {
         const struct kl_find_coordinator_response *found =
             kl_admin_ask(admin, KL_ANY_BROKER, &kl_find_coordinator_schema, &find);
-        bool is_unsettled = false;
+        bool should_retry = false;
         struct answer answer = { 0 };
-        note_unsettled(found->error_code, &is_unsettled);
+        note_retriable_coordinator_error(found->error_code, &should_retry);
         if (found->error_code == KL_WIRE_NONE) {
             learn_peer(admin, found->node_id, found->host, found->port);
             answer = ask(admin, found->node_id, api, request);
         }
         if (answer.body) {
-            kl_message_each_error(&api->response, answer.version, answer.body, note_unsettled,
-                                  &is_unsettled);
+            kl_message_each_error(&api->response, answer.version, answer.body,
+                                  note_retriable_coordinator_error, &should_retry);
         }
-        if (!is_unsettled || !kl_admin_may_retry(admin, deadline_ms)) {
+        if (!should_retry || !kl_admin_may_retry(admin, deadline_ms)) {
             kl_cli_succeeded(admin->cli, found->error_code, found->error_message,
                              "cannot find the coordinator of group %.*s", KL_STR_ARG(group));
             return answer.body;

@@ -158,11 +158,11 @@ static bool ask_leaders(struct kl_cli *cli, struct lookups lookups, int64_t time
     KL_EACH(broker, metadata->brokers) {
         ask_leader(cli, broker->node_id, lookups, timestamp);
     }
-    bool is_unsettled = false;
+    bool should_retry = false;
     KL_EACH(lookup, lookups) {
-        is_unsettled |= !lookup->is_settled && lookup->leader_id >= 0;
+        should_retry |= !lookup->is_settled && lookup->leader_id >= 0;
     }
-    return is_unsettled;
+    return should_retry;
 }
 
 int64_t *kl_partitions_offsets(struct kl_cli *cli, struct kl_named_partition_array partitions,

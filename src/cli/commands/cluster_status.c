@@ -216,10 +216,10 @@ void kl_cluster_status(struct kl_cli *cli)
     }
 
     const bool is_healthy = kl_health_is_good(&health);
-    kl_output_facts(cli, KL_JSON_OBJECT({ "cluster_id", kl_json_text(cluster->cluster_id) },
-                                        { "healthy", json_boolean(is_healthy) },
-                                        { "topics", kl_json_count(metadata->topics.count) },
-                                        { "partitions", kl_json_count(partition_count) }));
+    kl_output_key_values(cli, KL_JSON_OBJECT({ "cluster_id", kl_json_text(cluster->cluster_id) },
+                                             { "healthy", json_boolean(is_healthy) },
+                                             { "topics", kl_json_count(metadata->topics.count) },
+                                             { "partitions", kl_json_count(partition_count) }));
     kl_output_table(cli, "problems", kl_health_json(&health), 0, NULL);
     kl_output_table(cli, "brokers", brokers, 1, NULL);
     kl_output_table(cli, "controllers", voter_rows(quorum, &health), 1, NULL);

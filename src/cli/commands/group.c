@@ -96,10 +96,10 @@ static void describe(struct kl_cli *cli)
     if (!read_existing(cli, cli->operands.items[0], &group)) {
         return;
     }
-    kl_output_facts(cli, KL_JSON_OBJECT({ "group", kl_json_text(cli->operands.items[0]) },
-                                        { "type", json_string(group.type) },
-                                        { "state", kl_json_text(group.state) },
-                                        { "assignor", kl_json_text(group.assignor) }));
+    kl_output_key_values(cli, KL_JSON_OBJECT({ "group", kl_json_text(cli->operands.items[0]) },
+                                             { "type", json_string(group.type) },
+                                             { "state", kl_json_text(group.state) },
+                                             { "assignor", kl_json_text(group.assignor) }));
     json_t *rows = json_array();
     KL_EACH(member, group.members) {
         KL_JSON_PUSH(rows, { "member", kl_json_text(member->id) },
@@ -193,7 +193,7 @@ static void lag(struct kl_cli *cli)
     const bool has_rows = json_array_size(rows) > 0;
     kl_output_table(cli, "partitions", rows, 3, "No offsets have been committed.");
     if (has_rows || cli->document) {
-        kl_output_facts(cli, KL_JSON_OBJECT({ "total_lag", json_integer(total) }));
+        kl_output_key_values(cli, KL_JSON_OBJECT({ "total_lag", json_integer(total) }));
     }
 }
 

@@ -178,7 +178,7 @@ static void reset(struct kl_cli *cli)
     kl_output_note(cli, is_real ? "The offsets are committed."
                                 : "Nothing has changed. Add --execute to commit these.");
     if (cli->document) {
-        kl_output_facts(cli, KL_JSON_OBJECT({ "executed", json_boolean(is_real) }));
+        kl_output_key_values(cli, KL_JSON_OBJECT({ "executed", json_boolean(is_real) }));
     }
 }
 

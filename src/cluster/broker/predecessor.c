@@ -51,7 +51,7 @@ static enum kl_status check_outdated(const struct kl_cluster_context *context,
                     error, KL_INVALID,
                     "%s is a copy %s, and no other replica of %s-%d is known to be "
                     "complete. Start the broker on the original; or, to give up anything that "
-                    "was written since the copy, remove %s/" KL_DIR_USAGE_FILE,
+                    "was written since the copy, remove %s/" KL_DIR_LAST_OWNER_FILE,
                     dir.path,
                     age == KL_DIR_FROM_EARLIER_RUN ? "from before this broker's last start"
                                                    : "that was not made after a clean shutdown",
@@ -70,8 +70,8 @@ static enum kl_dir_age age_of(const struct kl_cluster_context *context,
     const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, dir_index);
     const struct kl_node_image *last = kl_image_broker(image, context->node->id);
     /* The age cannot be checked after a run of Apache Kafka, which does not write
-     * KL_DIR_USAGE_FILE. A directory that was missing or failed during the last run received no
-     * writes, so it is not outdated. */
+     * KL_DIR_LAST_OWNER_FILE. A directory that was missing or failed during the last run received
+     * no writes, so it is not outdated. */
     if (!last || !kl_node_checks_directories(last) || !dir.holds_partitions || !dir.is_online ||
         (last->directories.count > 0 && !kl_directory_ids_contain(last->directories, dir.id))) {
         return KL_DIR_CURRENT;

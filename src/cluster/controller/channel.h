@@ -45,13 +45,13 @@ struct kl_channel *kl_channel_new(struct kl_cluster_context *context,
 /* Threads: any. */
 void kl_channel_free(struct kl_channel *channel);
 
-/* Queues a request. on_done never runs inside this call. The link must not have stopped. */
+/* Queues a request. on_done never runs inside this call. The client must not have stopped. */
 void kl_channel_send(struct kl_channel *channel, struct kl_controller_request *pending);
 
 /* Call when the locator has confirmed a leader. Reconnects if the target has changed, and sends the
  * queued requests. */
 void kl_channel_resume(struct kl_channel *channel);
 
-/* Call when the link has stopped. Every request completes with KL_CLOSED before the loop next
+/* Call when the client has stopped. Every request completes with KL_CLOSED before the loop next
  * sleeps. */
 void kl_channel_close(struct kl_channel *channel);

@@ -11,7 +11,7 @@ struct kl_metadata_sync;
 /* Embedded in the caller's own state. */
 struct kl_metadata_sync_wait {
     int64_t deadline_ms;
-    /* Runs once: when the image has caught up, the deadline passes, or the link stops. */
+    /* Runs once: when the image has caught up, the deadline passes, or the client stops. */
     void (*on_done)(struct kl_metadata_sync_wait *wait);
     /* Private. */
     struct kl_list link;

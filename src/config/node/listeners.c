@@ -156,7 +156,7 @@ static enum kl_status parse_endpoint(struct draft *draft, enum kl_setting id, st
     return KL_INVALID;
 }
 
-static bool is_everywhere(const char *host)
+static bool binds_all_interfaces(const char *host)
 {
     return *host == '\0' || kl_host_is_wildcard(host);
 }
@@ -168,7 +168,7 @@ static bool would_collide(struct kl_host_port a, struct kl_host_port b)
     }
     const bool is_same_family = !strchr(a.host, ':') == !strchr(b.host, ':');
     return *a.host == '\0' || *b.host == '\0' || strcasecmp(a.host, b.host) == 0 ||
-           (is_same_family && (is_everywhere(a.host) || is_everywhere(b.host)));
+           (is_same_family && (binds_all_interfaces(a.host) || binds_all_interfaces(b.host)));
 }
 
 static enum kl_status add_listener(struct draft *draft, struct kl_str text)
@@ -271,7 +271,7 @@ static enum kl_status parse_advertised(struct draft *draft)
             listener->advertised = listener->bind;
             listener->is_advertised = entries.count == 0 || listener->is_controller;
         }
-        if (is_everywhere(listener->advertised.host)) {
+        if (binds_all_interfaces(listener->advertised.host)) {
             listener->advertised.host = own_host_name(&config->arena);
         }
     }

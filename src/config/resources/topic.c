@@ -82,8 +82,9 @@ static enum kl_status refuse_unknown(struct kl_str key, struct kl_error *error)
                    nearest ? "; the nearest is " : "", nearest ? nearest : "");
 }
 
-static enum kl_status lay_over(struct overlay *overlay, const struct kl_property *property,
-                               struct kl_arena *arena, struct kl_error *error)
+static enum kl_status apply_topic_override(struct overlay *overlay,
+                                           const struct kl_property *property,
+                                           struct kl_arena *arena, struct kl_error *error)
 {
     const enum kl_setting id = kl_setting_find_topic(property->key);
     if (id == KL_SET_NONE) {
@@ -105,7 +106,7 @@ struct kl_topic_config kl_topic_config_resolve(const struct kl_config *config,
     struct overlay overlay = { .config = config };
     struct kl_arena scratch = { 0 };
     KL_EACH(property, overrides) {
-        (void)lay_over(&overlay, property, &scratch, NULL);
+        (void)apply_topic_override(&overlay, property, &scratch, NULL);
     }
     const struct kl_topic_config resolved = flatten(&overlay);
     kl_arena_fini(&scratch);
@@ -119,7 +120,7 @@ enum kl_status kl_topic_config_validate(const struct kl_config *config,
     struct kl_arena scratch = { 0 };
     enum kl_status status = KL_OK;
     for (size_t i = 0; i < overrides.count && status == KL_OK; i++) {
-        status = lay_over(&overlay, &overrides.items[i], &scratch, error);
+        status = apply_topic_override(&overlay, &overrides.items[i], &scratch, error);
     }
     const struct kl_topic_config resolved = flatten(&overlay);
     kl_arena_fini(&scratch);

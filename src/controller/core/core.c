@@ -239,7 +239,7 @@ static void on_committed(void *arg, int64_t end_offset)
     schedule_wakeup(core);
 }
 
-static void on_deposed(void *arg)
+static void on_leadership_lost(void *arg)
 {
     struct kl_controller_core *core = arg;
     if (core->image) {
@@ -273,14 +273,14 @@ struct kl_controller_core *kl_controller_core_new(struct kl_config *config,
     kl_list_init(&core->waiting);
     kl_list_init(&core->ready);
     raft_client->listen(raft_client, &(struct kl_raft_client_listener){ on_elected, on_committed,
-                                                                        on_deposed, core });
+                                                                        on_leadership_lost, core });
     return core;
 }
 
 void kl_controller_core_free(struct kl_controller_core *core)
 {
     core->raft_client->listen(core->raft_client, NULL);
-    on_deposed(core);
+    on_leadership_lost(core);
     kl_config_release(core->config);
     free(core);
 }

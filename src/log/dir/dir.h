@@ -114,7 +114,8 @@ KL_MUST_USE enum kl_status kl_log_dir_write_meta_properties(struct kl_log_dir *d
 KL_MUST_USE enum kl_status kl_log_dir_mark_clean(struct kl_log_dir *dir, int64_t broker_epoch,
                                                  struct kl_error *error);
 
-/* Writes KL_DIR_USAGE_FILE if that was deferred, and durably removes the clean-shutdown marker. */
+/* Writes KL_DIR_LAST_OWNER_FILE if that was deferred, and durably removes the clean-shutdown
+ * marker. */
 KL_MUST_USE enum kl_status kl_log_dir_mark_in_use(struct kl_log_dir *dir, struct kl_error *error);
 
 /* checkpoints.c */

@@ -13,7 +13,7 @@ struct kl_pending_deletion {
     int64_t due_ms;
 };
 
-/* The contents of KL_DIR_USAGE_FILE, which a broker writes before it registers. */
+/* The contents of KL_DIR_LAST_OWNER_FILE, which a broker writes before it registers. */
 struct kl_dir_usage {
     int64_t created_ns;     /* The creation time of meta.properties. */
     int64_t replaced_epoch; /* The epoch of the broker's previous registration, or -1. */
@@ -38,8 +38,8 @@ struct kl_log_dir {
     bool was_clean;
     int64_t clean_broker_epoch;
 
-    /* The contents of KL_DIR_USAGE_FILE when the directory was opened, and whether they show that
-     * the directory is a copy. */
+    /* The contents of KL_DIR_LAST_OWNER_FILE when the directory was opened, and whether they show
+     * that the directory is a copy. */
     bool is_copy;
     bool has_usage;
     struct kl_dir_usage usage;
@@ -74,5 +74,5 @@ struct kl_log_dir {
 
 KL_MUST_USE enum kl_status kl_log_dir_read_usage(struct kl_log_dir *dir, struct kl_error *error);
 
-/* Writes next_usage to KL_DIR_USAGE_FILE, unless it has already been written. Blocks. */
+/* Writes next_usage to KL_DIR_LAST_OWNER_FILE, unless it has already been written. Blocks. */
 KL_MUST_USE enum kl_status kl_log_dir_write_usage(struct kl_log_dir *dir, struct kl_error *error);

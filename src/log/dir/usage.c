@@ -1,6 +1,6 @@
-/* Detects that a log directory is a copy, using KL_DIR_USAGE_FILE. A copy has the same directory id
- * as its original, so the id shows neither that the data is current nor that the broker that used
- * the original has stopped. */
+/* Detects that a log directory is a copy, using KL_DIR_LAST_OWNER_FILE. A copy has the same
+ * directory id as its original, so the id shows neither that the data is current nor that the
+ * broker that used the original has stopped. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/sha.h>
@@ -42,7 +42,7 @@ static bool parse_usage(struct kl_properties properties, struct kl_dir_usage *us
 
 enum kl_status kl_log_dir_read_usage(struct kl_log_dir *dir, struct kl_error *error)
 {
-    const struct kl_path path = kl_path_of("%s/" KL_DIR_USAGE_FILE, dir->path);
+    const struct kl_path path = kl_path_of("%s/" KL_DIR_LAST_OWNER_FILE, dir->path);
     struct kl_arena arena = { 0 };
     struct kl_properties properties;
     const enum kl_status status = kl_properties_read(path.text, &arena, &properties, error);
@@ -75,7 +75,7 @@ enum kl_status kl_log_dir_write_usage(struct kl_log_dir *dir, struct kl_error *e
                   kl_uuid_format(usage->incarnation_id).text,
                   kl_uuid_format(usage->previous_id).text,
                   usage->may_be_mount_point ? "true" : "false");
-    const struct kl_path path = kl_path_of("%s/" KL_DIR_USAGE_FILE, dir->path);
+    const struct kl_path path = kl_path_of("%s/" KL_DIR_LAST_OWNER_FILE, dir->path);
     const enum kl_status status = kl_path_replace(path.text, kl_buf_bytes(&text), error);
     kl_buf_fini(&text);
     if (status != KL_NO_SPACE) {
@@ -147,7 +147,7 @@ static bool may_be_mount_point(const struct kl_log_dir *dir)
             KL_WARN(STORAGE,
                     "%s took the place of a missing log directory, and has no file system of its "
                     "own, so new partitions avoid it. Mount its disk; or, if it needs none, stop "
-                    "the broker and remove " KL_DIR_USAGE_FILE " from it",
+                    "the broker and remove " KL_DIR_LAST_OWNER_FILE " from it",
                     dir->path);
             return true;
         }

@@ -150,7 +150,7 @@ static enum kl_status update_file(const struct pass *pass, struct kl_str name)
     return KL_OK;
 }
 
-static enum kl_status drop_unseen(const struct pass *pass)
+static enum kl_status delete_copies_of_removed_files(const struct pass *pass)
 {
     struct kl_future_log *copy = pass->copy;
     KL_MAP_EACH(struct copied, file, &copy->files) {
@@ -177,7 +177,7 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
             return KL_AGAIN;
         }
         copy->truncation_count = truncation_count;
-        KL_TRY(drop_unseen(pass));
+        KL_TRY(delete_copies_of_removed_files(pass));
     }
     struct kl_dir_listing listing;
     KL_TRY(kl_dir_list(kl_log_identity(log)->path, arena, &listing, pass->error));
@@ -194,7 +194,7 @@ static enum kl_status run_pass(const struct pass *pass, struct kl_arena *arena)
             KL_TRY(status);
         }
     }
-    KL_TRY(drop_unseen(pass));
+    KL_TRY(delete_copies_of_removed_files(pass));
     return report_io_error(pass, copy->target, kl_dir_sync(copy->path.text, pass->error));
 }
 

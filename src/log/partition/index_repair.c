@@ -167,8 +167,9 @@ static enum kl_status find_cut(struct kl_log_access *access, struct kl_segment *
     return KL_OK;
 }
 
-static enum kl_status find_cuts(struct kl_log_access *access, struct kl_segment *segment,
-                                int64_t offset, int64_t *counts, struct kl_index_entry *last)
+static enum kl_status find_index_truncation_points(struct kl_log_access *access,
+                                                   struct kl_segment *segment, int64_t offset,
+                                                   int64_t *counts, struct kl_index_entry *last)
 {
     bool matches[KL_INDEX_COUNT];
     for (enum kl_file_type type = 0; type < KL_INDEX_COUNT; type++) {
@@ -188,7 +189,8 @@ enum kl_status kl_segment_rewind(struct kl_log *log, struct kl_segment *segment,
     struct kl_index_entry last[KL_INDEX_COUNT] = { no_entry, no_entry, no_entry };
     if (offset > segment->base_offset) {
         struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
-        const enum kl_status status = find_cuts(&access, segment, offset, counts, last);
+        const enum kl_status status =
+            find_index_truncation_points(&access, segment, offset, counts, last);
         kl_access_fini(&access);
         KL_TRY(status);
     }

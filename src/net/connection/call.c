@@ -365,7 +365,7 @@ bool kl_call_reserve(struct kl_call *call, size_t size)
     kl_budget_charge(budget, size);
     const size_t own_bytes = atomic_fetch_add(&call->reserved_bytes, size) + size;
     return own_bytes <= KL_CALL_LARGE_BYTES || call->has_extra_budget ||
-           !kl_budget_others_use_double(budget, own_bytes);
+           !kl_budget_others_reach_twice_limit(budget, own_bytes);
 }
 
 struct kl_loop *kl_call_loop(const struct kl_call *call)

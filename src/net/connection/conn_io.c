@@ -228,7 +228,7 @@ static void charge_held_memory(struct kl_conn *conn)
     } else if (size > before) {
         kl_budget_charge(budget, size - before);
         if (request_and_reply_bytes > KL_SMALL_FRAME_BYTES && !kl_conn_has_extra_budget(conn) &&
-            kl_budget_others_use_double(budget, size)) {
+            kl_budget_others_reach_twice_limit(budget, size)) {
             kl_conn_close(conn, KL_CLOSE_STALLED,
                           "it would hold %zu bytes in waiting requests and unread replies, and "
                           "twice queued.max.request.bytes is in use",

@@ -78,7 +78,7 @@ bool kl_budget_is_exhausted(const struct kl_budget *budget)
     return budget->used_bytes >= budget->limit_bytes;
 }
 
-bool kl_budget_others_use_double(const struct kl_budget *budget, size_t own_bytes)
+bool kl_budget_others_reach_twice_limit(const struct kl_budget *budget, size_t own_bytes)
 {
     return (budget->used_bytes - own_bytes) / 2 >= budget->limit_bytes;
 }

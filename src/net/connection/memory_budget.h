@@ -65,7 +65,7 @@ bool kl_budget_is_exhausted(const struct kl_budget *budget);
 
 /* Whether usage, apart from own_bytes, has reached twice the limit. Reading large frames alone
  * never gets that far. */
-bool kl_budget_others_use_double(const struct kl_budget *budget, size_t own_bytes);
+bool kl_budget_others_reach_twice_limit(const struct kl_budget *budget, size_t own_bytes);
 
 /* Whether three times the limit is in use. */
 bool kl_budget_is_triple_used(const struct kl_budget *budget);

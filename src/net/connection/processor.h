@@ -22,7 +22,8 @@ struct kl_conn_info {
     struct kl_client_text software;
 };
 
-/* A socket that the quota has admitted, and that is not yet a connection. */
+/* A socket that is not yet a connection. The quota has admitted it, unless it is the in-process
+ * link, which needs no slot. */
 struct kl_accepted_socket {
     int fd;
     struct kl_listener *listener;

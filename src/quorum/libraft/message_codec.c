@@ -234,7 +234,7 @@ bool kl_raft_message_decode(const struct kl_quorum_message_request *request,
         .server_id = (raft_id)request->from_raft_id,
     };
     switch (request->type) {
-    case KL_RAFT_HELLO:
+    case KL_RAFT_PROGRESS_REPORT:
         return true;
     case RAFT_APPEND_ENTRIES:
         message->append_entries =

@@ -10,7 +10,7 @@
 
 /* A message type that Klamm adds to libraft's. A hello carries only the sender's identity and
  * report. */
-#define KL_RAFT_HELLO 0
+#define KL_RAFT_PROGRESS_REPORT 0
 
 /* Fills in the fields of request that come from message, including to_raft_id and type. request
  * then points into message and arena. */

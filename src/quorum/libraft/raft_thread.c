@@ -225,7 +225,7 @@ static void before_truncation(struct kl_raft_io *io)
 static void send_hello(struct kl_raft_thread *thread, int32_t node_id)
 {
     struct kl_quorum_message_request hello = kl_quorum_message_request_defaults;
-    hello.type = KL_RAFT_HELLO;
+    hello.type = KL_RAFT_PROGRESS_REPORT;
     send_request(thread, node_id, &hello);
 }
 
@@ -572,7 +572,8 @@ static bool accept_message(struct kl_raft_thread *thread, const struct thread_ta
     kl_voter_recovery_on_report(&thread->recovery, &work->report);
 
     /* A message addressed to this node's previous raft id must not be answered under the new id. */
-    return work->to_raft_id == thread->membership->raft_id && (int)message->type != KL_RAFT_HELLO &&
+    return work->to_raft_id == thread->membership->raft_id &&
+           (int)message->type != KL_RAFT_PROGRESS_REPORT &&
            kl_voter_recovery_allows(&thread->recovery, message);
 }
 

@@ -17,5 +17,5 @@ void kl_log_end_reporter_update(struct kl_log_end_reporter *reporter,
 
 void kl_log_end_reporter_stop(struct kl_log_end_reporter *reporter);
 
-/* The cluster link must have stopped. Threads: any. */
+/* The controller client must have stopped. Threads: any. */
 void kl_log_end_reporter_free(struct kl_log_end_reporter *reporter);

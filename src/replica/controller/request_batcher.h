@@ -34,5 +34,5 @@ void kl_request_batcher_add(struct kl_request_batcher *batcher, struct kl_partit
 /* Stops sending, and ignores the response to the request in flight. */
 void kl_request_batcher_stop(struct kl_request_batcher *batcher);
 
-/* The cluster link must have stopped. Threads: any. */
+/* The controller client must have stopped. Threads: any. */
 void kl_request_batcher_free(struct kl_request_batcher *batcher);

@@ -16,8 +16,8 @@ static bool on_change(struct kl_partition_listener *listener, unsigned changes,
     struct kl_fetch_set *set = entry->topic->set;
 
     pthread_mutex_lock(&set->mutex);
-    if (!kl_list_is_linked(&entry->fired_link)) {
-        kl_list_push_back(&set->fired, &entry->fired_link);
+    if (!kl_list_is_linked(&entry->changed_link)) {
+        kl_list_push_back(&set->changed, &entry->changed_link);
     }
     /* If this change does not wake the fetch, keep listening for one that does. */
     const bool can_wait = set->waiter && (changes & set->waking_changes) == 0;
@@ -32,7 +32,7 @@ static void init_set(struct kl_fetch_set *set)
 {
     *set = (struct kl_fetch_set){ .mutex = PTHREAD_MUTEX_INITIALIZER, .size_bytes = sizeof(*set) };
     kl_list_init(&set->active);
-    kl_list_init(&set->fired);
+    kl_list_init(&set->changed);
 }
 
 static void init_entry(struct kl_fetch_entry *entry, struct kl_fetch_topic *topic, int32_t index)
@@ -45,7 +45,7 @@ static void init_entry(struct kl_fetch_entry *entry, struct kl_fetch_topic *topi
         .listener.on_change = on_change,
     };
     kl_list_init(&entry->listener.link);
-    kl_list_init(&entry->fired_link);
+    kl_list_init(&entry->changed_link);
     kl_list_init(&entry->active_link);
     topic->set->entry_count++;
 }
@@ -186,7 +186,7 @@ static void free_entry(struct kl_fetch_entry *entry)
     struct kl_fetch_set *set = entry->topic->set;
     kl_fetch_entry_bind(entry, NULL);
     pthread_mutex_lock(&set->mutex);
-    kl_list_remove(&entry->fired_link);
+    kl_list_remove(&entry->changed_link);
     pthread_mutex_unlock(&set->mutex);
     kl_list_remove(&entry->active_link);
     set->entry_count--;
@@ -277,8 +277,8 @@ void kl_fetch_set_collect(struct kl_fetch_set *set, struct kl_wakeup *waiter)
     const bool ignores_commits = set->params.replica_id >= 0 && !set->params.wants_high_watermark;
 
     pthread_mutex_lock(&set->mutex);
-    for (struct kl_list *link; (link = kl_list_pop_front(&set->fired)) != NULL;) {
-        kl_fetch_entry_activate(KL_CONTAINER_OF(link, struct kl_fetch_entry, fired_link));
+    for (struct kl_list *link; (link = kl_list_pop_front(&set->changed)) != NULL;) {
+        kl_fetch_entry_activate(KL_CONTAINER_OF(link, struct kl_fetch_entry, changed_link));
     }
     set->waiter = waiter;
     set->waking_changes = ignores_commits ? ~(unsigned)KL_CHANGE_COMMITTED : ~0U;

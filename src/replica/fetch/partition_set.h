@@ -1,13 +1,13 @@
 /* The set of partitions that a fetch reads, and which of them need reading. A fetch session keeps
  * its set between requests; a sessionless fetch builds a set in its arena. An entry is active while
- * it needs reading, and fired once its partition has reported a change:
+ * it needs reading, and changed once its partition has reported a change:
  *
  *              read to the end
  *     active ---------------------------------> listening on its partition
  *        ^                                                 | any thread
- *        +---------- kl_fetch_set_collect ------ fired <---+
+ *        +---------- kl_fetch_set_collect ---- changed <---+
  *
- * Threads: one thread at a time owns the set; any thread may add to the fired list. */
+ * Threads: one thread at a time owns the set; any thread may add to the changed list. */
 #pragma once
 
 #include <pthread.h>
@@ -43,7 +43,7 @@ struct kl_fetch_entry {
     /* The result for the current request; NULL until the entry is read. */
     struct kl_fetch_result *result;
     struct kl_partition_listener listener;
-    struct kl_list fired_link;
+    struct kl_list changed_link;
     struct kl_list active_link;
 };
 
@@ -59,7 +59,7 @@ struct kl_fetch_set {
     struct kl_list active;
 
     pthread_mutex_t mutex; /* Guards the rest. */
-    struct kl_list fired;
+    struct kl_list changed;
     struct kl_wakeup *waiter;
     unsigned waking_changes;
 };
@@ -86,7 +86,7 @@ void kl_fetch_session_forget(struct kl_fetch_set *set, const struct kl_fetch_req
  * active. */
 void kl_fetch_set_update_params(struct kl_fetch_set *set, const struct kl_fetch_params *params);
 
-/* Makes the fired entries active. From now on, waiter is signalled when a partition has a change
+/* Makes the changed entries active. From now on, waiter is signalled when a partition has a change
  * that matters to this fetch. Pass NULL to stop the signals. */
 void kl_fetch_set_collect(struct kl_fetch_set *set, struct kl_wakeup *waiter);
 

@@ -122,7 +122,7 @@ static void delete_log(struct kl_log_manager *log_manager, const struct kl_parti
     kl_log_release(log);
 }
 
-static void set_aside(struct kl_log_manager *log_manager, struct kl_log *log)
+static void mark_stray(struct kl_log_manager *log_manager, struct kl_log *log)
 {
     const char *path = kl_log_identity(log)->path;
     struct kl_error error;
@@ -149,7 +149,7 @@ static void run_batch(struct kl_job *job)
         if (op->kind == OP_DELETE) {
             delete_log(log_manager, op->partition);
         } else if (op->kind == OP_SET_ASIDE) {
-            set_aside(log_manager, op->log);
+            mark_stray(log_manager, op->log);
         } else if (op->kind == OP_REPAIR) {
             op->status = repair_log(op->partition);
         } else if (op->kind == OP_SYNC) {

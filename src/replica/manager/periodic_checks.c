@@ -61,7 +61,8 @@ static void check_connectivity(struct kl_periodic_checks *checks, const struct k
     const int64_t two_polls_ms = 2 * kl_config_long(config, KL_SET_REPLICA_FETCH_WAIT_MAX_MS);
     const size_t old_count = checks->isolated_count;
 
-    checks->is_controller_silent = kl_cluster_silence_ms(replicas->options.cluster) > session_ms;
+    checks->is_controller_silent =
+        kl_cluster_heartbeat_age_ms(replicas->options.cluster) > session_ms;
     if (!checks->is_controller_silent && old_count == 0) {
         return;
     }

@@ -67,7 +67,7 @@ static bool try_message(struct kl_bytes bytes, struct kl_arena *arena)
     if (once) {
         const struct kl_quorum_message_request *twice = round_trip(once, arena);
         KL_ASSERT(twice && messages_equal(schema, once, twice));
-        KL_ASSERT(once->type == KL_RAFT_HELLO || once->term == request.term);
+        KL_ASSERT(once->type == KL_RAFT_PROGRESS_REPORT || once->term == request.term);
     }
     return once != NULL;
 }
@@ -131,7 +131,7 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
             (struct kl_quorum_message_request_entry){ 2, (int8_t)type, request.snapshot,
                                                       request.servers };
     }
-    for (request.type = KL_RAFT_HELLO; request.type <= RAFT_TIMEOUT_NOW; request.type++) {
+    for (request.type = KL_RAFT_PROGRESS_REPORT; request.type <= RAFT_TIMEOUT_NOW; request.type++) {
         kl_encode_buf(fuzz_seed_piece(), schema, 0, &request);
         kl_bootstrap_config_format(&bootstrap_config, fuzz_seed_piece());
         fuzz_seed_text("00000000000000000009-0000000001.checkpoint");

@@ -82,7 +82,7 @@ void fixture_lose_leadership(void)
         free_batch(take_oldest_batch());
     }
     fixture.end_offset = fixture.committed_offset;
-    fixture.listener.on_deposed(fixture.listener.arg);
+    fixture.listener.on_leadership_lost(fixture.listener.arg);
 }
 
 void fixture_elect(void)

@@ -21,10 +21,10 @@ void kl_cluster_unsubscribe(struct kl_cluster_subscriber *subscriber)
     fakes.subscriber = NULL;
 }
 
-void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *order)
+void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *creation)
 {
     (void)cluster;
-    ck_abort_msg("%s exists already", order->name.data);
+    ck_abort_msg("%s exists already", creation->name.data);
 }
 
 void kl_replica_manager_subscribe(struct kl_replica_manager *replicas, struct kl_str topic,

@@ -72,7 +72,7 @@ static void on_committed(void *arg, int64_t end_offset)
     node.committed = end_offset;
 }
 
-static void on_deposed(void *arg)
+static void on_leadership_lost(void *arg)
 {
     (void)arg;
     node.epoch = 0;
@@ -88,7 +88,8 @@ static void on_failed(void *arg, const char *message)
 static void start(void *arg)
 {
     (void)arg;
-    const struct kl_raft_client_listener listener = { on_elected, on_committed, on_deposed };
+    const struct kl_raft_client_listener listener = { on_elected, on_committed,
+                                                      on_leadership_lost };
     struct kl_raft_client *raft_client = kl_quorum_raft_client(node.quorum);
     raft_client->listen(raft_client, &listener);
     kl_quorum_start(node.quorum, NULL);
