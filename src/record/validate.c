@@ -146,14 +146,14 @@ static void deduct(size_t *budget, size_t amount)
     }
 }
 
-/* Charges the batch to the request's expansion_credit. A rewritten batch stays in memory, so all of
- * its growth is charged. */
+/* Charges the batch to the request's decompression_budget_bytes. A rewritten batch stays in memory,
+ * so all of its growth is charged. */
 static void deduct_expansion_credit(const struct validation *validation)
 {
     const size_t size = validation->batch.size;
     const size_t expanded = KL_MAX(validation->expanded_bytes, size * KL_ORDINARY_RATIO);
     const size_t rewritten = KL_MAX(validation->result->rewritten.size, size);
-    deduct(validation->policy->expansion_credit,
+    deduct(validation->policy->decompression_budget_bytes,
            KL_MAX(expanded - (size * KL_ORDINARY_RATIO), rewritten - size));
 }
 
@@ -171,7 +171,7 @@ static size_t expanded_limit(const struct kl_batch_policy *policy)
 static enum kl_wire_error check_records(struct validation *validation)
 {
     const struct kl_batch_policy *policy = validation->policy;
-    if (policy->expansion_credit && *policy->expansion_credit == 0 &&
+    if (policy->decompression_budget_bytes && *policy->decompression_budget_bytes == 0 &&
         validation->result->header.compression != KL_COMPRESSION_NONE) {
         return refuse(
             validation, KL_WIRE_REQUEST_TIMED_OUT,

@@ -44,7 +44,7 @@ struct kl_quorum_options {
 KL_MUST_USE enum kl_status kl_quorum_open(const struct kl_quorum_options *options,
                                           struct kl_quorum **quorum, struct kl_error *error);
 
-/* Starts to take part in elections. net is the socket server of the controller listeners, and must
+/* Starts to take part in elections. socket_server serves the controller listeners, and must
  * outlive kl_quorum_stop. It may be NULL if there are no such listeners. */
 void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *socket_server);
 

@@ -11,7 +11,7 @@
 #include "klamm/protocol/errors.h"
 #include "klamm/record/batch.h"
 
-/* The highest compression ratio that counts as normal; see expansion_credit. */
+/* The highest compression ratio that counts as normal; see decompression_budget_bytes. */
 #define KL_ORDINARY_RATIO 16
 
 /* The validation rules, from the topic's configs and the Produce request. */
@@ -37,7 +37,7 @@ struct kl_batch_policy {
      * decompression bombs. Each batch is charged for what it decompresses to beyond
      * KL_ORDINARY_RATIO times its size, or for its growth by rewriting if that is more. Once the
      * budget is 0, compressed batches fail unread with the retriable REQUEST_TIMED_OUT. */
-    size_t *expansion_credit;
+    size_t *decompression_budget_bytes;
 
     /* Optional. A CPU budget for decompressing and rewriting, in units of one decompressed byte. A
      * batch that needs more than is left is postponed; see is_postponed. */
