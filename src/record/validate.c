@@ -148,7 +148,7 @@ static void deduct(size_t *budget, size_t amount)
 
 /* Charges the batch to the request's decompression_budget_bytes. A rewritten batch stays in memory,
  * so all of its growth is charged. */
-static void deduct_expansion_credit(const struct validation *validation)
+static void charge_decompression_budget(const struct validation *validation)
 {
     const size_t size = validation->batch.size;
     const size_t expanded = KL_MAX(validation->expanded_bytes, size * KL_ORDINARY_RATIO);
@@ -310,7 +310,7 @@ enum kl_wire_error kl_batch_validate(uint8_t *data, size_t size,
         error = convert_for_storage(&validation);
     }
     if (!result->is_postponed) {
-        deduct_expansion_credit(&validation);
+        charge_decompression_budget(&validation);
     }
     return error;
 }

@@ -8,7 +8,7 @@
 
 #include "klamm/protocol/messages/quorum_message.h"
 
-/* A message type that Klamm adds to libraft's. A hello carries only the sender's identity and
+/* A message type that Klamm adds to libraft's. It carries only the sender's identity and
  * report. */
 #define KL_RAFT_PROGRESS_REPORT 0
 

@@ -222,22 +222,22 @@ static void before_truncation(struct kl_raft_io *io)
     kl_voter_recovery_record_progress(&KL_CONTAINER_OF(io, struct kl_raft_thread, io)->recovery);
 }
 
-static void send_hello(struct kl_raft_thread *thread, int32_t node_id)
+static void send_progress_report(struct kl_raft_thread *thread, int32_t node_id)
 {
-    struct kl_quorum_message_request hello = kl_quorum_message_request_defaults;
-    hello.type = KL_RAFT_PROGRESS_REPORT;
-    send_request(thread, node_id, &hello);
+    struct kl_quorum_message_request report_only = kl_quorum_message_request_defaults;
+    report_only.type = KL_RAFT_PROGRESS_REPORT;
+    send_request(thread, node_id, &report_only);
 }
 
-/* Sends a hello, a message that carries only this voter's report, to each voter that was sent
- * nothing since the last tick. Hellos keep the reports current between followers, tell the leader
+/* Sends a message that carries only this voter's report to each voter that was sent
+ * nothing since the last tick. These keep the reports current between followers, tell the leader
  * about a new raft id, and detect that the leader's process has exited. */
-static void send_hellos(struct kl_raft_thread *thread)
+static void send_progress_reports(struct kl_raft_thread *thread)
 {
     for (size_t i = 0; i < thread->peers.count; i++) {
         struct kl_peer_voter *peer = &thread->peers.items[i];
         if (!peer->was_sent_to) {
-            send_hello(thread, peer->node_id);
+            send_progress_report(thread, peer->node_id);
         }
         peer->was_sent_to = false;
     }
@@ -350,7 +350,7 @@ static void on_tick(struct kl_timer *timer)
         return;
     }
     kl_voter_recovery_tick(&thread->recovery);
-    send_hellos(thread);
+    send_progress_reports(thread);
     if (is_leader(thread) && atomic_load(&thread->is_stalled)) {
         transfer_while_stalled(thread);
     }
@@ -564,7 +564,7 @@ static bool accept_message(struct kl_raft_thread *thread, const struct thread_ta
     if (kl_incarnations_check(thread->context->incarnations, node_id, work->incarnation_id) !=
         KL_INCARNATION_CURRENT) {
         if (kl_peers_verify(&thread->peers, node_id, work->incarnation_id)) {
-            send_hello(thread, node_id);
+            send_progress_report(thread, node_id);
         }
         return false;
     }
