@@ -171,9 +171,11 @@ def test_a_full_leader_hands_over_to_a_kafka_broker(disks, new_cluster, topic):
     cluster.start().create_topic(topic, assignment=[[2, 1]])
     fill(cluster[2].connect(), topic, 5)
     disks[2].fill()
+    admin.wait_for_partition(cluster[1], topic, leader=1)
+    # Kafka takes the full replica back into the ISR until it has records that the replica lacks.
+    fill(cluster.leader(topic).connect(), topic, 5, first=5)
     admin.wait_for_partition(cluster[1], topic, leader=1, isr={1})
     assert admin.elect(cluster[1], topic, admin.PREFERRED) == Error.PREFERRED_LEADER_NOT_AVAILABLE
-    fill(cluster.leader(topic).connect(), topic, 5, first=5)
     disks[2].free()
     wait_for_isr(cluster[1], topic, [1, 2])
     wait_identical(cluster.brokers, topic)

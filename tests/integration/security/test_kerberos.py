@@ -125,4 +125,4 @@ def test_the_jvms_option_names_the_kerberos_configuration(new_broker, realm, con
         "KAFKA_OPTS": f"-Djava.security.krb5.conf={realm.config_path}",
     }
     node = new_broker(config, listeners=LISTENERS, env=env, start=False)
-    assert through_kcat(realm, advertise_by_name(node).start(), "ann").returncode == 0
+    assert through_kcat(realm, advertise_by_name(node).start(), "dee").returncode == 0
