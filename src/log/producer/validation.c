@@ -167,12 +167,12 @@ enum kl_wire_error kl_producer_table_verify(struct kl_producer_table *table,
     const bool is_new = txn->verification.guard == 0;
     if (is_new) {
         txn->verification.guard = atomic_fetch_add(&last_guard, 1) + 1;
-        txn->verification.bumps_epoch = verification->bumps_epoch;
     }
     if (is_new || verification->producer_epoch > txn->verification.epoch ||
         (verification->producer_epoch == txn->verification.epoch &&
          verification->first_sequence < txn->verification.lowest_sequence)) {
         txn->verification.epoch = verification->producer_epoch;
+        txn->verification.bumps_epoch = verification->bumps_epoch;
         txn->verification.lowest_sequence = verification->first_sequence;
     }
     *guard = txn->verification.guard;

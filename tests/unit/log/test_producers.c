@@ -406,10 +406,20 @@ START_TEST(under_version_two_an_unknown_producer_starts_at_zero_and_survives_the
 }
 END_TEST
 
+START_TEST(a_verification_left_by_the_old_protocol_does_not_decide_for_version_two)
+{
+    verify(0, 0, false);
+    const uint64_t guard = verify(1, 0, true);
+    ck_assert_int_eq(offer_marker(1, 0, 2), KL_WIRE_NONE);
+    ck_assert_int_eq(offer_guarded(in_txn(7, 1, 0), guard), KL_WIRE_NONE);
+}
+END_TEST
+
 UNIT_CASE(producers, tc)
 {
     tcase_add_checked_fixture(tc, start, stop);
     tcase_add_loop_test(tc, each_of_the_last_five_batches_is_recognised, 0, 3);
+    tcase_add_test(tc, a_verification_left_by_the_old_protocol_does_not_decide_for_version_two);
     tcase_add_test(tc, an_unknown_producer_may_start_anywhere_and_sequences_wrap);
     tcase_add_loop_test(tc, a_new_epoch_starts_at_zero_and_fences_the_old, 0, 3);
     tcase_add_loop_test(tc, truncation_restores_earlier_producer_state, 0, 3);
