@@ -11,6 +11,7 @@ from support.paths import ROOT
 
 PAGE = ROOT / "docs/reference/compatibility.md"
 HEADING = "| Key | API | Broker listener | Controller listener | Kafka 4.4 defines |\n"
+FIRST_KLAMM_API_KEY = 1000
 
 
 def span(versions):
@@ -26,7 +27,8 @@ def api_table(broker):
         ranges = [listener.get(api.key) for listener in served]
         if any(ranges):
             name = api.name.title().replace("_", "")
-            cells = [str(api.key), name, *map(span, ranges), span(api.request.versions)]
+            in_kafka = api.request.versions if api.key < FIRST_KLAMM_API_KEY else None
+            cells = [str(api.key), name, *map(span, ranges), span(in_kafka)]
             rows.append(f"| {' | '.join(cells)} |\n")
     return "".join(rows)
 
