@@ -160,7 +160,10 @@ groups:
           description: "Replace the key store, and send SIGHUP."
 
       - alert: KlammLogDamaged
-        expr: increase(klamm_log_damaged_segments_total[1h]) > 0
+        # Damage that is found at startup is counted before the first scrape, so it shows no increase.
+        expr: |
+          increase(klamm_log_damaged_segments_total[1h]) > 0
+            or (klamm_log_damaged_bytes_total > 0 and time() - process_start_time_seconds < 3600)
         labels:
           severity: warning
         annotations:

@@ -5,6 +5,7 @@
 #include "client/admin_client.h"
 #include "klamm/base/address.h"
 #include "klamm/base/clock.h"
+#include "klamm/base/name_counts.h"
 #include "klamm/protocol/messages/describe_cluster.h"
 #include "klamm/protocol/messages/describe_log_dirs.h"
 #include "klamm/server/health.h"
@@ -127,15 +128,42 @@ static json_t *voter_rows(const struct kl_describe_quorum_response_partition *qu
     return rows;
 }
 
+/* Metadata silently leaves out the topics that the user may not describe, so their partitions go
+ * unchecked. stored lists the topics on the brokers' disks, which shows whether there are any. */
+static void check_hidden_topics(struct kl_cli *cli, const struct kl_metadata_response *metadata,
+                                struct kl_name_counts *stored, struct kl_health *health)
+{
+    KL_EACH(topic, metadata->topics) {
+        kl_name_counts_take(stored, topic->name);
+    }
+    struct kl_str_array unlisted = { 0 };
+    KL_MAP_EACH(struct kl_name_count, entry, &stored->entries) {
+        *kl_str_push(cli->arena, &unlisted) = entry->name;
+    }
+    if (unlisted.count == 0) {
+        return;
+    }
+    /* Asking by name tells a hidden topic from one that was just created or deleted. */
+    const struct kl_metadata_response *by_name = kl_admin_metadata(cli->admin, &unlisted);
+    KL_EACH(topic, by_name->topics) {
+        if (topic->error_code == KL_WIRE_TOPIC_AUTHORIZATION_FAILED) {
+            kl_health_add(health, KL_PROBLEM_NOT_CHECKED, KL_NO_NODE,
+                          KL_STR("Some topics were not checked, because this user lacks Describe "
+                                 "on them."));
+        }
+    }
+}
+
 /* Asking each broker also finds one that has died and is not fenced yet. */
 static void check_log_dirs(struct kl_cli *cli, const struct kl_metadata_response *metadata,
                            struct kl_health *health)
 {
-    const struct kl_describe_log_dirs_request no_partitions = { 0 };
+    const struct kl_describe_log_dirs_request all_partitions = { .topics.is_null = true };
+    struct kl_name_counts *stored = kl_name_counts_new(cli->arena);
     KL_EACH(broker, metadata->brokers) {
         const int32_t id = broker->node_id;
         const struct kl_describe_log_dirs_response *response =
-            kl_admin_try(cli->admin, id, &kl_describe_log_dirs_schema, &no_partitions);
+            kl_admin_try(cli->admin, id, &kl_describe_log_dirs_schema, &all_partitions);
         kl_health_check_broker(health, id, false, response != NULL);
         if (!response) {
             continue;
@@ -149,8 +177,12 @@ static void check_log_dirs(struct kl_cli *cli, const struct kl_metadata_response
         KL_EACH(dir, response->results) {
             kl_health_check_log_dir(health, id, dir->log_dir, dir->error_code == KL_WIRE_NONE,
                                     dir->klamm_is_full || dir->usable_bytes == 0);
+            KL_EACH(topic, dir->topics) {
+                kl_name_counts_add(stored, topic->name);
+            }
         }
     }
+    check_hidden_topics(cli, metadata, stored, health);
 }
 
 static json_t *check_partitions(const struct kl_metadata_response *metadata,

@@ -145,3 +145,19 @@ tests:
       - expr: ALERTS{alertstate="firing"}
         eval_time: 40m
         exp_samples: []
+
+  - name: damage at startup
+    interval: 1m
+    input_series:
+      - series: klamm_log_damaged_bytes_total{instance="a"}
+        values: 4096x70
+      - series: process_start_time_seconds{instance="a"}
+        values: 0x70
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="KlammLogDamaged"}', value: 1}
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 70m
+        exp_samples: []

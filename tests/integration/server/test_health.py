@@ -199,6 +199,22 @@ def test_only_a_node_can_report_a_log_directory(new_broker):
     wait_until(lambda: not status(node), "the first report to expire")
 
 
+def test_the_command_does_not_call_topics_healthy_that_it_cannot_see(new_broker, topic):
+    node = new_broker(
+        {
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "allow.everyone.if.no.acl.found": True,
+        }
+    )
+    node.connect().create_topic(topic)
+    assert status(node) == set()
+    grant = ("acl", "add", "--allow", "describe", "--topic", topic, "--principal")
+    Cli(node.bootstrap)(*grant, "someone-else")
+    assert status(node) == {("not_checked", None)}
+    Cli(node.bootstrap)(*grant, "ANONYMOUS")
+    assert status(node) == set()
+
+
 def test_a_full_disk_on_a_broker(disk, new_cluster):
     cluster = new_cluster(2, controllers=1, start=False)
     disk.attach(cluster[2])
