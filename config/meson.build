@@ -22,6 +22,7 @@ endif
 install_subdir('examples', install_dir: datadir / 'doc' / 'klamm')
 install_subdir('monitoring', install_dir: datadir / 'doc' / 'klamm')
 install_subdir('..' / 'docs', install_dir: datadir / 'doc' / 'klamm')
+install_data('..' / 'CHANGELOG.md', install_dir: datadir / 'doc' / 'klamm')
 install_data('..' / 'LICENSE', install_dir: datadir / 'doc' / 'klamm', rename: 'copyright')
 
 # All that `meson install --no-rebuild` needs, which leaves out the Check suites.
