@@ -58,9 +58,9 @@ const char *kl_exit_meaning(enum kl_exit status)
         [KL_EXIT_FAILED] = "The cluster refused, or something else failed.",
         [KL_EXIT_USAGE] = "A mistake on the command line or in the client file.",
         [KL_EXIT_UNREACHABLE] = "A broker could not be reached, or did not answer in time.",
-        [KL_EXIT_DENIED] = "TLS, the login or an ACL stood in the way.",
-        [KL_EXIT_NOT_FOUND] = "What was named does not exist.",
-        [KL_EXIT_UNHEALTHY] = "The command worked, and found the cluster or a file in bad shape.",
+        [KL_EXIT_DENIED] = "TLS, authentication or authorization failed.",
+        [KL_EXIT_NOT_FOUND] = "The topic, group or other resource does not exist.",
+        [KL_EXIT_UNHEALTHY] = "The command ran, and found a problem in the cluster or in a file.",
     };
     return meanings[status];
 }

@@ -10,7 +10,8 @@ struct advice {
     const char *text;
 };
 
-#define ASK_FOR_ACL "Log in with --command-config as a user who may, or see `klamm acl add --help`."
+#define ASK_FOR_ACL \
+    "Log in with --command-config as a permitted user, or see `klamm acl add --help`."
 
 static const struct advice advices[] = {
     { KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION, KL_EXIT_NOT_FOUND,

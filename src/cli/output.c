@@ -102,12 +102,12 @@ static size_t write_cell(struct kl_buf *cell, const char *key, const json_t *row
 static void print_row(const struct column *columns, size_t count, const json_t *row)
 {
     struct kl_buf cell = { 0 };
-    size_t owed = 0;
+    size_t pending_spaces = 0;
     for (size_t i = 0; i < count; i++) {
         const size_t spare = columns[i].width - write_cell(&cell, columns[i].key, row);
-        owed += columns[i].is_numeric ? spare : 0;
-        printf("%*s%.*s", (int)owed, "", KL_STR_ARG(kl_buf_str(&cell)));
-        owed = GAP + (columns[i].is_numeric ? 0 : spare);
+        pending_spaces += columns[i].is_numeric ? spare : 0;
+        printf("%*s%.*s", (int)pending_spaces, "", KL_STR_ARG(kl_buf_str(&cell)));
+        pending_spaces = GAP + (columns[i].is_numeric ? 0 : spare);
     }
     putchar('\n');
     kl_buf_fini(&cell);

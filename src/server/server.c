@@ -280,8 +280,8 @@ static void shut_down(struct kl_server *server)
 static size_t decompressor_count(const struct kl_config *config)
 {
     const size_t half = (size_t)kl_config_int(config, KL_SET_NUM_NETWORK_THREADS) / 2;
-    const size_t affordable = kl_config_budget_bytes(config) / (128 * KL_MIB);
-    return KL_MAX(KL_MIN(half, affordable), 1);
+    const size_t max_by_memory = kl_config_budget_bytes(config) / (128 * KL_MIB);
+    return KL_MAX(KL_MIN(half, max_by_memory), 1);
 }
 
 static void run(struct kl_server *server)

@@ -1,10 +1,10 @@
 /* Appends record batches to a log, as a leader or as a follower. An append is atomic, and its bytes
  * are in the page cache when it returns.
  *
- * Without may_block, an append that must first open a file, roll a segment or wait for a truncation
- * returns KL_AGAIN and changes nothing. The caller then either repeats it on a worker thread with
- * may_block, or runs kl_log_prepare_append on a worker thread and retries. Meanwhile the caller
- * must hold back later appends, to keep them in order.
+ * Without may_block, an append that must first touch the disk or wait (to open a file, roll a
+ * segment or measure free space, for example) returns KL_AGAIN and changes nothing. The caller then
+ * either repeats it on a worker thread with may_block, or runs kl_log_prepare_append on a worker
+ * thread and retries. Meanwhile the caller must hold back later appends, to keep them in order.
  * Threads: any. */
 #pragma once
 

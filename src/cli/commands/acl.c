@@ -231,9 +231,9 @@ static void remove_acls(struct kl_cli *cli)
     { "transactional-id", "NAME", "A transactional id.", .is_repeatable = true },          \
     { "cluster", NULL, "The cluster itself." }
 #define ACL_OPTIONS                                                                        \
-    { "principal", "NAME", "Whom it concerns; ann means User:ann.", .is_required = true }, \
+    { "principal", "NAME", "The principal; ann means User:ann.", .is_required = true }, \
     { "allow", "OPERATION,...", "All, Read, Write, Create, Delete, Alter, Describe, DescribeConfigs and so on." }, \
-    { "deny", "OPERATION,...", "The same, to forbid. A denial wins." },                    \
+    { "deny", "OPERATION,...", "Operations to deny. A denial overrides an allow." },                    \
     RESOURCE_OPTIONS,                                                                      \
     { "prefixed", NULL, "Cover every name that starts with NAME." },                       \
     { "host", "ADDRESS", "Cover only clients at this address." }
@@ -243,7 +243,8 @@ const struct kl_command kl_acl_commands[] = {
     {
         .name = "acl list",
         .summary = "Lists ACLs.",
-        .details = "With a resource, it lists all that cover it, prefixes and wildcards included.",
+        .details = "With a resource, it lists every ACL that applies to it, including "
+                   "prefixes and wildcards.",
         .options = { { "principal", "NAME", "Only those that name this principal." },
                      RESOURCE_OPTIONS },
         .examples = { "acl list --topic orders" },
@@ -252,7 +253,7 @@ const struct kl_command kl_acl_commands[] = {
     {
         .name = "acl add",
         .summary = "Allows or denies operations, and lists the new ACLs.",
-        .details = "There is one for each operation on each resource.",
+        .details = "It creates one ACL for each operation on each resource.",
         .options = { ACL_OPTIONS },
         .examples = { "acl add --principal ann --allow read --topic orders --group billing",
                       "acl add --principal shop --allow write,create --topic shop. --prefixed" },
@@ -261,7 +262,8 @@ const struct kl_command kl_acl_commands[] = {
     {
         .name = "acl remove",
         .summary = "Removes ACLs, and lists them.",
-        .details = "It removes exactly those that `acl add` makes from the same options.",
+        .details = "It removes exactly the ACLs that `acl add` creates from the same "
+                   "options.",
         .options = { ACL_OPTIONS },
         .examples = { "acl remove --principal ann --allow read --topic orders" },
         .run = remove_acls,

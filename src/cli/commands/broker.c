@@ -75,12 +75,13 @@ const struct kl_command kl_broker_commands[] = {
         .operands = "[FILE]",
         .max_operands = 1,
         .summary = "Runs a Kafka-compatible broker in the foreground, and logs to standard error.",
-        .details = "FILE is a Kafka properties file. Without one, a single node serves clients on "
-                   "127.0.0.1:9092 and HTTP on 127.0.0.1:9404, with its data in ./klamm-data. "
-                   "KAFKA_* environment variables lie over the file, as in Kafka's image. "
-"SIGTERM or SIGINT stops the broker cleanly, and SIGHUP rereads its key stores.",
+        .details = "FILE is a Kafka properties file. Without one, a single node serves "
+"clients on 127.0.0.1:9092 and HTTP on 127.0.0.1:9404, with its data in "
+"./klamm-data. KAFKA_* environment variables override the file, as in "
+"Kafka's image. SIGTERM or SIGINT stops the broker cleanly, and SIGHUP "
+"rereads its key stores.",
         .options = {
-            { "override", "key=value", "Take this in place of the file's value.", .is_repeatable = true },
+            { "override", "key=value", "Override a setting from the file.", .is_repeatable = true },
             { "reference", "PAGE", "Print a generated page: settings, metrics, man, or the completion for bash." },
             { "version", NULL, "Print the version." },
         },

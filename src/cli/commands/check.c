@@ -57,7 +57,7 @@ static void report(struct check *check, enum verdict verdict, const char *format
                    "%-8s %s", names[verdict], text);
 }
 
-struct census {
+struct unknown_records {
     uint32_t known_types;
     size_t unknown_count;
 };
@@ -65,13 +65,13 @@ struct census {
 static enum kl_status count_unknown(void *arg, struct kl_bytes batch,
                                     const struct kl_batch_header *header, struct kl_error *error)
 {
-    struct census *census = arg;
+    struct unknown_records *unknown_records = arg;
     struct kl_batch_reader reader;
     kl_batch_reader_init(&reader, batch, header, KL_READ_CONTENTS);
     for (struct kl_record record; !header->is_control && kl_batch_reader_next(&reader, &record);) {
         const uint16_t type =
             record.key.size >= 2 ? (uint16_t)kl_load_i16(record.key.data) : UINT16_MAX;
-        census->unknown_count += type >= 32 || !(census->known_types >> type & 1);
+        unknown_records->unknown_count += type >= 32 || !(unknown_records->known_types >> type & 1);
     }
     const enum kl_status status =
         reader.status == KL_OK ? KL_OK : kl_fail(error, reader.status, "%s", reader.fault);
@@ -83,17 +83,17 @@ static void check_internal_topic(struct check *check, const char *path,
                                  const struct kl_inspected_dir *dir,
                                  const struct internal_topic *topic)
 {
-    struct census census = { .known_types = topic->known_types };
+    struct unknown_records unknown_records = { .known_types = topic->known_types };
     KL_EACH(partition, dir->partitions) {
         struct kl_error error;
         if (kl_str_is(partition->topic, topic->name) &&
-            kl_inspect_batches(partition->path, count_unknown, &census, &error) != KL_OK) {
+            kl_inspect_batches(partition->path, count_unknown, &unknown_records, &error) != KL_OK) {
             report(check, BLOCKER, "cannot read %s: %s", partition->path, error.message);
         }
     }
-    if (census.unknown_count > 0) {
+    if (unknown_records.unknown_count > 0) {
         report(check, NOTE, "%s: records in %s of kinds that Klamm keeps but does not use: %zu",
-               path, topic->name, census.unknown_count);
+               path, topic->name, unknown_records.unknown_count);
     }
 }
 
@@ -115,8 +115,8 @@ static void check_partitions(struct check *check, const char *path,
     }
     if (dir->moving_count > 0) {
         report(check, BLOCKER,
-               "%s: Kafka is moving partitions here from another directory. Let it "
-               "finish, since Klamm would not",
+               "%s: Kafka is moving partitions here from another directory. Wait until "
+               "that finishes, because Klamm does not resume a move",
                path);
     }
     for (size_t i = 0; i < KL_COUNT_OF(internal_topics); i++) {
@@ -239,12 +239,13 @@ const struct kl_command kl_check_commands[] = {
         .min_operands = 1,
         .max_operands = 1,
         .summary = "Says whether Klamm can take the place of a Kafka node.",
-        .details = "FILE is the node's properties file. This reads the settings, the key stores and "
-                   "JAAS files that they name, the directories and the node's copy of the cluster's "
-                   "metadata, so run it with the node's user and environment. It writes nothing, and "
-                   "Kafka may be running. The exit status is 6 if something is in the way.",
+        .details = "FILE is the node's properties file. This reads the settings, the key "
+"stores and JAAS files that they name, the directories and the node's "
+"copy of the cluster's metadata, so run it with the node's user and "
+"environment. It writes nothing, and Kafka may be running. The exit "
+"status is 6 if any finding is a blocker.",
         .options = {
-            { "override", "key=value", "Take this in place of the file's value.", .is_repeatable = true },
+            { "override", "key=value", "Override a setting from the file.", .is_repeatable = true },
         },
         .examples = { "check /etc/kafka/server.properties" },
         .is_offline = true,

@@ -51,9 +51,9 @@ const struct kl_command kl_cluster_commands[] = {
     {
         .name = "cluster status",
         .summary = "Says whether the cluster is healthy, and lists its problems.",
-        .details = "It checks the voters, the brokers, their log directories and the partitions. "
-                   "The exit status is 6 if any has a problem. It needs the Describe permission on "
-                   "the cluster, and checks only the topics that the user may describe.",
+        .details = "It checks the voters, the brokers, their log directories and the "
+                   "partitions. The exit status is 6 if any has a problem. It needs the "
+                   "Describe permission on the cluster and on every topic.",
         .examples = { "cluster status" },
         .run = kl_cluster_status,
     },
@@ -62,7 +62,8 @@ const struct kl_command kl_cluster_commands[] = {
         .operands = "[TOPIC[:0,1]]...",
         .max_operands = KL_ANY_NUMBER,
         .summary = "Gives partitions back to their preferred leaders.",
-        .details = "That is the first of each one's replicas. The default is every partition.",
+        .details = "The preferred leader is a partition's first replica. The default is "
+                   "every partition.",
         .options = { { "unclean", NULL,
                        "Instead, let any replica lead the named partitions that are offline. The "
                        "records that it lacks are lost." } },

@@ -73,8 +73,8 @@ static bool are_voters_healthy(struct kl_cli *cli,
     return !kl_health_voter_problem(&health, KL_NO_NODE);
 }
 
-/* A voter that died a moment ago still looks recent, so every voter must be heard after this
- * command began. Returns the last answer, which may be NULL. */
+/* A voter that has just died still has a recent last fetch time, so every voter must have
+ * fetched after this command started. Returns the last response, which may be NULL. */
 static const struct kl_describe_quorum_response *check_quorum(struct kl_cli *cli,
                                                               struct kl_health *health)
 {
@@ -88,11 +88,11 @@ static const struct kl_describe_quorum_response *check_quorum(struct kl_cli *cli
 
     while ((quorum = kl_health_quorum_of(response)) != NULL) {
         const bool is_new_leader = round == 0 || quorum->leader_epoch != leader_epoch;
-        const bool is_sound = !is_new_leader && are_voters_healthy(cli, response, since);
-        if (is_sound && round == QUORUM_ROUNDS) {
+        const bool has_round_passed = !is_new_leader && are_voters_healthy(cli, response, since);
+        if (has_round_passed && round == QUORUM_ROUNDS) {
             break;
         }
-        if (is_new_leader || is_sound) {
+        if (is_new_leader || has_round_passed) {
             round = is_new_leader ? 1 : round + 1;
             leader_epoch = quorum->leader_epoch;
             since = kl_health_quorum_sample(quorum);
@@ -231,8 +231,8 @@ void kl_cluster_status(struct kl_cli *cli)
     struct kl_health health = { .arena = cli->arena };
     const struct kl_describe_quorum_response *response = check_quorum(cli, &health);
     const struct kl_describe_quorum_response_partition *quorum = kl_health_quorum_of(response);
-    /* The first reading of the metadata serves only if no controller answers. Read it again, so
-     * that it is as recent as the state of the quorum. */
+    /* The metadata fetched above is used only if no controller answers. Fetch it again, so that
+     * it is as recent as the state of the quorum. */
     if (quorum && !describe_cluster(cli, &cluster, &metadata)) {
         return;
     }

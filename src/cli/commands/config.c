@@ -189,8 +189,8 @@ static void unset(struct kl_cli *cli)
 
 /* clang-format off */
 #define RESOURCE_OPTIONS                                                    \
-    { "cluster", NULL, "The live defaults of all brokers." },               \
-    { "broker", "ID", "One broker, whose own value wins over those." },     \
+    { "cluster", NULL, "The dynamic defaults of all brokers." },               \
+    { "broker", "ID", "One broker, whose own value overrides the cluster's default." },     \
     { "topic", "TOPIC", "A topic." },                                       \
     { "group", "GROUP", "A consumer group." },                              \
     { "loggers", "ID", "A broker's log levels, which last until it stops." }

@@ -265,8 +265,8 @@ const struct kl_command kl_dump_commands[] = {
                    "to. The exit status is 6 if something is damaged.",
         .options = {
             { "records", NULL, "Add a line for each record, with its contents as text." },
-            { "hex", NULL, "The same in hexadecimal, which is exact for any bytes." },
-            { "metadata", NULL, "The same, decoded as records of __cluster_metadata." },
+            { "hex", NULL, "Like --records, in hexadecimal, which is exact for any bytes." },
+            { "metadata", NULL, "Like --records, decoded as records of __cluster_metadata." },
             { "quiet", NULL, "Leave out the lines for batches." },
         },
         .examples = { "dump --records klamm-data/orders-0", "dump --quiet /var/lib/klamm/*/*.log" },

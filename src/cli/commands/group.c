@@ -236,8 +236,8 @@ const struct kl_command kl_group_commands[] = {
         .operands = "[GROUP]...",
         .max_operands = KL_ANY_NUMBER,
         .summary = "Shows how far groups are behind.",
-        .details = "Lag is the high watermark less the committed offset. Without a name, every "
-                   "group is shown.",
+        .details = "Lag is the high watermark minus the committed offset. Without a name, "
+                   "every group is shown.",
         .examples = { "group lag billing", "group lag --json" },
         .run = lag,
     },

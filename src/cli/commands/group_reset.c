@@ -80,7 +80,7 @@ static int64_t shifted(struct kl_cli *cli, const struct kl_committed_offsets *se
                    "the group has no offset for %s:%d to shift; nothing was changed",
                    partition.topic.data, partition.index);
     }
-    return shift > 0 ? kl_deadline_ms(committed, shift) : committed + shift;
+    return shift > INT64_MAX - committed ? INT64_MAX : committed + shift;
 }
 
 /* Computes the new offsets. Each is clamped to its partition's range, so that no consumer falls
@@ -144,14 +144,14 @@ static void reset(struct kl_cli *cli)
 {
     const struct kl_str name = cli->operands.items[0];
     const struct target target = parse_target(cli);
-    const bool is_real = kl_cli_has(cli, "execute");
+    const bool should_execute = kl_cli_has(cli, "execute");
     struct kl_group_description group;
     struct kl_committed_offsets seen;
     if (!kl_group_description_read(cli, name, &group) ||
         !kl_committed_offsets_read(cli, name, &seen)) {
         return;
     }
-    if (is_real && group.members.count > 0) {
+    if (should_execute && group.members.count > 0) {
         kl_cli_succeeded(cli, KL_WIRE_NON_EMPTY_GROUP, KL_STR_NULL, "cannot reset group %s",
                          name.data);
         return;
@@ -164,7 +164,7 @@ static void reset(struct kl_cli *cli)
                    name.data);
     }
     const int64_t *offsets = plan(cli, target, &seen, partitions);
-    if (is_real && !commit(cli, name, partitions, offsets)) {
+    if (should_execute && !commit(cli, name, partitions, offsets)) {
         return;
     }
     json_t *rows = json_array();
@@ -175,10 +175,10 @@ static void reset(struct kl_cli *cli)
                      { "new_offset", json_integer(*offsets++) });
     }
     kl_output_table(cli, "partitions", rows, 2, NULL);
-    kl_output_note(cli, is_real ? "The offsets are committed."
-                                : "Nothing has changed. Add --execute to commit these.");
+    kl_output_note(cli, should_execute ? "The offsets are committed."
+                                       : "Nothing has changed. Add --execute to commit these.");
     if (cli->document) {
-        kl_output_key_values(cli, KL_JSON_OBJECT({ "executed", json_boolean(is_real) }));
+        kl_output_key_values(cli, KL_JSON_OBJECT({ "executed", json_boolean(should_execute) }));
     }
 }
 

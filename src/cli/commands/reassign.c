@@ -118,7 +118,7 @@ static const struct kl_list_partition_reassignments_response *list_moves(struct 
         kl_admin_ask(cli->admin, KL_ANY_BROKER, &kl_list_partition_reassignments_schema, &request);
     if (!kl_cli_succeeded(cli, response->error_code, response->error_message,
                           "cannot list the reassignments")) {
-        kl_cli_die(cli, KL_EXIT_FAILED, "any that were started go on");
+        kl_cli_die(cli, KL_EXIT_FAILED, "reassignments that have started will continue");
     }
     return response;
 }
@@ -335,7 +335,7 @@ const struct kl_command kl_reassign_commands[] = {
     },
     {
         .name = "cluster progress",
-        .summary = "Shows how far those moves have got.",
+        .summary = "Shows the progress of partition reassignments.",
         .options = { WAIT_OPTION },
         .examples = { "cluster progress" },
         .run = progress,
@@ -344,7 +344,7 @@ const struct kl_command kl_reassign_commands[] = {
         .name = "cluster cancel",
         .operands = "[TOPIC[:0,1]]...",
         .max_operands = KL_ANY_NUMBER,
-        .summary = "Calls moves off, and keeps the old replicas.",
+        .summary = "Cancels reassignments, and keeps the original replicas.",
         .details = "The default is every move.",
         .examples = { "cluster cancel orders" },
         .run = cancel,

@@ -193,7 +193,7 @@ const struct kl_command kl_topic_commands[] = {
         .max_operands = 1,
         .summary = "Adds partitions to a topic.",
         .details = "Producers will then send most keys to another partition than before.",
-        .options = { { "partitions", "N", "How many there are to be in all.", .is_required = true } },
+        .options = { { "partitions", "N", "The new total number of partitions.", .is_required = true } },
         .examples = { "topic grow orders --partitions 12" },
         .run = grow,
     },

@@ -16,8 +16,9 @@ size_t kl_update_partitions(struct kl_operation *op, int32_t broker_id,
 /* An adjust callback for kl_update_partitions that sets is_min_isr_raised. */
 bool kl_mark_min_isr_raised(void *arg, struct kl_partition_update *update);
 
-/* Updates the partitions of each topic whose election policy differs between the image before and
- * op->image. */
+/* Reruns leader election and ISR maintenance for each topic whose kl_election_policy differs
+ * between the image before and op->image. The policy covers unclean election, the ELR, the
+ * minimum in-sync replicas and racks, and the preferred rack. */
 void kl_update_partitions_for_config_change(struct kl_operation *op, const struct kl_image *before);
 
 /* Runs a preferred leader election for every partition that is not led by its preferred leader.

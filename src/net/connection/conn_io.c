@@ -250,7 +250,7 @@ static void limit_small_frames(struct kl_conn *conn)
     const struct kl_input_block *partial = conn->input.partial;
     if (partial && partial->capacity > NEGLIGIBLE_FRAME_BYTES && !partial->is_exempt &&
         !kl_input_needs_budget(&conn->input) && !kl_conn_has_extra_budget(conn) &&
-        kl_budget_is_triple_used(budget_of(conn))) {
+        kl_budget_reaches_three_times_limit(budget_of(conn))) {
         kl_conn_close(conn, KL_CLOSE_STALLED,
                       "its request came in pieces, and three times queued.max.request.bytes is in "
                       "use");

@@ -83,7 +83,7 @@ bool kl_budget_others_reach_twice_limit(const struct kl_budget *budget, size_t o
     return (budget->used_bytes - own_bytes) / 2 >= budget->limit_bytes;
 }
 
-bool kl_budget_is_triple_used(const struct kl_budget *budget)
+bool kl_budget_reaches_three_times_limit(const struct kl_budget *budget)
 {
     return budget->used_bytes / 3 >= budget->limit_bytes;
 }

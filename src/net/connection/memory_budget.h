@@ -68,7 +68,7 @@ bool kl_budget_is_exhausted(const struct kl_budget *budget);
 bool kl_budget_others_reach_twice_limit(const struct kl_budget *budget, size_t own_bytes);
 
 /* Whether three times the limit is in use. */
-bool kl_budget_is_triple_used(const struct kl_budget *budget);
+bool kl_budget_reaches_three_times_limit(const struct kl_budget *budget);
 
 bool kl_budget_has_waiters(const struct kl_budget *budget);
 

@@ -5,7 +5,7 @@
 
 #include "partition/partition.h"
 
-/* A follower's position, as sent in its Fetch request. */
+/* A follower's state when it builds a Fetch request. is_throttled and is_in_isr are not sent. */
 struct kl_follower_log_position {
     int32_t leader_epoch;
     int32_t last_epoch;

@@ -125,9 +125,9 @@ static void set_membership(struct kl_follower_state *follower, bool in_isr)
     follower->member.in_isr = in_isr;
 }
 
-static struct kl_follower_state reassigned(const struct kl_isr *isr,
-                                           const struct kl_isr_member *member, bool takes_isr,
-                                           int64_t now_ms)
+static struct kl_follower_state updated_follower(const struct kl_isr *isr,
+                                                 const struct kl_isr_member *member,
+                                                 bool applies_membership, int64_t now_ms)
 {
     const struct kl_follower_state *known = kl_isr_follower(isr, member->id);
     if (!known) {
@@ -135,7 +135,7 @@ static struct kl_follower_state reassigned(const struct kl_isr *isr,
     }
     struct kl_follower_state follower = *known;
     follower.member.broker = member->broker;
-    if (takes_isr) {
+    if (applies_membership) {
         set_membership(&follower, member->in_isr);
         follower.member.in_elr = member->in_elr;
     }
@@ -154,7 +154,7 @@ void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignmen
         if (member->id == assignment->leader_id) {
             isr->leader_rack = member->broker.rack;
         } else {
-            KL_VEC_PUSH(&followers, reassigned(isr, member, is_current, now_ms));
+            KL_VEC_PUSH(&followers, updated_follower(isr, member, is_current, now_ms));
         }
     }
     KL_VEC_FINI(&isr->followers);

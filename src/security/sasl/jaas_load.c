@@ -19,7 +19,8 @@ static enum kl_status append_property(struct kl_str name, bool is_whole_value, s
     const char *value = kl_system_property(
         kl_str_is(name, "/") ? "file.separator" : kl_arena_str(arena, name).data, arena);
     if (!value && !is_whole_value) {
-        /* Do not quote the name, because the text could be part of a literal password. */
+        /* Leave the name out of the error message, because it could be part of a literal
+         * password. */
         return kl_fail(error, KL_INVALID,
                        "a ${...} in it is unresolved: KAFKA_OPTS has no -D option of that name");
     }

@@ -133,13 +133,13 @@ kl_health_quorum_of(const struct kl_describe_quorum_response *response)
 struct kl_quorum_sample
 kl_health_quorum_sample(const struct kl_describe_quorum_response_partition *quorum)
 {
-    struct kl_quorum_sample moment = { .high_watermark = quorum->high_watermark };
+    struct kl_quorum_sample sample = { .high_watermark = quorum->high_watermark };
     KL_EACH(voter, quorum->current_voters) {
         if (voter->replica_id == quorum->leader_id) {
-            moment.time_ms = KL_MAX(voter->last_fetch_timestamp, 0);
+            sample.time_ms = KL_MAX(voter->last_fetch_timestamp, 0);
         }
     }
-    return moment;
+    return sample;
 }
 
 /* A voter that has lost its disk runs as an observer until it is added to the voter set again
