@@ -120,7 +120,7 @@ enum kl_file_step {
 };
 
 /* Fault injection for tests. hook runs before each step, on that step's thread, and returns 0 to
- * allow the step or an errno to fail it. NULL removes the hook. Call this only while no file is
- * in use. */
+ * allow the step or an errno to fail it. NULL removes the hook. A step that has already begun
+ * on another thread may still run the previous hook. */
 void kl_file_set_fault_hook(int (*hook)(void *arg, enum kl_file_step step, const char *path),
                             void *arg);

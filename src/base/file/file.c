@@ -17,18 +17,24 @@
 
 #define WARM_CHUNK_BYTES (128 * KL_KIB)
 
-static int (*fault_hook)(void *, enum kl_file_step, const char *);
-static void *fault_hook_arg;
+typedef int fault_hook_fn(void *arg, enum kl_file_step step, const char *path);
+
+static _Atomic(fault_hook_fn *) fault_hook;
+static _Atomic(void *) fault_hook_arg;
 
 void kl_file_set_fault_hook(int (*hook)(void *, enum kl_file_step, const char *), void *arg)
 {
+    /* A thread that has read the old hook may still call it, so removing one keeps its argument. */
+    if (hook) {
+        fault_hook_arg = arg;
+    }
     fault_hook = hook;
-    fault_hook_arg = arg;
 }
 
 bool kl_file_step_fails(enum kl_file_step step, const char *path)
 {
-    const int errnum = KL_UNLIKELY(fault_hook) ? fault_hook(fault_hook_arg, step, path) : 0;
+    fault_hook_fn *const hook = fault_hook;
+    const int errnum = KL_UNLIKELY(hook) ? hook(fault_hook_arg, step, path) : 0;
     if (errnum != 0) {
         errno = errnum;
     }
