@@ -33,7 +33,10 @@ THERE_AND_ONE_BACK = [(1, False), (2, False), (3, False), (1, False)]
 @contextlib.contextmanager
 def traffic(cluster, client_config=None):
     """Gives a function that waits for every client to get further."""
-    config = client_config or {}
+    # A Kafka broker that has just become leader may reject one batch and find the next out of
+    # sequence. librdkafka then bumps its epoch and resends what is in flight, which no broker can
+    # recognise as a retry. That cannot happen with one request in flight.
+    config = {"max.in.flight": 1, **(client_config or {})}
     for topic in TOPICS:
         cluster.create_topic(topic, PARTITIONS)
     with (
