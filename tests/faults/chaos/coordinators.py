@@ -47,11 +47,18 @@ def are_serving(worker, group, transactional_id=None):
     def connect(node_id):
         return Client(*addresses[node_id], timeout=slowed(1.2), client_id="probe")
 
+    def find_coordinator(key, key_type):
+        """Asks the brokers in turn, as a client does. One that is down says nothing about the
+        coordinator, but the first answer counts, whatever it is."""
+        for node_id in worker.rng.sample(list(addresses), len(addresses)):
+            with contextlib.suppress(OSError), connect(node_id) as client:
+                return client.call("find_coordinator", 3, key=key, key_type=key_type)
+        return None
+
     with contextlib.suppress(OSError):
         for key_type, key, ask in probes:
-            with connect(worker.rng.choice(list(addresses))) as client:
-                found = client.call("find_coordinator", 3, key=key, key_type=key_type)
-            if found.error_code != Error.NONE:
+            found = find_coordinator(key, key_type)
+            if not found or found.error_code != Error.NONE:
                 return False
             with connect(found.node_id) as client:
                 if ask(client, key) in RETRIABLE | {Error.CONCURRENT_TRANSACTIONS}:
