@@ -2,31 +2,14 @@
 
 import copy
 import fcntl
-import functools
-import hashlib
 import os
 import random
 import re
 import shutil
 import signal
-from pathlib import Path
 
 from support.disk.journal import LOSE_ALL, Model, flatten, read_records, read_tree, write_tree
-from support.paths import CACHE
-from support.processes import run
-from support.util import file_lock
-
-
-@functools.cache
-def _shim():
-    source = Path(__file__).with_name("shim.c")
-    library = CACHE / f"disk-shim-{hashlib.sha256(source.read_bytes()).hexdigest()[:16]}.so"
-    with file_lock(CACHE / "disk-shim.lock"):
-        if not library.exists():
-            draft = library.with_suffix(".tmp")
-            run(["cc", "-shared", "-fPIC", "-O1", "-D_GNU_SOURCE", "-o", draft, source, "-ldl"])
-            draft.rename(library)
-    return library
+from support.disk.preload import preload
 
 
 def seeded_random():
@@ -53,9 +36,8 @@ class FaultyDisk:
         for path in self.dirs:
             (node.directory / path.name).symlink_to(path)
         node.config["log.dirs"] = ",".join(map(str, self.dirs))
+        preload(node, "shim")
         node.env |= {
-            "LD_PRELOAD": str(_shim()),
-            "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0",
             "DISK_ROOT": str(self.root),
             "DISK_JOURNAL": str(self._journal),
             "DISK_RULES": str(self._rules),
