@@ -27,3 +27,12 @@ int64_t kl_wall_ms(void)
 {
     return read_ns(CLOCK_REALTIME) / NS_PER_MS;
 }
+
+void kl_monotonic_cond_init(pthread_cond_t *cond)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(cond, &attributes);
+    pthread_condattr_destroy(&attributes);
+}

@@ -57,7 +57,7 @@ static struct kl_client *new_client(struct kl_cluster_context *context, const ch
     char *client_id = kl_format("broker-%d-%s", context->node->id, purpose);
     const struct kl_client_options options = {
         .loop = context->options.loop,
-        .workers = context->options.workers,
+        .executors = context->options.executors,
         .config = context->options.config,
         .target = KL_TO_CONTROLLER,
         .host = host,

@@ -102,7 +102,7 @@ static void on_overdue(void *arg, const struct kl_node_image *broker)
     if (!watch->is_connected && !watch->probe) {
         watch->probed_epoch = broker->epoch;
         watch->probe =
-            kl_probe_start(controller->options.loop, controller->options.workers,
+            kl_probe_start(controller->options.loop, controller->options.executors,
                            endpoint->host.data, endpoint->port, PROBE_TIMEOUT_MS, on_probed, watch);
     }
 }

@@ -52,6 +52,7 @@ struct kl_log_config kl_log_config_of_topic(const struct kl_topic_config *topic)
 struct kl_log_manager_config kl_log_manager_config_default(void)
 {
     return (struct kl_log_manager_config){
+        .io_threads = 8,
         .recovery_threads_per_dir = 4,
         .checkpoint_interval_ms = 5000,
         .retention_check_interval_ms = 5 * MINUTE_MS,
@@ -72,6 +73,7 @@ struct kl_log_manager_config kl_log_manager_config_default(void)
 struct kl_log_manager_config kl_log_manager_config_of(const struct kl_config *config)
 {
     return (struct kl_log_manager_config){
+        .io_threads = (size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS),
         .recovery_threads_per_dir = kl_config_int(config, KL_SET_NUM_RECOVERY_THREADS_PER_DATA_DIR),
         .checkpoint_interval_ms =
             kl_config_long(config, KL_SET_REPLICA_HIGH_WATERMARK_CHECKPOINT_INTERVAL_MS),

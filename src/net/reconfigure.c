@@ -121,7 +121,8 @@ static void on_prepared(struct kl_job *job)
     pthread_mutex_unlock(&server->mutex);
     kl_acceptor_run(server);
     if (has_another) {
-        kl_workers_submit(server->options.workers, job, server->acceptor_loop);
+        kl_executors_submit(server->options.executors, KL_WORK_SETTINGS, job,
+                            server->acceptor_loop);
     } else {
         free(change);
         kl_socket_server_end_operation(server);
@@ -146,7 +147,8 @@ static void request_change(struct kl_socket_server *server, struct kl_config *co
         struct change *change = KL_NEW(struct change);
         *change =
             (struct change){ .job = { .work = prepare, .done = on_prepared }, .server = server };
-        kl_workers_submit(server->options.workers, &change->job, server->acceptor_loop);
+        kl_executors_submit(server->options.executors, KL_WORK_SETTINGS, &change->job,
+                            server->acceptor_loop);
     }
 }
 

@@ -14,7 +14,7 @@
 #include <pthread.h>
 
 #include "connection/memory_budget.h"
-#include "klamm/base/workers.h"
+#include "klamm/base/executors.h"
 #include "klamm/net/status.h"
 #include "policy.h"
 

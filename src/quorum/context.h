@@ -20,7 +20,7 @@
 struct kl_quorum_context {
     struct kl_quorum *quorum;
     struct kl_loop *loop; /* The control loop. */
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     struct kl_log_manager *log_manager;
     struct kl_metadata_log *metadata_log;
     struct kl_incarnations *incarnations;

@@ -62,7 +62,7 @@ static enum kl_status open_metadata_log(struct kl_quorum *quorum, struct kl_erro
     }
     const struct kl_metadata_log_options options = {
         .loop = quorum->options.loop,
-        .workers = quorum->options.workers,
+        .executors = quorum->options.executors,
         .is_only_copy = quorum->context.node->is_sole_voter,
         .on_progress = kl_quorum_on_log_progress,
         .on_failed = on_metadata_log_failed,
@@ -97,7 +97,7 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
     *context = (struct kl_quorum_context){
         .quorum = opened,
         .loop = options->loop,
-        .workers = options->workers,
+        .executors = options->executors,
         .log_manager = options->log_manager,
         .incarnations = &opened->incarnations,
         .config = kl_rcu_acquire(options->config),

@@ -23,7 +23,7 @@ struct kl_client *kl_quorum_connect(const struct kl_quorum_context *context, str
     char *client_id = kl_format("voter-%d", quorum->context.node->id);
     const struct kl_client_options options = {
         .loop = loop,
-        .workers = quorum->options.workers,
+        .executors = quorum->options.executors,
         .config = quorum->options.config,
         .target = KL_TO_CONTROLLER,
         .host = voter->address.host,

@@ -1,6 +1,6 @@
 /* Applies changes of dynamic configs and connection quotas to the node's running components. */
+#include "klamm/base/executors.h"
 #include "klamm/base/logging.h"
-#include "klamm/base/workers.h"
 #include "klamm/log/log_manager.h"
 #include "klamm/metadata/image.h"
 #include "klamm/net/security.h"
@@ -69,7 +69,6 @@ static void apply_config(struct kl_server *server, enum kl_tls_update update)
     const struct kl_log_manager_config log_manager_config = kl_log_manager_config_of(config);
     kl_log_manager_configure(services->log_manager, &log_manager_config);
     kl_server_cordon_dirs(server, config);
-    kl_workers_resize(services->workers, (size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS));
     apply_to_socket_servers(server, config, update);
     if (server->node->is_broker) {
         const size_t count = kl_server_add_processors(server, config);

@@ -52,7 +52,7 @@ static void create_replica_manager_and_coordinators(struct kl_server *server)
         .control = server->control,
         .processors = server->processors,
         .processor_count = server->processor_count,
-        .workers = services->workers,
+        .executors = services->executors,
         .config = services->config,
         .log_manager = services->log_manager,
         .cluster = services->cluster,
@@ -71,7 +71,7 @@ static void create_replica_manager_and_coordinators(struct kl_server *server)
 
     const struct kl_txn_coordinator_options txns = {
         .host = host,
-        .workers = services->workers,
+        .executors = services->executors,
         .offsets = kl_group_coordinator_runtime(services->groups),
     };
     services->txns = kl_txn_coordinator_new(&txns);
@@ -82,7 +82,7 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
     struct kl_services *services = &server->services;
     const struct kl_cluster_options cluster = {
         .loop = server->control,
-        .workers = services->workers,
+        .executors = services->executors,
         .config = services->config,
         .log_manager = services->log_manager,
         .on_caught_up = on_caught_up,
@@ -98,7 +98,7 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
         .config = server->initial_config,
         .loops = server->processors,
         .loop_count = server->processor_count,
-        .workers = services->workers,
+        .executors = services->executors,
         .image = services->image,
         .storage_descriptors = kl_log_manager_max_open_files(services->log_manager),
         .on_call = kl_api_on_broker_call,

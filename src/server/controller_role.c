@@ -64,7 +64,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
     struct kl_services *services = &server->services;
     const struct kl_quorum_options quorum = {
         .loop = server->control,
-        .workers = services->workers,
+        .executors = services->executors,
         .config = services->config,
         .log_manager = services->log_manager,
         /* A combined node applies dynamic configs from the broker's metadata image instead. */
@@ -81,7 +81,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
 
     const struct kl_controller_options controller = {
         .loop = server->control,
-        .workers = services->workers,
+        .executors = services->executors,
         .config = server->initial_config,
         .quorum = services->quorum,
         .on_bootstrap = on_bootstrap,
@@ -94,7 +94,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         .config = server->initial_config,
         .loops = &server->control,
         .loop_count = 1,
-        .workers = services->workers,
+        .executors = services->executors,
         .image = services->controller_image,
         .on_call = kl_api_on_controller_call,
         .arg = services,

@@ -10,8 +10,8 @@
 #include "http/endpoint.h"
 #include "klamm/api/dispatch.h"
 #include "klamm/base/clock.h"
+#include "klamm/base/executors.h"
 #include "klamm/base/logging.h"
-#include "klamm/base/workers.h"
 #include "klamm/cluster/lifecycle.h"
 #include "klamm/config/budget.h"
 #include "klamm/log/log_manager.h"
@@ -117,7 +117,6 @@ static enum kl_status open_log_manager(struct kl_server *server, struct kl_error
         .dir_count = node->is_broker ? node->log_dirs.count : 0,
         .metadata_dir = node->metadata_log_dir,
         .config = kl_log_manager_config_of(server->initial_config),
-        .workers = server->services.workers,
         .on_dir_failed = on_dir_failed,
         .on_start_raised = on_start_raised,
         .on_log_changed = on_log_changed,
@@ -188,13 +187,15 @@ static enum kl_status start_up(struct kl_server *server, struct kl_error *error)
 }
 
 /* Runs pending jobs and callbacks until none is left. A job can post a callback to a loop, and a
- * callback can submit a job, so no loop or worker pool can be freed until all are idle. */
+ * callback can submit a job, so no loop or executor can be freed until all are idle. */
 static void drain_completions(struct kl_server *server)
 {
     for (bool has_run = true; has_run;) {
-        kl_workers_drain(server->services.decompressors);
-        kl_workers_drain(server->services.workers);
-        has_run = kl_loop_flush(server->control);
+        has_run = kl_executors_drain(server->services.executors);
+        if (server->services.log_manager) {
+            has_run |= kl_log_manager_drain(server->services.log_manager);
+        }
+        has_run |= kl_loop_flush(server->control);
         for (size_t i = 0; i < server->processor_count; i++) {
             has_run |= kl_loop_flush(server->processors[i]);
         }
@@ -266,8 +267,7 @@ static void shut_down(struct kl_server *server)
     if (server->services.log_manager) {
         kl_log_manager_free(server->services.log_manager);
     }
-    kl_workers_free(server->services.decompressors);
-    kl_workers_free(server->services.workers);
+    kl_executors_free(server->services.executors);
     kl_client_quotas_free(server->services.quotas);
     kl_authorizer_free(server->services.authorizer);
     kl_rcu_free(server->services.config);
@@ -291,11 +291,12 @@ static void run(struct kl_server *server)
     server->services = (struct kl_services){
         .node_id = server->node->id,
         .config = kl_config_rcu_new(kl_config_retain(config)),
-        .workers = kl_workers_new((size_t)kl_config_int(config, KL_SET_NUM_IO_THREADS)),
-        .decompressors = kl_workers_new(decompressor_count(config)),
+        .executors = kl_executors_new(),
         .authorizer = kl_authorizer_new(config),
         .quotas = kl_client_quotas_new(config),
     };
+    kl_executor_resize(server->services.executors->of[KL_WORK_DECOMPRESSION],
+                       decompressor_count(config));
     if (server->node->is_broker) {
         kl_server_add_processors(server, config);
     }

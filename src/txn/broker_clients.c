@@ -32,7 +32,7 @@ static struct peer *open_peer(struct kl_txn_loop *per_loop, int32_t id,
         char *client_id = kl_format("broker-%d-%s", per_loop->txns->node_id, purposes[i]);
         const struct kl_client_options options = {
             .loop = per_loop->loop,
-            .workers = per_loop->txns->options.workers,
+            .executors = per_loop->txns->options.executors,
             .config = per_loop->txns->options.host.configs,
             .target = KL_TO_BROKER,
             .host = peer->host.data,

@@ -9,9 +9,7 @@
 struct kl_services {
     int32_t node_id;
     struct kl_rcu_pointer *config; /* Publishes struct kl_config. */
-    struct kl_workers *workers;
-    /* Threads that validate batches whose decompression would take too long on a loop. */
-    struct kl_workers *decompressors;
+    struct kl_executors *executors;
     struct kl_log_manager *log_manager;
     struct kl_authorizer *authorizer; /* NULL when none is configured. */
     struct kl_client_quotas *quotas;

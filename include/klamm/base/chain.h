@@ -11,10 +11,13 @@
 #include "klamm/base/ref.h"
 #include "klamm/base/vec.h"
 
+struct kl_executor;
+
 /* A reference-counted handle that keeps a file open while replies refer to it. Threads: any. */
 struct kl_pin {
     struct kl_ref ref;
     int fd;
+    struct kl_executor *reads; /* Runs the operations on the file that may wait for its disk. */
     /* Lowered when the file is truncated. A reply that still has to send bytes beyond this
      * position can never be completed, so its connection must close. */
     _Atomic int64_t intact_size;

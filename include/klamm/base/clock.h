@@ -3,6 +3,7 @@
  * Threads: any. */
 #pragma once
 
+#include <pthread.h>
 #include <stdint.h>
 
 int64_t kl_monotonic_ms(void);
@@ -10,6 +11,9 @@ int64_t kl_monotonic_ns(void);
 
 /* Milliseconds since the Unix epoch. */
 int64_t kl_wall_ms(void);
+
+/* Initialises a condition variable whose timed waits use the monotonic clock. */
+void kl_monotonic_cond_init(pthread_cond_t *cond);
 
 /* Returns at_ms + delay_ms, saturating at INT64_MAX. delay_ms must not be negative. */
 static inline int64_t kl_deadline_ms(int64_t at_ms, int64_t delay_ms)

@@ -11,8 +11,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "klamm/base/executors.h"
 #include "klamm/base/loop.h"
-#include "klamm/base/workers.h"
 #include "klamm/cluster/cluster.h"
 
 struct kl_socket_server;
@@ -20,7 +20,7 @@ struct kl_log_manager;
 
 struct kl_cluster_options {
     struct kl_loop *loop; /* The control loop; it need not be running yet. */
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     struct kl_rcu_pointer *config;
 
     /* The log manager, already open. The client writes the cluster id into new log directories, and

@@ -5,8 +5,8 @@
  * Threads: the control loop, except where a function says otherwise. */
 #pragma once
 
+#include "klamm/base/executors.h"
 #include "klamm/base/loop.h"
-#include "klamm/base/workers.h"
 #include "klamm/controller/core.h"
 
 struct kl_call;
@@ -15,7 +15,7 @@ struct kl_quorum;
 
 struct kl_controller_options {
     struct kl_loop *loop; /* The control loop; it need not be running yet. */
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     /* The static config, without dynamic configs. The controller takes a reference. */
     struct kl_config *config;
     struct kl_quorum *quorum;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 struct kl_config;
@@ -39,6 +40,7 @@ struct kl_log_config kl_log_config_of_topic(const struct kl_topic_config *topic)
 
 /* The settings that all logs share. */
 struct kl_log_manager_config {
+    size_t io_threads; /* The thread limit of each executor of each directory. */
     int32_t recovery_threads_per_dir;
     int64_t checkpoint_interval_ms;
     int64_t retention_check_interval_ms;

@@ -17,6 +17,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "klamm/base/executor.h"
 #include "klamm/base/slice.h"
 #include "klamm/base/status.h"
 #include "klamm/base/uuid.h"
@@ -41,6 +42,17 @@ struct kl_log_identity {
 };
 
 const struct kl_log_identity *kl_log_identity(const struct kl_log *log);
+
+/* Each log directory has an executor for each of these classes of work. */
+enum kl_disk_work {
+    KL_DISK_WRITES,     /* Appends, rolls, truncations and syncs that a request is waiting for. */
+    KL_DISK_READS,      /* Reads that miss the page cache. */
+    KL_DISK_BACKGROUND, /* Work that no request is waiting for, such as flushing old segments. */
+    KL_DISK_WORK_COUNT,
+};
+
+/* The executor of the log's current directory, on which to call the functions that block. */
+struct kl_executor *kl_log_executor(const struct kl_log *log, enum kl_disk_work work);
 
 /* Copies config, which applies from the next append or cleanup. */
 void kl_log_configure(struct kl_log *log, const struct kl_log_config *config);

@@ -18,7 +18,6 @@
 #include "klamm/base/status.h"
 #include "klamm/base/uuid.h"
 #include "klamm/base/vec.h"
-#include "klamm/base/workers.h"
 #include "klamm/log/config.h"
 #include "klamm/log/log.h"
 
@@ -30,7 +29,6 @@ struct kl_log_manager_options {
     size_t dir_count;
     const char *metadata_dir; /* metadata.log.dir, or NULL for the first of dirs. */
     struct kl_log_manager_config config;
-    struct kl_workers *workers; /* Retained. */
 
     /* Called once for each directory that goes offline after kl_log_manager_open. It runs on any
      * thread, possibly inside a call on one of the directory's logs, so it should only post a
@@ -163,7 +161,10 @@ size_t kl_log_manager_max_open_files(const struct kl_log_manager *manager);
 KL_MUST_USE enum kl_status kl_log_manager_close(struct kl_log_manager *manager,
                                                 int64_t broker_epoch, struct kl_error *error);
 
-/* Waits for the worker threads' jobs, and unlocks the directories. Without kl_log_manager_close, it
+/* Waits until the directories' executors are idle, and returns whether it had to wait. Blocks. */
+bool kl_log_manager_drain(struct kl_log_manager *manager);
+
+/* Waits for the executors' jobs, and unlocks the directories. Without kl_log_manager_close, it
  * leaves the directories as a crash would. Every log and extent must have been released. Blocks,
  * and must not run on a worker thread. */
 void kl_log_manager_free(struct kl_log_manager *manager);
@@ -186,6 +187,8 @@ struct kl_log_manager_dir {
 
 size_t kl_log_manager_dir_count(const struct kl_log_manager *manager);
 struct kl_log_manager_dir kl_log_manager_dir(struct kl_log_manager *manager, size_t dir_index);
+struct kl_executor *kl_log_manager_executor(const struct kl_log_manager *manager, size_t dir_index,
+                                            enum kl_disk_work work);
 bool kl_log_manager_has_online_dir(const struct kl_log_manager *manager, struct kl_uuid id);
 
 /* False for the ids below 100, which Kafka reserves for values such as UNASSIGNED and LOST. */

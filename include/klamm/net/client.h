@@ -20,7 +20,7 @@
 struct kl_rcu_pointer;
 struct kl_client;
 struct kl_socket_server;
-struct kl_workers;
+struct kl_executors;
 
 /* Selects the listener whose security settings the client uses. */
 enum kl_client_target {
@@ -31,8 +31,8 @@ enum kl_client_target {
 /* kl_client_new copies the strings. */
 struct kl_client_options {
     struct kl_loop *loop;
-    struct kl_workers *workers;    /* Resolve host names and load credentials. */
-    struct kl_rcu_pointer *config; /* Read at each connect. */
+    struct kl_executors *executors; /* Resolve host names and load credentials. */
+    struct kl_rcu_pointer *config;  /* Read at each connect. */
     enum kl_client_target target;
     const char *host;
     uint16_t port;

@@ -7,7 +7,7 @@
 
 struct kl_loop;
 struct kl_probe;
-struct kl_workers;
+struct kl_executors;
 
 enum kl_probe_result {
     KL_PROBE_CONNECTED,
@@ -16,8 +16,8 @@ enum kl_probe_result {
 };
 
 /* Copies host. on_done runs once, after this function has returned, and the probe is then freed. */
-struct kl_probe *kl_probe_start(struct kl_loop *loop, struct kl_workers *workers, const char *host,
-                                uint16_t port, int64_t timeout_ms,
+struct kl_probe *kl_probe_start(struct kl_loop *loop, struct kl_executors *executors,
+                                const char *host, uint16_t port, int64_t timeout_ms,
                                 void (*on_done)(void *arg, enum kl_probe_result result), void *arg);
 
 /* Frees a probe whose on_done has not run yet. on_done will not run. */

@@ -23,7 +23,7 @@ struct kl_rcu_pointer;
 struct kl_config;
 struct kl_image;
 struct kl_socket_server;
-struct kl_workers;
+struct kl_executors;
 
 /* Selects which of the configured listeners a server serves. */
 enum kl_socket_server_role {
@@ -37,7 +37,7 @@ struct kl_socket_server_options {
     struct kl_config *config;     /* The server takes a reference of its own. */
     struct kl_loop *const *loops; /* Copied. At least one; they need not be running yet. */
     size_t loop_count;
-    struct kl_workers *workers;
+    struct kl_executors *executors;
 
     /* Holds the newest kl_image, for SCRAM credentials. May be NULL. */
     struct kl_rcu_pointer *image;

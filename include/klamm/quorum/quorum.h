@@ -10,10 +10,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "klamm/base/executors.h"
 #include "klamm/base/loop.h"
 #include "klamm/base/rcu.h"
 #include "klamm/base/status.h"
-#include "klamm/base/workers.h"
 #include "klamm/quorum/raft_client.h"
 
 struct kl_socket_server;
@@ -22,7 +22,7 @@ struct kl_log_manager;
 
 struct kl_quorum_options {
     struct kl_loop *loop; /* The control loop; it need not be running yet. */
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     struct kl_rcu_pointer *config;
     struct kl_log_manager *log_manager; /* Must stay open until kl_quorum_stop has returned. */
 

@@ -14,9 +14,9 @@
 #include "klamm/base/loop.h"
 #include "klamm/base/slice.h"
 #include "klamm/base/uuid.h"
+#include "klamm/log/log.h"
 #include "klamm/protocol/errors.h"
 
-struct kl_log;
 struct kl_partition;
 struct kl_partition_watch;
 
@@ -28,6 +28,11 @@ void kl_partition_release(struct kl_partition *partition);
 struct kl_str kl_partition_topic(const struct kl_partition *partition);
 struct kl_uuid kl_partition_topic_id(const struct kl_partition *partition);
 int32_t kl_partition_index(const struct kl_partition *partition);
+
+/* The executor for blocking work on the partition's log. Without a log, such work fails at once,
+ * and this returns the first directory's executor. */
+struct kl_executor *kl_partition_executor(const struct kl_partition *partition,
+                                          enum kl_disk_work work);
 
 enum kl_partition_role {
     /* A worker is opening the log, or must finish a follower's append or truncation before this

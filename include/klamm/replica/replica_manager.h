@@ -19,14 +19,14 @@ struct kl_cluster;
 struct kl_log;
 struct kl_replica_manager;
 struct kl_log_manager;
-struct kl_workers;
+struct kl_executors;
 
 /* Everything is retained until kl_replica_manager_free. */
 struct kl_replica_manager_options {
     struct kl_loop *control;
     struct kl_loop *const *processors; /* The loops that run the replica fetchers. */
     size_t processor_count;
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     struct kl_rcu_pointer *config;
     struct kl_log_manager *log_manager;
     struct kl_cluster *cluster;

@@ -12,11 +12,11 @@
 
 struct kl_partition;
 struct kl_txn_coordinator;
-struct kl_workers;
+struct kl_executors;
 
 struct kl_txn_coordinator_options {
     struct kl_coordinator_host host;
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     /* The group coordinator's runtime. Markers for __consumer_offsets are written through it. */
     struct kl_coordinator *offsets;
 };

@@ -2,8 +2,8 @@
  * unauthorised resources, changes log levels itself, and validates broker configs on a worker
  * thread. It then forwards the remaining resources to the controller and merges the results. */
 #include "configs.h"
+#include "klamm/base/executors.h"
 #include "klamm/base/map.h"
-#include "klamm/base/workers.h"
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/alter_configs.h"
 
@@ -247,7 +247,7 @@ static void start(struct kl_request *request,
     }
     alter->config = kl_rcu_acquire(request->services->config);
     alter->image = kl_image_retain(kl_request_image(request));
-    kl_workers_submit(request->services->workers, &alter->job, request->loop);
+    kl_executors_submit(request->services->executors, KL_WORK_SETTINGS, &alter->job, request->loop);
 }
 
 void kl_api_incremental_alter_configs(struct kl_request *request)

@@ -151,6 +151,7 @@ bool kl_batch_validation_run(struct kl_batch_validation *validation,
     validation->policy.work_allowance = NULL;
     validation->deadline_ms = kl_loop_now_ms(request->loop) + MAX_WAIT_MS;
     validation->job = (struct kl_job){ .work = validate_on_decompressor, .done = on_job_done };
-    kl_workers_submit(request->services->decompressors, &validation->job, request->loop);
+    kl_executors_submit(request->services->executors, KL_WORK_DECOMPRESSION, &validation->job,
+                        request->loop);
     return false;
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "klamm/api/request.h"
-#include "klamm/base/workers.h"
+#include "klamm/base/executors.h"
 #include "klamm/config/topic.h"
 #include "klamm/protocol/messages/produce.h"
 #include "klamm/record/validate.h"

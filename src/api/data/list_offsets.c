@@ -2,8 +2,8 @@
 #include "klamm/protocol/messages/list_offsets.h"
 
 #include "data.h"
+#include "klamm/base/executor.h"
 #include "klamm/base/map.h"
-#include "klamm/base/workers.h"
 #include "klamm/log/read.h"
 
 /* The special timestamps of a ListOffsets request. */
@@ -24,10 +24,15 @@ static const int16_t first_version_of[] = {
 #define CONSUMER_REPLICA_ID (-1)
 #define DEBUGGING_REPLICA_ID (-2)
 
-/* A lookup by timestamp, or of the maximum timestamp. It reads from disk, so it runs on a worker
- * thread. */
+/* For each request, so that one with many partitions cannot fill an executor's queue. */
+#define MAX_RUNNING_SEARCHES 4
+
+/* A lookup by timestamp, or of the maximum timestamp. It reads from disk, so it runs on the
+ * executor of the partition's log directory. */
 struct search {
     struct search *next;
+    struct listing *listing;
+    struct kl_job job;
     struct kl_partition *partition; /* Holds a reference. */
     const struct kl_list_offsets_request_partition *query;
     struct kl_list_offsets_response_partition *reply;
@@ -38,8 +43,8 @@ struct listing {
     struct kl_list_offsets_response response;
     /* Each partition's first response entry, keyed by the partition's pointer. */
     struct kl_map first_replies;
-    struct search *searches;
-    struct kl_job job;
+    struct search *searches; /* Those that have not started. */
+    size_t running_count;
 };
 
 static enum kl_read_bound bound_of(const struct kl_list_offsets_request *body)
@@ -109,21 +114,35 @@ static void answer(const struct kl_request *request, struct kl_partition *partit
     }
 }
 
-static void run_searches(struct kl_job *job)
+static void run_search(struct kl_job *job)
 {
-    const struct listing *listing = KL_CONTAINER_OF(job, struct listing, job);
-    for (const struct search *search = listing->searches; search; search = search->next) {
-        if (search->reply->error_code == KL_WIRE_NONE) {
-            answer(listing->request, search->partition, search->query, search->reply);
-        }
-        kl_partition_release(search->partition);
+    const struct search *search = KL_CONTAINER_OF(job, struct search, job);
+    if (search->reply->error_code == KL_WIRE_NONE) {
+        answer(search->listing->request, search->partition, search->query, search->reply);
+    }
+}
+
+/* Starts the next searches, or responds if all are done. */
+static void proceed(struct listing *listing)
+{
+    for (; listing->searches && listing->running_count < MAX_RUNNING_SEARCHES;
+         listing->running_count++) {
+        struct search *search = listing->searches;
+        listing->searches = search->next;
+        kl_executor_submit(kl_partition_executor(search->partition, KL_DISK_READS), &search->job,
+                           listing->request->loop);
+    }
+    if (listing->running_count == 0) {
+        kl_request_finish(listing->request, &listing->response);
     }
 }
 
 static void on_searched(struct kl_job *job)
 {
-    struct listing *listing = KL_CONTAINER_OF(job, struct listing, job);
-    kl_request_finish(listing->request, &listing->response);
+    const struct search *search = KL_CONTAINER_OF(job, struct search, job);
+    kl_partition_release(search->partition);
+    search->listing->running_count--;
+    proceed(search->listing);
 }
 
 /* Returns whether the request has listed the partition before. If so, both entries get
@@ -166,7 +185,14 @@ static void list_partition(struct listing *listing, const struct kl_found_topic 
         reply->error_code = KL_WIRE_UNSUPPORTED_VERSION;
     } else if (query->timestamp >= 0 || query->timestamp == MAX_TIMESTAMP) {
         struct search *search = KL_ARENA_NEW(listing->request->arena, struct search);
-        *search = (struct search){ listing->searches, partition, query, reply };
+        *search = (struct search){
+            .next = listing->searches,
+            .listing = listing,
+            .job = { .work = run_search, .done = on_searched },
+            .partition = partition,
+            .query = query,
+            .reply = reply,
+        };
         listing->searches = search;
         kl_partition_retain(partition);
     } else {
@@ -205,11 +231,5 @@ void kl_api_list_offsets(struct kl_request *request)
         }
     }
     kl_map_fini(&listing->first_replies);
-
-    if (listing->searches) {
-        listing->job = (struct kl_job){ .work = run_searches, .done = on_searched };
-        kl_workers_submit(request->services->workers, &listing->job, request->loop);
-    } else {
-        kl_request_finish(request, &listing->response);
-    }
+    proceed(listing);
 }

@@ -2,7 +2,7 @@
  * expression resolved, a worker thread matches it against the topics, and the heartbeat is
  * submitted again with the result. */
 #include "handlers.h"
-#include "klamm/base/workers.h"
+#include "klamm/base/executors.h"
 #include "klamm/config/config.h"
 #include "klamm/group/pattern.h"
 #include "klamm/metadata/image.h"
@@ -69,7 +69,8 @@ static void on_done(struct kl_coordinator_op *op)
         heartbeat->matches.pattern = heartbeat->call.wanted_pattern;
         heartbeat->image = kl_image_retain(kl_request_image(request));
         heartbeat->job = (struct kl_job){ .work = match, .done = on_matched };
-        kl_workers_submit(request->services->workers, &heartbeat->job, request->loop);
+        kl_executors_submit(request->services->executors, KL_WORK_PATTERNS, &heartbeat->job,
+                            request->loop);
     } else {
         kl_request_finish(request, &heartbeat->call.response);
     }

@@ -2,7 +2,7 @@
 #include "fanout.h"
 #include "handlers.h"
 #include "klamm/base/clock.h"
-#include "klamm/base/workers.h"
+#include "klamm/base/executors.h"
 #include "klamm/group/pattern.h"
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/describe_transactions.h"
@@ -177,7 +177,8 @@ static void finish_list(struct kl_request *request, void *arg)
         return;
     }
     listing->job = (struct kl_job){ .work = match_pattern, .done = on_matched };
-    kl_workers_submit(request->services->workers, &listing->job, request->loop);
+    kl_executors_submit(request->services->executors, KL_WORK_PATTERNS, &listing->job,
+                        request->loop);
 }
 
 void kl_api_list_transactions(struct kl_request *request)

@@ -3,7 +3,7 @@
 
 #include "client/client_file.h"
 #include "klamm/base/clock.h"
-#include "klamm/base/workers.h"
+#include "klamm/base/executors.h"
 #include "klamm/net/client.h"
 #include "klamm/protocol/messages/delete_topics.h"
 #include "klamm/protocol/messages/find_coordinator.h"
@@ -36,7 +36,7 @@ struct kl_admin {
     struct kl_client_file file;
     struct kl_rcu_pointer *config;
     struct kl_loop *loop;
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     int64_t timeout_ms;
     KL_VEC(struct peer *) peers;
     struct peer *bootstrap; /* The bootstrap server that answered. */
@@ -85,7 +85,7 @@ struct kl_admin *kl_admin_new(struct kl_cli *cli)
     admin->file = kl_client_file_load(cli);
     admin->config = kl_config_rcu_new(admin->file.config);
     admin->loop = kl_loop_new("klamm");
-    admin->workers = kl_workers_new(2);
+    admin->executors = kl_executors_new();
     kl_loop_step(admin->loop, 0);
     KL_EACH(server, admin->file.servers) {
         add_peer(admin, KL_ANY_BROKER, kl_str_from(server->host), server->port);
@@ -103,9 +103,9 @@ void kl_admin_free(struct kl_admin *admin)
             kl_client_close((*peer)->client);
         }
     }
-    kl_workers_drain(admin->workers);
+    kl_executors_drain(admin->executors);
     kl_loop_step(admin->loop, 0);
-    kl_workers_free(admin->workers);
+    kl_executors_free(admin->executors);
     kl_loop_free(admin->loop);
     kl_rcu_free(admin->config);
     KL_VEC_FINI(&admin->peers);
@@ -171,7 +171,7 @@ static struct answer exchange(struct kl_admin *admin, struct peer *peer,
     if (!peer->client) {
         peer->client = kl_client_new(&(struct kl_client_options){
             .loop = admin->loop,
-            .workers = admin->workers,
+            .executors = admin->executors,
             .config = admin->config,
             .host = peer->address.host,
             .port = peer->address.port,

@@ -513,7 +513,8 @@ void kl_broker_lifecycle_begin(struct kl_broker_lifecycle *lifecycle)
     lifecycle->identify_job =
         (struct kl_job){ .work = identify_log_dirs, .done = on_log_dirs_identified };
     kl_cluster_context_begin_work(context);
-    kl_workers_submit(context->options.workers, &lifecycle->identify_job, context->options.loop);
+    kl_executors_submit(context->options.executors, KL_WORK_METADATA, &lifecycle->identify_job,
+                        context->options.loop);
 }
 
 void kl_broker_lifecycle_unfence(struct kl_broker_lifecycle *lifecycle)

@@ -65,7 +65,7 @@ struct kl_peer_check *kl_peer_check_start(struct kl_cluster_context *context,
     char *client_id = kl_format("broker-%d-peer-check", context->node->id);
     check->client = kl_client_new(&(struct kl_client_options){
         .loop = context->options.loop,
-        .workers = context->options.workers,
+        .executors = context->options.executors,
         .config = context->options.config,
         .target = KL_TO_BROKER,
         .host = endpoint->host.data,
@@ -74,7 +74,7 @@ struct kl_peer_check *kl_peer_check_start(struct kl_cluster_context *context,
     });
     free(client_id);
     check->probe =
-        kl_probe_start(context->options.loop, context->options.workers, endpoint->host.data,
+        kl_probe_start(context->options.loop, context->options.executors, endpoint->host.data,
                        endpoint->port, TIMEOUT_MS, on_probed, check);
     return check;
 }

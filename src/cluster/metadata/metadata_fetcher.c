@@ -293,7 +293,8 @@ static void on_snapshot_chunk(struct kl_metadata_fetcher *fetcher, const void *b
         fetcher->state = FETCHER_LOADING_SNAPSHOT;
         fetcher->load_job = (struct kl_job){ .work = load_snapshot, .done = on_snapshot_loaded };
         kl_cluster_context_begin_work(context);
-        kl_workers_submit(context->options.workers, &fetcher->load_job, context->options.loop);
+        kl_executors_submit(context->options.executors, KL_WORK_METADATA, &fetcher->load_job,
+                            context->options.loop);
     }
 }
 

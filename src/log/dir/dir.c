@@ -9,6 +9,12 @@
 #define MAX_DEFAULT_RESERVE_BYTES ((int64_t)(256 * KL_MIB))
 #define DEFAULT_RESERVE_DIVISOR 20
 
+static const char *const executor_names[KL_DISK_WORK_COUNT] = {
+    [KL_DISK_WRITES] = "disk-writes",
+    [KL_DISK_READS] = "disk-reads",
+    [KL_DISK_BACKGROUND] = "disk-background",
+};
+
 struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, const char *path,
                                   bool holds_partitions)
 {
@@ -20,11 +26,30 @@ struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, 
     dir->clean_broker_epoch = -1;
     pthread_mutex_init(&dir->checkpoint_mutex, NULL);
     pthread_mutex_init(&dir->deletions_mutex, NULL);
+    const size_t max_threads = kl_log_manager_current_config(manager).io_threads;
+    for (size_t work = 0; work < KL_DISK_WORK_COUNT; work++) {
+        dir->executors[work] = kl_executor_new(executor_names[work], max_threads);
+    }
     return dir;
+}
+
+void kl_log_dir_resize_executors(struct kl_log_dir *dir, size_t max_threads)
+{
+    for (size_t work = 0; work < KL_DISK_WORK_COUNT; work++) {
+        kl_executor_resize(dir->executors[work], max_threads);
+    }
+}
+
+struct kl_executor *kl_log_dir_executor(const struct kl_log_dir *dir, enum kl_disk_work work)
+{
+    return dir->executors[work];
 }
 
 void kl_log_dir_free(struct kl_log_dir *dir)
 {
+    for (size_t work = 0; work < KL_DISK_WORK_COUNT; work++) {
+        kl_executor_free(dir->executors[work]);
+    }
     KL_EACH(deletions, dir->deletions) {
         free(deletions->path);
     }

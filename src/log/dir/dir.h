@@ -32,8 +32,12 @@ struct kl_log_manager *kl_log_dir_manager(const struct kl_log_dir *dir);
 size_t kl_log_dir_index(const struct kl_log_dir *dir);
 const char *kl_log_dir_path(const struct kl_log_dir *dir);
 struct kl_uuid kl_log_dir_id(const struct kl_log_dir *dir);
+struct kl_executor *kl_log_dir_executor(const struct kl_log_dir *dir, enum kl_disk_work work);
 bool kl_log_dir_holds_partitions(const struct kl_log_dir *dir);
 bool kl_log_dir_holds_metadata(const struct kl_log_dir *dir);
+
+/* Sets the thread limit of each of the directory's executors. */
+void kl_log_dir_resize_executors(struct kl_log_dir *dir, size_t max_threads);
 
 /* Makes this the metadata log directory. Call it only while the log manager is being opened. */
 void kl_log_dir_set_holds_metadata(struct kl_log_dir *dir);

@@ -31,6 +31,7 @@ struct kl_log_dir {
     bool holds_metadata;
     bool is_new;
     struct kl_file lock;
+    struct kl_executor *executors[KL_DISK_WORK_COUNT];
 
     char *cluster_id;         /* As read from meta.properties. */
     bool has_meta_properties; /* The file is complete. Guarded by the topology mutex. */

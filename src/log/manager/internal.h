@@ -13,7 +13,6 @@
 
 struct kl_log_manager {
     int32_t node_id;
-    struct kl_workers *workers;
     void (*on_dir_failed)(void *arg, size_t dir_index);
     void (*on_start_raised)(void *arg, struct kl_log *log);
     void (*on_log_changed)(void *arg, struct kl_log *log);

@@ -219,17 +219,17 @@ static void load_in_parallel(struct dir_loading *dirs, size_t dir_count, size_t 
     struct loading *loading = dirs->loading;
     size_t loader_count = 0;
     sem_init(&loading->loader_ended, 0, 0);
-    struct kl_workers *threads = kl_workers_new(dir_count * threads_per_dir);
+    struct kl_executor *threads = kl_executor_new("log-loader", dir_count * threads_per_dir);
     for (size_t i = 0; i < dir_count; i++) {
         for (size_t n = 0; n < KL_MIN(threads_per_dir, dirs[i].names.count); n++) {
             struct loader *loader = KL_NEW(struct loader);
             *loader = (struct loader){ .job.work = run_loader, .dir_load = &dirs[i] };
-            kl_workers_submit(threads, &loader->job, NULL);
+            kl_executor_submit(threads, &loader->job, NULL);
             loader_count++;
         }
     }
     report_progress(loading, loader_count);
-    kl_workers_free(threads);
+    kl_executor_free(threads);
     sem_destroy(&loading->loader_ended);
 }
 

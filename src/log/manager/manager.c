@@ -1,6 +1,7 @@
 /* Opens, configures and frees the log manager and its log directories. */
 #include <sys/resource.h>
 
+#include "klamm/base/clock.h"
 #include "klamm/log/space.h"
 #include "klamm/metrics/metrics.h"
 #include "manager/internal.h"
@@ -34,25 +35,20 @@ static struct kl_log_manager *manager_new(const struct kl_log_manager_options *o
 {
     struct kl_log_manager *manager = KL_NEW(struct kl_log_manager);
     manager->node_id = options->node_id;
-    manager->workers = options->workers;
     manager->config = options->config;
     manager->on_start_raised = options->on_start_raised;
     manager->on_log_changed = options->on_log_changed;
     manager->assigned_directory = options->assigned_directory;
     manager->arg = options->arg;
-    add_dirs(manager, options);
-    kl_file_cache_init(&manager->files, options->workers, open_file_limit(&options->config));
+    kl_file_cache_init(&manager->files, open_file_limit(&options->config));
     atomic_init(&manager->producer_budget.limit, options->config.max_producer_states);
     atomic_init(&manager->producer_budget.expiration_ms, options->config.producer_id_expiration_ms);
     atomic_init(&manager->shortest_flush_ms, INT64_MAX);
     pthread_mutex_init(&manager->topology_mutex, NULL);
     pthread_mutex_init(&manager->mutex, NULL);
     pthread_mutex_init(&manager->wakeup_mutex, NULL);
-    pthread_condattr_t monotonic;
-    pthread_condattr_init(&monotonic);
-    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-    pthread_cond_init(&manager->wakeup, &monotonic);
-    pthread_condattr_destroy(&monotonic);
+    kl_monotonic_cond_init(&manager->wakeup);
+    add_dirs(manager, options);
     return manager;
 }
 
@@ -270,6 +266,9 @@ void kl_log_manager_configure(struct kl_log_manager *manager,
     pthread_mutex_lock(&manager->mutex);
     manager->config = *config;
     pthread_mutex_unlock(&manager->mutex);
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        kl_log_dir_resize_executors(manager->dirs[i], config->io_threads);
+    }
     atomic_store(&manager->files.limit, open_file_limit(config));
     atomic_store(&manager->producer_budget.limit, config->max_producer_states);
     atomic_store(&manager->producer_budget.expiration_ms, config->producer_id_expiration_ms);
@@ -303,6 +302,21 @@ bool kl_log_manager_has_online_dir(const struct kl_log_manager *manager, struct 
     return false;
 }
 
+bool kl_log_manager_drain(struct kl_log_manager *manager)
+{
+    bool has_waited = false;
+    /* A job may submit another to an executor that has already been drained. */
+    for (bool is_busy = true; is_busy; has_waited |= is_busy) {
+        is_busy = false;
+        for (size_t i = 0; i < manager->dir_count; i++) {
+            for (enum kl_disk_work work = 0; work < KL_DISK_WORK_COUNT; work++) {
+                is_busy |= kl_executor_drain(kl_log_dir_executor(manager->dirs[i], work));
+            }
+        }
+    }
+    return has_waited;
+}
+
 void kl_log_manager_free(struct kl_log_manager *manager)
 {
     if (!manager) {
@@ -310,7 +324,7 @@ void kl_log_manager_free(struct kl_log_manager *manager)
     }
     kl_collector_free(manager->collector);
     kl_log_manager_stop_threads(manager);
-    kl_workers_drain(manager->workers);
+    kl_log_manager_drain(manager);
     KL_MAP_EACH(struct kl_log, log, &manager->logs) {
         kl_log_release(log);
     }
@@ -357,9 +371,10 @@ struct kl_log_dir *kl_log_manager_metadata_log_dir(const struct kl_log_manager *
     return manager->dirs[index];
 }
 
-struct kl_workers *kl_log_manager_workers(const struct kl_log_manager *manager)
+struct kl_executor *kl_log_manager_executor(const struct kl_log_manager *manager, size_t dir_index,
+                                            enum kl_disk_work work)
 {
-    return manager->workers;
+    return kl_log_dir_executor(kl_log_manager_dir_at(manager, dir_index), work);
 }
 
 struct kl_file_cache *kl_log_manager_file_cache(struct kl_log_manager *manager)

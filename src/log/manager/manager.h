@@ -14,7 +14,6 @@ struct kl_log_dir *kl_log_manager_dir_at(const struct kl_log_manager *manager, s
 struct kl_log_dir *kl_log_manager_metadata_log_dir(const struct kl_log_manager *manager);
 
 /* The resources that all logs share. */
-struct kl_workers *kl_log_manager_workers(const struct kl_log_manager *manager);
 struct kl_file_cache *kl_log_manager_file_cache(struct kl_log_manager *manager);
 struct kl_producer_budget *kl_log_manager_producer_budget(struct kl_log_manager *manager);
 

@@ -179,6 +179,11 @@ const struct kl_log_identity *kl_log_identity(const struct kl_log *log)
     return &log->identity;
 }
 
+struct kl_executor *kl_log_executor(const struct kl_log *log, enum kl_disk_work work)
+{
+    return kl_log_dir_executor(log->dir, work);
+}
+
 void kl_log_configure(struct kl_log *log, const struct kl_log_config *config)
 {
     pthread_mutex_lock(&log->mutex);

@@ -8,9 +8,8 @@ KL_METRIC(open_files, "klamm_log_open_files", KL_GAUGE,
 KL_METRIC(evictions, "klamm_log_file_evictions_total", KL_COUNTER,
           .help = "Files that were closed to make room for others.");
 
-void kl_file_cache_init(struct kl_file_cache *cache, struct kl_workers *workers, size_t limit)
+void kl_file_cache_init(struct kl_file_cache *cache, size_t limit)
 {
-    cache->workers = workers;
     atomic_init(&cache->limit, limit);
     pthread_mutex_init(&cache->mutex, NULL);
     kl_list_init(&cache->handles);
@@ -35,9 +34,9 @@ static void on_unpinned(struct kl_pin *pin)
 {
     struct kl_cached_file *handle = KL_CONTAINER_OF(pin, struct kl_cached_file, pin);
     /* On an event loop, the last pin belonged to a response, and the segment may have been deleted.
-     * Closing a deleted file frees its blocks, which can be slow, so a worker thread does it. */
+     * Closing a deleted file frees its blocks, which can be slow, so an executor does it. */
     if (kl_loop_current()) {
-        kl_workers_submit(handle->cache->workers, &handle->close_job, NULL);
+        kl_executor_submit(pin->reads, &handle->close_job, NULL);
     } else {
         close_handle(&handle->close_job);
     }
@@ -92,13 +91,15 @@ bool kl_file_cache_make_room(struct kl_file_cache *cache)
 }
 
 void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_cached_file **slot,
-                        pthread_mutex_t *owner_mutex, struct kl_file file)
+                        pthread_mutex_t *owner_mutex, struct kl_file file,
+                        struct kl_executor *reads)
 {
     KL_ASSERT(*slot == NULL);
     struct kl_cached_file *handle = KL_NEW(struct kl_cached_file);
     kl_ref_init(&handle->pin.ref);
     atomic_init(&handle->pin.intact_size, INT64_MAX);
     handle->pin.fd = file.fd;
+    handle->pin.reads = reads;
     handle->pin.on_unpinned = on_unpinned;
     handle->file = file;
     handle->was_used = true;

@@ -10,12 +10,11 @@
 #include <pthread.h>
 
 #include "klamm/base/chain.h"
+#include "klamm/base/executor.h"
 #include "klamm/base/file.h"
 #include "klamm/base/list.h"
-#include "klamm/base/workers.h"
 
 struct kl_file_cache {
-    struct kl_workers *workers;
     atomic_size_t limit;
 
     pthread_mutex_t mutex;
@@ -37,7 +36,7 @@ struct kl_cached_file {
     struct kl_job close_job;
 };
 
-void kl_file_cache_init(struct kl_file_cache *cache, struct kl_workers *workers, size_t limit);
+void kl_file_cache_init(struct kl_file_cache *cache, size_t limit);
 
 /* Every slot must have been cleared. */
 void kl_file_cache_fini(struct kl_file_cache *cache);
@@ -45,9 +44,11 @@ void kl_file_cache_fini(struct kl_file_cache *cache);
 /* Evicts files until one more fits. Returns false if too many are pinned. Hold no owner's mutex. */
 bool kl_file_cache_make_room(struct kl_file_cache *cache);
 
-/* Consumes file, and stores it in the slot, which must be empty. Hold owner_mutex. */
+/* Consumes file, and stores it in the slot, which must be empty. reads is the executor for the
+ * file's uncached reads. Hold owner_mutex. */
 void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_cached_file **slot,
-                        pthread_mutex_t *owner_mutex, struct kl_file file);
+                        pthread_mutex_t *owner_mutex, struct kl_file file,
+                        struct kl_executor *reads);
 
 /* Empties the slot, which may already be empty. The file is closed when its last pin is released.
  * Hold the owner's mutex. */

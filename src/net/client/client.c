@@ -262,7 +262,7 @@ static void connect_to_peer(struct kl_client *client)
     client->state = CLIENT_CONNECTING;
     client->dialer = kl_dialer_start(&(struct kl_dial_options){
         .loop = options->loop,
-        .workers = options->workers,
+        .executors = options->executors,
         .host = options->host,
         .port = options->port,
         .socket = { .keepalive = { kl_config_int(config, KL_SET_KEEPALIVE_IDLE_SECONDS),

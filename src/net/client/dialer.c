@@ -155,7 +155,7 @@ struct kl_dialer *kl_dialer_start(const struct kl_dial_options *options)
     if (options->host[0] != '[' && kl_ip_parse(kl_str_from(options->host), &ip)) {
         kl_loop_post(options->loop, &dialer->task);
     } else {
-        kl_workers_submit(options->workers, &dialer->job, options->loop);
+        kl_executors_submit(options->executors, KL_WORK_DNS, &dialer->job, options->loop);
     }
     return dialer;
 }

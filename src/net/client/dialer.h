@@ -3,7 +3,7 @@
  * Threads: the dialer's loop. */
 #pragma once
 
-#include "klamm/base/workers.h"
+#include "klamm/base/executors.h"
 #include "transport/socket.h"
 
 struct kl_dialer;
@@ -16,7 +16,7 @@ struct kl_dial_result {
 
 struct kl_dial_options {
     struct kl_loop *loop;
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     const char *host; /* Copied. */
     uint16_t port;
     struct kl_socket_options socket;

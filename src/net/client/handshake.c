@@ -2,8 +2,8 @@
 #include "client/handshake.h"
 
 #include "klamm/base/clock.h"
+#include "klamm/base/executors.h"
 #include "klamm/base/logging.h"
-#include "klamm/base/workers.h"
 #include "klamm/config/config.h"
 #include "klamm/protocol/frame.h"
 #include "klamm/protocol/messages/api_versions.h"
@@ -157,7 +157,8 @@ static void submit(struct kl_client_handshake *handshake, void (*work)(struct kl
                    void (*done)(struct kl_job *))
 {
     handshake->job = (struct kl_job){ .work = work, .done = done };
-    kl_workers_submit(handshake->options->workers, &handshake->job, handshake->options->loop);
+    kl_executors_submit(handshake->options->executors, KL_WORK_CREDENTIALS, &handshake->job,
+                        handshake->options->loop);
 }
 
 /* Returns the handshake of a finished job. If its owner abandoned it meanwhile, frees it and

@@ -33,15 +33,15 @@ static void on_timeout(struct kl_timer *timer)
     on_dialed(probe, &(struct kl_dial_result){ .fd = -1 });
 }
 
-struct kl_probe *kl_probe_start(struct kl_loop *loop, struct kl_workers *workers, const char *host,
-                                uint16_t port, int64_t timeout_ms,
+struct kl_probe *kl_probe_start(struct kl_loop *loop, struct kl_executors *executors,
+                                const char *host, uint16_t port, int64_t timeout_ms,
                                 void (*on_done)(void *, enum kl_probe_result), void *arg)
 {
     struct kl_probe *probe = KL_NEW(struct kl_probe);
     probe->on_done = on_done;
     probe->arg = arg;
-    probe->dialer = kl_dialer_start(
-        &(struct kl_dial_options){ loop, workers, host, port, .on_done = on_dialed, .arg = probe });
+    probe->dialer = kl_dialer_start(&(struct kl_dial_options){
+        loop, executors, host, port, .on_done = on_dialed, .arg = probe });
     kl_timer_init(&probe->timer, loop, on_timeout);
     kl_timer_start(&probe->timer, timeout_ms);
     return probe;

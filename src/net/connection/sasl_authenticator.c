@@ -244,7 +244,8 @@ static void handle_token(struct sasl_request *request, struct kl_bytes client_to
         evaluate_token(&request->job);
         on_token_evaluated(request);
     } else if (kl_socket_server_begin_operation(processor->server)) {
-        kl_workers_submit(processor->server->options.workers, &request->job, processor->loop);
+        kl_executors_submit(processor->server->options.executors, KL_WORK_LOGINS, &request->job,
+                            processor->loop);
     } else {
         kl_call_close(request->call, KL_CLOSE_SHUTDOWN, "the server is stopping");
     }

@@ -150,7 +150,7 @@ static void run_job(struct kl_quorum_bootstrap *bootstrap, void (*work)(struct k
     const struct kl_quorum_context *context = bootstrap->context;
     bootstrap->job = (struct kl_job){ .work = work, .done = done };
     kl_quorum_begin_work(bootstrap->context->quorum);
-    kl_workers_submit(context->workers, &bootstrap->job, context->loop);
+    kl_executors_submit(context->executors, KL_WORK_METADATA, &bootstrap->job, context->loop);
 }
 
 static void on_metadata_written(struct kl_capture_request *request, struct kl_capture *capture)

@@ -41,7 +41,7 @@ static void on_captured(struct kl_capture_request *capture_request, struct kl_ca
     const struct kl_quorum_context *context = request->context;
     request->capture = *capture;
     request->job = (struct kl_job){ .work = encode, .done = on_encoded };
-    kl_workers_submit(context->workers, &request->job, context->loop);
+    kl_executors_submit(context->executors, KL_WORK_METADATA, &request->job, context->loop);
 }
 
 void kl_state_export(const struct kl_quorum_context *context,

@@ -213,8 +213,8 @@ static void start_group_write(struct kl_metadata_log *metadata_log)
     if (!kl_list_is_empty(&metadata_log->group)) {
         metadata_log->is_working = true;
         metadata_log->job = (struct kl_job){ .work = work, .done = on_work_done };
-        kl_workers_submit(metadata_log->options.workers, &metadata_log->job,
-                          metadata_log->options.loop);
+        kl_executors_submit(metadata_log->options.executors, KL_WORK_METADATA, &metadata_log->job,
+                            metadata_log->options.loop);
     }
 }
 

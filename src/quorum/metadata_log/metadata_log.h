@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "klamm/base/workers.h"
+#include "klamm/base/executors.h"
 #include "klamm/metadata/loader.h"
 #include "metadata_log/snapshot_store.h"
 
@@ -18,7 +18,7 @@ struct kl_metadata_log;
 
 struct kl_metadata_log_options {
     struct kl_loop *loop;
-    struct kl_workers *workers;
+    struct kl_executors *executors;
 
     /* True for a sole voter. No other node has the records, so they are synced before they count as
      * committed, and a log that has lost committed records fails to open. */

@@ -94,7 +94,7 @@ static void on_captured(struct kl_capture_request *request, struct kl_capture *c
     }
     generator->capture = *capture;
     generator->job = (struct kl_job){ .work = work, .done = on_work_done };
-    kl_workers_submit(options->workers, &generator->job, options->loop);
+    kl_executors_submit(options->executors, KL_WORK_METADATA, &generator->job, options->loop);
 }
 
 static void on_interval_over(struct kl_timer *timer)

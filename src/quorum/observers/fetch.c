@@ -203,7 +203,7 @@ static void serve_as_leader(struct kl_quorum_fetch *fetch)
     read_records(fetch, false);
     if (fetch->read_status == KL_AGAIN) {
         fetch->job = (struct kl_job){ .work = read_on_worker, .done = respond_with_records };
-        kl_workers_submit(context->workers, &fetch->job, context->loop);
+        kl_executors_submit(context->executors, KL_WORK_METADATA, &fetch->job, context->loop);
     } else {
         respond_with_records(&fetch->job);
     }

@@ -160,7 +160,7 @@ void kl_quorum_fetch_snapshot(struct kl_quorum *quorum,
         }
     }
     if (fetch->request_error == KL_WIRE_NONE && fetch->partition_error == KL_WIRE_NONE) {
-        kl_workers_submit(context->workers, &fetch->job, context->loop);
+        kl_executors_submit(context->executors, KL_WORK_METADATA, &fetch->job, context->loop);
     } else {
         kl_loop_post(context->loop, &fetch->task);
     }

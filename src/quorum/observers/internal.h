@@ -2,9 +2,9 @@
  * Threads: the control loop. */
 #pragma once
 
+#include "klamm/base/executors.h"
 #include "klamm/base/list.h"
 #include "klamm/base/map.h"
-#include "klamm/base/workers.h"
 #include "klamm/log/log.h"
 #include "klamm/quorum/serve.h"
 #include "observers/log_dir_reports.h"

@@ -247,7 +247,10 @@ static bool run_pass(struct kl_fetch *fetch)
     /* The worker reads all remaining entries in order, so that partitions outside the page cache
      * keep their share of max_bytes. */
     fetch->is_on_worker = true;
-    kl_workers_submit(fetch->replicas->options.workers, &fetch->job, fetch->timer.loop);
+    const struct kl_fetch_entry *cold =
+        KL_CONTAINER_OF(fetch->progress.cursor, struct kl_fetch_entry, active_link);
+    kl_executor_submit(kl_partition_executor(cold->partition, KL_DISK_READS), &fetch->job,
+                       fetch->timer.loop);
     return false;
 }
 

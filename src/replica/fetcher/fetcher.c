@@ -230,7 +230,7 @@ struct kl_fetcher *kl_fetcher_new(struct kl_replica_manager *replicas, struct kl
     char *client_id = kl_format("broker-%d-fetcher", replicas->node_id);
     const struct kl_client_options options = {
         .loop = loop,
-        .workers = replicas->options.workers,
+        .executors = replicas->options.executors,
         .config = replicas->options.config,
         .target = KL_TO_BROKER,
         .host = endpoint->host.data,

@@ -92,7 +92,8 @@ static void on_job_done(struct kl_job *job)
 static void submit(struct step *step, void (*work)(struct kl_job *))
 {
     step->job = (struct kl_job){ .work = work, .done = on_job_done };
-    kl_workers_submit(step->fetcher->replicas->options.workers, &step->job, step->fetcher->loop);
+    kl_executor_submit(kl_partition_executor(step->partition, KL_DISK_WRITES), &step->job,
+                       step->fetcher->loop);
 }
 
 static void append_on_worker(struct kl_job *job)

@@ -176,7 +176,8 @@ static void start_batch(struct kl_task *task)
         kl_list_push_back(&lifecycle->running, &op->link);
     }
     const struct kl_replica_manager_options *options = &lifecycle->replicas->options;
-    kl_workers_submit(options->workers, &lifecycle->job, options->control);
+    kl_executor_submit(kl_log_manager_executor(options->log_manager, 0, KL_DISK_WRITES),
+                       &lifecycle->job, options->control);
 }
 
 /* This function and the three finish functions below consume op. */

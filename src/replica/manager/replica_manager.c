@@ -52,7 +52,7 @@ struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manage
     replicas->wakers = kl_wakers_new();
     replicas->partition_context = (struct kl_partition_context){
         .node_id = replicas->node_id,
-        .workers = options->workers,
+        .log_manager = options->log_manager,
         .wakers = replicas->wakers,
         .cluster = options->cluster,
         .leader_throttle = &replicas->leader_throttle,

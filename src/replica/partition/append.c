@@ -73,7 +73,7 @@ static void sync_log(struct kl_job *job)
     kl_partition_unlock(partition);
 
     if (syncs_again) {
-        kl_workers_submit(partition->context->workers, job, NULL);
+        kl_executor_submit(kl_partition_executor(partition, KL_DISK_WRITES), job, NULL);
         return;
     }
     /* Schedule a retry: the high watermark waits for this fsync, and there may be no further append
@@ -91,7 +91,7 @@ static void start_job(struct kl_partition *partition, struct kl_job *job, bool *
         *is_running = true;
         *job = (struct kl_job){ .work = work };
         kl_partition_retain(partition);
-        kl_workers_submit(partition->context->workers, job, NULL);
+        kl_executor_submit(kl_partition_executor(partition, KL_DISK_WRITES), job, NULL);
     }
 }
 

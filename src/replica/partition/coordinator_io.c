@@ -189,6 +189,7 @@ void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t e
     if (try_read(read)) {
         kl_loop_call(kl_loop_current(), finish_read, read);
     } else {
-        kl_workers_submit(partition->context->workers, &read->job, kl_loop_current());
+        kl_executor_submit(kl_partition_executor(partition, KL_DISK_READS), &read->job,
+                           kl_loop_current());
     }
 }

@@ -2,6 +2,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+#include "klamm/log/log_manager.h"
 #include "klamm/metadata/image.h"
 #include "partition/internal.h"
 
@@ -103,6 +104,14 @@ struct kl_uuid kl_partition_topic_id(const struct kl_partition *partition)
 int32_t kl_partition_index(const struct kl_partition *partition)
 {
     return partition->index;
+}
+
+struct kl_executor *kl_partition_executor(const struct kl_partition *partition,
+                                          enum kl_disk_work work)
+{
+    const struct kl_log *log = partition->log;
+    return log ? kl_log_executor(log, work)
+               : kl_log_manager_executor(partition->context->log_manager, 0, work);
 }
 
 void kl_partition_listen(struct kl_partition *partition, struct kl_partition_listener *listener,

@@ -3,9 +3,9 @@
  * Threads: any, except where a field or function says otherwise. */
 #pragma once
 
+#include "klamm/base/executor.h"
 #include "klamm/base/list.h"
 #include "klamm/base/ref.h"
-#include "klamm/base/workers.h"
 #include "klamm/log/log.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/replica/isr.h"
@@ -20,7 +20,7 @@ struct kl_throttle;
 /* The dependencies and callbacks that all partitions share. It never changes. */
 struct kl_partition_context {
     int32_t node_id;
-    struct kl_workers *workers;
+    struct kl_log_manager *log_manager;
     struct kl_wakers *wakers;
     const struct kl_cluster *cluster;
     const struct kl_throttle *leader_throttle;
@@ -98,7 +98,7 @@ struct kl_partition {
 
     /* Only the functions of this folder change these fields, on the control loop and with the mutex
      * held. Code on the control loop may read them without the mutex. */
-    struct kl_log *log; /* Set once. */
+    _Atomic(struct kl_log *) log; /* Set once. */
     struct kl_assignment assignment;
     bool is_removed;
     bool is_offline;

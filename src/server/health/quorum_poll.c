@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "klamm/base/clock.h"
-#include "klamm/base/workers.h"
+#include "klamm/base/executors.h"
 #include "klamm/cluster/calls.h"
 #include "klamm/log/log_manager.h"
 #include "klamm/log/space.h"
@@ -151,7 +151,7 @@ static void connect_to_leader(struct kl_quorum_poll *poll)
         if (voter->id == leader_id && !poll->client) {
             poll->client = kl_client_new(&(struct kl_client_options){
                 .loop = poll->timer.loop,
-                .workers = services->workers,
+                .executors = services->executors,
                 .config = services->config,
                 .target = KL_TO_CONTROLLER,
                 .host = voter->address.host,
@@ -167,7 +167,8 @@ static void send_as_controller(struct kl_quorum_poll *poll)
 {
     if (!poll->is_measuring) {
         poll->is_measuring = true;
-        kl_workers_submit(poll->services->workers, &poll->measure_job, poll->timer.loop);
+        kl_executors_submit(poll->services->executors, KL_WORK_METADATA, &poll->measure_job,
+                            poll->timer.loop);
     }
     connect_to_leader(poll);
     if (!poll->client) {

@@ -10,7 +10,6 @@
 #include "klamm/base/endian.h"
 #include "klamm/base/file.h"
 #include "klamm/base/vec.h"
-#include "klamm/base/workers.h"
 #include "klamm/log/append.h"
 #include "klamm/log/inspect.h"
 #include "klamm/log/log_manager.h"
@@ -23,18 +22,6 @@
 #define MAX_NAME_BYTES 60
 #define MAX_READS 64
 #define TOPIC_ID_FILE "version: 0\ntopic_id: MkU3OEVBNTcwNTJENDM2Qg"
-
-static struct kl_workers *workers;
-
-static void start(void)
-{
-    workers = kl_workers_new(1);
-}
-
-static void stop(void)
-{
-    kl_workers_free(workers);
-}
 
 struct node {
     const char *dir;
@@ -62,7 +49,6 @@ static enum kl_status open_node(struct node *node, struct kl_error *error)
         .dirs = &node->dir,
         .dir_count = 1,
         .config = kl_log_manager_config_default(),
-        .workers = workers,
     };
     options.config.recovery_threads_per_dir = 1;
     options.config.cleaner_dedupe_buffer_bytes = 64 * KL_KIB;
@@ -347,7 +333,7 @@ static void seed_from_node(bool is_clean, struct kl_rng *rng, struct kl_arena *a
     KL_ASSERT(is_filled);
     kl_log_raise_high_watermark(node.log, 4);
     kl_log_raise_start(node.log, 1);
-    kl_workers_drain(workers);
+    kl_log_manager_drain(node.log_manager);
     kl_log_manager_maintain(node.log_manager, WALL_MS);
     close_node(&node, is_clean);
 
@@ -382,4 +368,4 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
     }
 }
 
-const struct fuzz_target fuzz_recovery = { "recovery", seed, run, start, stop };
+const struct fuzz_target fuzz_recovery = { "recovery", seed, run };

@@ -1,12 +1,12 @@
-/* Tests the event loop, timers, workers, RCU pointers and the new-connection queue. */
+/* Tests the event loop, timers, executor, RCU pointers and the new-connection queue. */
 #include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
+#include "klamm/base/executor.h"
 #include "klamm/base/loop.h"
 #include "klamm/base/rcu.h"
-#include "klamm/base/workers.h"
 #include "unit.h"
 
 static struct kl_loop *loop;
@@ -78,15 +78,15 @@ START_TEST(jobs_run_on_workers_and_finish_on_their_loop)
 {
     static struct counting_job jobs[1000];
     int finished = 0;
-    struct kl_workers *workers = kl_workers_new(4);
+    struct kl_executor *executor = kl_executor_new("test", 4);
     for (size_t i = 0; i < KL_COUNT_OF(jobs); i++) {
         jobs[i] = (struct counting_job){
             .job = { .work = count_work, .done = count_done },
             .finished = &finished,
         };
-        kl_workers_submit(workers, &jobs[i].job, loop);
+        kl_executor_submit(executor, &jobs[i].job, loop);
     }
-    kl_workers_free(workers);
+    kl_executor_free(executor);
     kl_loop_step(loop, 0);
     ck_assert_int_eq(finished, KL_COUNT_OF(jobs));
 }

@@ -29,21 +29,27 @@ void fixture_init(struct fixture *fixture)
         .dirs = fixture->dirs,
         .dir_count = 1,
         .config = kl_log_manager_config_default(),
-        .workers = kl_workers_new(FIXTURE_WORKERS),
         .on_dir_failed = on_dir_failed,
         .on_start_raised = on_start_raised,
         .arg = fixture,
     };
     fixture->options.config.reserved_bytes = 0;
+    fixture->options.config.io_threads = FIXTURE_WORKERS;
 }
 
 void fixture_fini(struct fixture *fixture)
 {
     fixture_kill(fixture);
     kl_file_set_fault_hook(NULL, NULL);
-    kl_workers_free(fixture->options.workers);
     ck_assert_ok(kl_path_remove(fixture->dirs[0], NULL));
     kl_arena_fini(&fixture->arena);
+}
+
+void fixture_drain(struct fixture *fixture)
+{
+    if (fixture->manager) {
+        kl_log_manager_drain(fixture->manager);
+    }
 }
 
 enum kl_status fixture_try_open(struct fixture *fixture, struct kl_error *error)
@@ -100,7 +106,7 @@ void fixture_restart(struct fixture *fixture, bool cleanly)
 
 void fixture_settle(struct fixture *fixture)
 {
-    kl_workers_drain(fixture->options.workers);
+    fixture_drain(fixture);
     kl_log_manager_maintain(fixture->manager, FIXTURE_TIME);
 }
 
@@ -347,6 +353,6 @@ void fixture_inject_now(struct fault *fault)
 
 void fixture_inject(struct fixture *fixture, struct fault *fault)
 {
-    kl_workers_drain(fixture->options.workers);
+    fixture_drain(fixture);
     fixture_inject_now(fault);
 }

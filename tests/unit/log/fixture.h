@@ -119,6 +119,9 @@ struct fault {
     atomic_int hits;
 };
 
-/* NULL removes it. The first waits for the workers to be idle. */
+/* Waits for the jobs on the directories' executors. */
+void fixture_drain(struct fixture *fixture);
+
+/* NULL removes it. The first waits for the executors to be idle. */
 void fixture_inject(struct fixture *fixture, struct fault *fault);
 void fixture_inject_now(struct fault *fault);

@@ -220,7 +220,7 @@ START_TEST(flush_ms_syncs_once_a_record_has_waited)
     fixture_fill(&fixture, 1);
     for (int64_t waited_ms = 0; waited_ms <= 7200000; waited_ms += 7200000) {
         kl_log_manager_maintain(fixture.manager, kl_wall_ms() + waited_ms);
-        kl_workers_drain(fixture.options.workers);
+        fixture_drain(&fixture);
         ck_assert_int_eq(kl_log_offsets(fixture.log).synced, waited_ms > 0);
     }
 }

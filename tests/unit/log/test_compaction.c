@@ -44,7 +44,7 @@ static void seal(void)
 {
     fixture_commit(&fixture);
     ck_assert_ok(kl_log_roll(fixture.log, NULL));
-    kl_workers_drain(fixture.options.workers);
+    fixture_drain(&fixture);
 }
 
 static bool compact_at(int64_t elapsed_ms)

@@ -188,7 +188,7 @@ static enum kl_status do_something(struct model *model)
 static void work(struct model *model, int operations)
 {
     for (int i = 0; i < operations && do_something(model) == KL_OK; i++) {
-        kl_workers_drain(model->fixture.options.workers);
+        fixture_drain(&model->fixture);
     }
 }
 
@@ -293,7 +293,7 @@ static void model_fini(struct model *model)
 /* Whether the disk stopped before the work was done. */
 static bool work_and_die(struct model *model, struct disk *disk, int operations, int steps)
 {
-    kl_workers_drain(model->fixture.options.workers);
+    fixture_drain(&model->fixture);
     disk_resume(disk, steps);
     if (model->fixture.manager || fixture_try_open(&model->fixture, NULL) == KL_OK) {
         work(model, operations);

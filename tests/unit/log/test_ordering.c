@@ -37,7 +37,7 @@ static void hold_workers(void)
     sem_init(&worker_is_held, 0, 0);
     for (size_t i = 0; i < FIXTURE_WORKERS; i++) {
         holds[i].work = wait_for_release;
-        kl_workers_submit(fixture.options.workers, &holds[i], NULL);
+        kl_executor_submit(kl_log_executor(fixture.log, KL_DISK_BACKGROUND), &holds[i], NULL);
         sem_wait(&worker_is_held);
     }
 }
@@ -47,7 +47,7 @@ static void release_workers(void)
     for (size_t i = 0; i < FIXTURE_WORKERS; i++) {
         sem_post(&workers_may_go_on);
     }
-    kl_workers_drain(fixture.options.workers);
+    fixture_drain(&fixture);
 }
 
 static void fill_segment(struct sample sample)
@@ -177,7 +177,7 @@ START_TEST(retention_on_a_full_disk_uses_the_first_room_for_the_snapshot)
     }
     kl_file_set_fault_hook(lack_room_until_a_file_goes, &has_room);
     fill_segment((struct sample){ .producer_id = PRODUCER });
-    kl_workers_drain(fixture.options.workers);
+    fixture_drain(&fixture);
     ck_assert_ok(kl_log_delete_before(fixture.log, kl_log_offsets(fixture.log).end, NULL));
     ck_assert_uint_eq(kl_log_stats(fixture.log).segment_count, 1);
     fixture_inject(&fixture, NULL);

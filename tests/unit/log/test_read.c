@@ -335,7 +335,7 @@ START_TEST(a_reader_sees_only_whole_batches_while_the_log_changes_shape)
     fixture.options.config.max_open_files = 3;
     fixture_open(&fixture);
     struct reader reader = { .job.work = read_until_stopped };
-    kl_workers_submit(fixture.options.workers, &reader.job, NULL);
+    kl_executor_submit(kl_log_executor(fixture.log, KL_DISK_READS), &reader.job, NULL);
     for (int round = 0; round < 20 || reader.read_count < 1000; round++) {
         fixture_fill(&fixture, 20);
         const int64_t end = kl_log_offsets(fixture.log).end;
@@ -343,7 +343,7 @@ START_TEST(a_reader_sees_only_whole_batches_while_the_log_changes_shape)
         ck_assert_ok(kl_log_delete_before(fixture.log, end - 60, NULL));
     }
     reader.should_stop = true;
-    kl_workers_drain(fixture.options.workers);
+    fixture_drain(&fixture);
     ck_assert_int_eq(reader.fault_count, 0);
 }
 END_TEST

@@ -78,11 +78,11 @@ void rig_open(const char *settings)
         rig.loops[i] = kl_loop_new("processor");
         kl_loop_start(rig.loops[i]);
     }
-    rig.workers = kl_workers_new(2);
+    rig.executors = kl_executors_new();
     const struct kl_socket_server_options options = { .config = rig_config(settings),
                                                       .loops = rig.loops,
                                                       .loop_count = RIG_LOOPS,
-                                                      .workers = rig.workers,
+                                                      .executors = rig.executors,
                                                       .on_call = on_call };
     struct kl_error error = { "" };
     ck_assert_msg(kl_socket_server_new(&options, &rig.server, &error) == KL_OK, "%s",
@@ -104,7 +104,7 @@ void rig_close(void)
             rig_unpark(id);
         }
     }
-    kl_workers_free(rig.workers);
+    kl_executors_free(rig.executors);
     for (size_t i = 0; i < RIG_LOOPS; i++) {
         kl_loop_stop(rig.loops[i]);
         kl_loop_free(rig.loops[i]);
@@ -134,7 +134,7 @@ void rig_apply(const char *settings)
     struct kl_config *config = rig_config(settings);
     kl_socket_server_apply(rig.server, config);
     kl_config_release(config);
-    kl_workers_drain(rig.workers);
+    kl_executors_drain(rig.executors);
     rig_settle();
 }
 

@@ -2,7 +2,7 @@
  * frame tells the server's handler what to do with it. */
 #pragma once
 
-#include "klamm/base/workers.h"
+#include "klamm/base/executors.h"
 #include "klamm/config/config.h"
 #include "klamm/net/socket_server.h"
 #include "klamm/net/status.h"
@@ -33,7 +33,7 @@ enum rig_op {
 
 struct rig {
     struct kl_loop *loops[RIG_LOOPS];
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     struct kl_socket_server *server;
     bool is_stopped;
     void (*handler)(struct kl_call *call); /* Replaces the ops, if set before rig_open. */

@@ -71,7 +71,7 @@ static void open_client(const char *host, bool is_local)
 {
     client = kl_client_new(&(struct kl_client_options){
         .loop = loop,
-        .workers = rig.workers,
+        .executors = rig.executors,
         .config = config,
         .host = host,
         .port = (uint16_t)kl_socket_server_port(rig.server, "MAIN"),
@@ -95,7 +95,7 @@ static void close_both(void)
     if (client) {
         kl_client_close(client);
     }
-    kl_workers_drain(rig.workers);
+    kl_executors_drain(rig.executors);
     kl_loop_free(loop);
     kl_rcu_free(config);
     for (size_t i = 0; i < reply_count; i++) {
@@ -240,7 +240,7 @@ static void on_probed(void *arg, enum kl_probe_result result)
 static bool probe_is_refused(void)
 {
     int answer = -1;
-    kl_probe_start(loop, rig.workers, "127.0.0.1",
+    kl_probe_start(loop, rig.executors, "127.0.0.1",
                    (uint16_t)kl_socket_server_port(rig.server, "MAIN"), RIG_TIMEOUT_MS, on_probed,
                    &answer);
     while (answer < 0) {

@@ -18,7 +18,7 @@
 
 static struct {
     struct kl_loop *loop;
-    struct kl_workers *workers;
+    struct kl_executors *executors;
     struct kl_rcu_pointer *config;
     struct kl_log_manager *log_manager;
     struct kl_quorum *quorum;
@@ -99,15 +99,18 @@ static void open_node(void)
 {
     const char *const dirs[] = { dir };
     node.loop = kl_loop_new("control");
-    node.workers = kl_workers_new(2);
+    node.executors = kl_executors_new();
     node.config = kl_config_rcu_new(kl_config_from_text(""));
     node.has_failed = false;
     const struct kl_log_manager_options log_manager = {
-        1, dirs, 1, .config = kl_log_manager_config_default(), .workers = node.workers,
+        1,
+        dirs,
+        1,
+        .config = kl_log_manager_config_default(),
     };
     ck_assert_ok(kl_log_manager_open(&log_manager, &node.log_manager, NULL));
     const struct kl_quorum_options quorum = {
-        node.loop, node.workers, node.config, node.log_manager, .on_failed = on_failed,
+        node.loop, node.executors, node.config, node.log_manager, .on_failed = on_failed,
     };
     ck_assert_ok(kl_quorum_open(&quorum, &node.quorum, NULL));
     kl_loop_start(node.loop);
@@ -124,7 +127,7 @@ static void close_node(void)
     kl_loop_free(node.loop);
     kl_quorum_free(node.quorum);
     kl_log_manager_free(node.log_manager);
-    kl_workers_free(node.workers);
+    kl_executors_free(node.executors);
     kl_rcu_free(node.config);
 }
 
