@@ -92,6 +92,13 @@ void kl_group_write_deletion(struct kl_coordinator_context *context, struct kl_g
     kl_group_ops(group)->write_tombstones(context, group);
 }
 
+void kl_group_write_conversion(struct kl_coordinator_context *context, struct kl_group *group)
+{
+    group->is_converting = true;
+    kl_group_ops(group)->write_tombstones(context, group);
+    group->is_converting = false;
+}
+
 struct kl_group_summary kl_group_summarise(const struct kl_group *group)
 {
     const struct kl_group_ops *ops = kl_group_ops(group);

@@ -63,6 +63,10 @@ void kl_group_remove_membership(struct kl_group *group);
  * it. */
 void kl_group_write_deletion(struct kl_coordinator_context *context, struct kl_group *group);
 
+/* Writes tombstones for the group's records except its offsets, so that it can take another type.
+ * It becomes an Empty classic group. */
+void kl_group_write_conversion(struct kl_coordinator_context *context, struct kl_group *group);
+
 struct kl_group_summary kl_group_summarise(const struct kl_group *group);
 
 bool kl_group_is_empty(const struct kl_group *group);
@@ -77,6 +81,8 @@ enum kl_group_allocation {
      * new groups does not break the existing ones. */
     KL_ALLOCATION_GROWTH,
 };
+
+#define KL_GROUP_MEMORY_MESSAGE "The broker's groups have reached klamm.group.max.memory.bytes."
 
 /* Whether a request may allocate size_bytes more within klamm.group.max.memory.bytes. Logs a
  * refusal. Replay does not check this, because everything in the log must be loaded. */

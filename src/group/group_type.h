@@ -11,6 +11,7 @@
 #include "records.h"
 
 struct kl_group;
+struct kl_modern_ops;
 struct kl_subscriptions;
 
 enum kl_group_type {
@@ -21,7 +22,9 @@ enum kl_group_type {
 
 /* Every field is required. */
 struct kl_group_ops {
-    const char *name; /* The type's name in ListGroups and in metrics. */
+    enum kl_group_type type;
+    const char *name;                   /* The type's name in ListGroups and in metrics. */
+    const struct kl_modern_ops *modern; /* See modern/modern_group.h. NULL for classic groups. */
 
     /* The type's records in __consumer_offsets, indexed by the record type in their keys. Entries
      * for the records of other group types are zeroed. */

@@ -19,26 +19,36 @@ static const struct kl_group_record_type offset_types[] = {
 };
 
 /* Returns NULL for a type number that belongs neither to offsets nor to a known group type. */
-static const struct kl_group_record_type *find_type(size_t number)
+static const struct kl_group_record_type *find_type(size_t number,
+                                                    const struct kl_group_ops **group_ops)
 {
+    *group_ops = NULL;
     if (number < KL_COUNT_OF(offset_types)) {
         return &offset_types[number];
     }
     for (size_t i = 0; i < KL_GROUP_TYPE_COUNT; i++) {
         const struct kl_group_ops *ops = kl_group_types[i];
         if (number < ops->record_type_count && ops->record_types[number].replay) {
+            *group_ops = ops;
             return &ops->record_types[number];
         }
     }
     return NULL;
 }
 
-static bool write_record(struct kl_coordinator_context *context,
-                         struct kl_producer_id_and_epoch producer, enum kl_group_records_key type,
-                         const void *key, const void *value, int16_t version)
+static const struct kl_group_record_type *written_type(int number)
 {
-    const struct kl_group_record_type *schemas = find_type(type);
-    KL_ASSERT(schemas);
+    const struct kl_group_ops *group_ops = NULL;
+    const struct kl_group_record_type *type = find_type((size_t)number, &group_ops);
+    KL_ASSERT(type);
+    return type;
+}
+
+static bool write_record(struct kl_coordinator_context *context,
+                         struct kl_producer_id_and_epoch producer, int type, const void *key,
+                         const void *value, int16_t version)
+{
+    const struct kl_group_record_type *schemas = written_type(type);
     struct kl_buf buf = { 0 };
     kl_encode_i16(&buf, (int16_t)type);
     bool fits = kl_encode_buf(&buf, schemas->key, 0, key);
@@ -61,11 +71,11 @@ static bool write_record(struct kl_coordinator_context *context,
     return fits;
 }
 
-bool kl_group_write(struct kl_coordinator_context *context, enum kl_group_records_key type,
-                    const void *key, const void *value)
+bool kl_group_write(struct kl_coordinator_context *context, int type, const void *key,
+                    const void *value)
 {
     return write_record(context, KL_NO_PRODUCER, type, key, value,
-                        find_type(type)->written_version);
+                        written_type(type)->written_version);
 }
 
 bool kl_group_write_offset(struct kl_coordinator_context *context,
@@ -81,8 +91,7 @@ bool kl_group_write_offset(struct kl_coordinator_context *context,
     return write_record(context, producer, KL_OFFSET_COMMIT_KEY, key, value, version);
 }
 
-bool kl_group_write_tombstone(struct kl_coordinator_context *context,
-                              enum kl_group_records_key type, const void *key)
+bool kl_group_write_tombstone(struct kl_coordinator_context *context, int type, const void *key)
 {
     return kl_group_write(context, type, key, NULL);
 }
@@ -116,16 +125,22 @@ static enum kl_status replay_in(struct kl_arena *arena, struct kl_group_shard *s
     if (!kl_decode_i16(&decoder, &number)) {
         return kl_fail(error, KL_CORRUPT, "a record's key has no type");
     }
-    const struct kl_group_record_type *type = number >= 0 ? find_type((size_t)number) : NULL;
+    const struct kl_group_ops *group_ops = NULL;
+    const struct kl_group_record_type *type =
+        number >= 0 ? find_type((size_t)number, &group_ops) : NULL;
     if (!type) {
-        return KL_OK; /* Skip the records of share groups, Streams groups and newer types. */
+        return KL_OK; /* Skip a type of record that a newer Kafka has added. */
     }
     void *key = kl_message_new(type->key, arena);
     if (!kl_decode(&decoder, type->key, 0, key)) {
         return kl_fail(error, KL_CORRUPT, "%s", decoder.error);
     }
     struct kl_group_record decoded = {
-        .shard = shard, .key = key, .producer_id = record->producer_id, .arena = arena
+        .shard = shard,
+        .group_ops = group_ops,
+        .key = key,
+        .producer_id = record->producer_id,
+        .arena = arena,
     };
     if (record->value.data) {
         const enum kl_status status =

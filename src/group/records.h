@@ -8,6 +8,7 @@
 /* A decoded record. key and value point to the generated structs for the record's type. */
 struct kl_group_record {
     struct kl_group_shard *shard;
+    const struct kl_group_ops *group_ops; /* The type that the record is for; NULL for an offset. */
     const void *key;
     const void *value; /* NULL for a tombstone. */
     int64_t producer_id;
@@ -28,8 +29,8 @@ struct kl_group_record_type {
 
 /* Writes and replays a record. key and value point to the generated structs for type, and value is
  * NULL for a tombstone. Logs a warning and returns false if the record is too large. */
-KL_MUST_USE bool kl_group_write(struct kl_coordinator_context *context,
-                                enum kl_group_records_key type, const void *key, const void *value);
+KL_MUST_USE bool kl_group_write(struct kl_coordinator_context *context, int type, const void *key,
+                                const void *value);
 
 /* Like kl_group_write, for an offset record. producer is KL_NO_PRODUCER outside a transaction. */
 KL_MUST_USE bool kl_group_write_offset(struct kl_coordinator_context *context,
@@ -39,8 +40,7 @@ KL_MUST_USE bool kl_group_write_offset(struct kl_coordinator_context *context,
 
 /* Writes and replays a tombstone. It fails only if max.message.bytes was lowered below the size of
  * the key after the record was written. */
-bool kl_group_write_tombstone(struct kl_coordinator_context *context,
-                              enum kl_group_records_key type, const void *key);
+bool kl_group_write_tombstone(struct kl_coordinator_context *context, int type, const void *key);
 
 /* Implements kl_state_machine.replay. */
 enum kl_status kl_group_replay(void *state, const struct kl_coordinator_record *record,

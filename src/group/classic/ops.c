@@ -94,6 +94,7 @@ static bool has_pending_members(const struct kl_group *group)
 }
 
 const struct kl_group_ops kl_classic_group_ops = {
+    .type = KL_GROUP_TYPE_CLASSIC,
     .name = "classic",
     .record_types = record_types,
     .record_type_count = KL_COUNT_OF(record_types),

@@ -16,7 +16,7 @@ static void add_topic(struct kl_coordinator_context *context, struct kl_assignme
 
 bool kl_classic_codec_read_subscription(struct kl_coordinator_context *context,
                                         struct kl_bytes encoded,
-                                        struct kl_consumer_metadata *metadata,
+                                        struct kl_modern_metadata *metadata,
                                         struct kl_assignment_set *owned)
 {
     const struct kl_schema *schema = &kl_consumer_subscription_schema;
@@ -57,7 +57,7 @@ bool kl_classic_codec_read_assignment(struct kl_coordinator_context *context,
 
 struct kl_bytes kl_classic_codec_write_assignment(struct kl_coordinator_context *context,
                                                   struct kl_arena *arena,
-                                                  const struct kl_consumer_member *member)
+                                                  const struct kl_modern_member *member)
 {
     const struct kl_schema *schema = &kl_consumer_assignment_schema;
     struct kl_consumer_assignment assignment = kl_consumer_assignment_defaults;
@@ -71,7 +71,7 @@ struct kl_bytes kl_classic_codec_write_assignment(struct kl_coordinator_context 
                 (struct kl_consumer_assignment_assigned_partition){ topic->name, run.partitions };
         }
     }
-    const struct kl_bytes encoded = member->metadata.protocols.items[0].metadata;
+    const struct kl_bytes encoded = kl_consumer_fields(member)->protocols.items[0].metadata;
     const int16_t theirs = (int16_t)(encoded.size >= 2 ? kl_load_i16(encoded.data) : 0);
     const int16_t version =
         (int16_t)(kl_versions_have(schema->versions, theirs) ? theirs : schema->versions.max);

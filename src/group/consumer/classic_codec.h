@@ -10,7 +10,7 @@
  * malformed. */
 bool kl_classic_codec_read_subscription(struct kl_coordinator_context *context,
                                         struct kl_bytes encoded,
-                                        struct kl_consumer_metadata *metadata,
+                                        struct kl_modern_metadata *metadata,
                                         struct kl_assignment_set *owned);
 
 /* Decodes an assignment into *set, giving each partition the epoch. Returns false if the assignment
@@ -22,4 +22,4 @@ bool kl_classic_codec_read_assignment(struct kl_coordinator_context *context,
 /* Encodes the member's current assignment in arena, in the same version as its subscription. */
 struct kl_bytes kl_classic_codec_write_assignment(struct kl_coordinator_context *context,
                                                   struct kl_arena *arena,
-                                                  const struct kl_consumer_member *member);
+                                                  const struct kl_modern_member *member);

@@ -23,7 +23,7 @@ describe_assignment(const struct kl_image *image, struct kl_arena *arena,
 
 /* A member owns its assigned partitions and those that it has not revoked yet. */
 static struct kl_assignment_set owned_partitions(struct kl_coordinator_context *context,
-                                                 const struct kl_consumer_member *member)
+                                                 const struct kl_modern_member *member)
 {
     struct kl_assignment_set held =
         kl_assignment_set_copy(&context->scratch, member->current.assigned);
@@ -34,21 +34,22 @@ static struct kl_assignment_set owned_partitions(struct kl_coordinator_context *
     return held;
 }
 
-static void describe_consumer(struct kl_coordinator_context *context,
-                              const struct kl_consumer_group *consumer, struct kl_arena *arena,
+static void describe_consumer(struct kl_coordinator_context *context, const struct kl_group *group,
+                              struct kl_arena *arena,
                               struct kl_consumer_group_describe_response_group *result)
 {
-    result->group_state = kl_str_from(kl_group_state_name(kl_consumer_state(consumer)));
-    result->group_epoch = consumer->epoch;
-    result->assignment_epoch = consumer->assignment_epoch;
+    const struct kl_consumer_group *consumer = kl_consumer_of(group);
+    result->group_state = kl_str_from(kl_group_state_name(kl_group_ops(group)->state(group)));
+    result->group_epoch = consumer->modern.epoch;
+    result->assignment_epoch = consumer->modern.assignment_epoch;
     result->assignor_name =
         kl_arena_str(arena, kl_consumer_select_assignor(consumer, context->config));
-    const struct kl_consumer_members members =
-        kl_consumer_sorted_members(consumer, &context->scratch);
+    const struct kl_modern_members members = kl_modern_sorted_members(group, &context->scratch);
     result->members = kl_consumer_group_describe_response_member_array(arena, members.count);
     for (size_t i = 0; i < members.count; i++) {
-        const struct kl_consumer_member *member = members.items[i];
-        const struct kl_consumer_metadata *metadata = &member->metadata;
+        const struct kl_modern_member *member = members.items[i];
+        const struct kl_modern_metadata *metadata = &member->metadata;
+        const struct kl_str pattern = kl_consumer_fields(member)->pattern;
         result->members.items[i] = (struct kl_consumer_group_describe_response_member){
             .member_id = kl_arena_str(arena, member->id),
             .instance_id = kl_arena_str(arena, metadata->instance_id),
@@ -57,12 +58,11 @@ static void describe_consumer(struct kl_coordinator_context *context,
             .client_id = kl_arena_str(arena, metadata->client.id),
             .client_host = kl_arena_str(arena, metadata->client.host),
             .subscribed_topic_names = kl_names_copy(arena, metadata->topics),
-            .subscribed_topic_regex =
-                metadata->pattern.size > 0 ? kl_arena_str(arena, metadata->pattern) : KL_STR(""),
+            .subscribed_topic_regex = pattern.size > 0 ? kl_arena_str(arena, pattern) : KL_STR(""),
             .assignment =
                 describe_assignment(context->image, arena, owned_partitions(context, member)),
             .target_assignment = describe_assignment(context->image, arena, member->target),
-            .member_type = (int8_t)!kl_consumer_is_classic(metadata),
+            .member_type = (int8_t)!metadata->is_classic,
         };
     }
 }
@@ -75,7 +75,7 @@ void kl_group_consumer_describe(struct kl_coordinator_op *op,
     struct kl_consumer_group_describe_response_group *result = call->result;
     const struct kl_group *group = kl_group_find(context->state, result->group_id);
     if (group && kl_consumer_of(group)) {
-        describe_consumer(context, kl_consumer_of(group), op->arena, result);
+        describe_consumer(context, group, op->arena, result);
     } else {
         result->error_code = KL_WIRE_GROUP_ID_NOT_FOUND;
         result->error_message =

@@ -1,139 +1,40 @@
 /* Handles ConsumerGroupHeartbeat (KIP-848), with which a member joins, keeps its session, receives
  * assignments and leaves. */
+#include "modern/heartbeat.h"
 #include "consumer/consumer_records.h"
 #include "consumer/membership.h"
 #include "consumer/migration.h"
 #include "klamm/config/config.h"
+#include "modern/target_assignment.h"
 
 /* After one heartbeat is asked to match a regular expression again, no other is asked for this
  * long. */
 #define MATCH_REQUEST_INTERVAL_MS 1000
 
-struct heartbeat {
-    struct kl_coordinator_context *context;
-    struct kl_consumer_heartbeat_call *call;
-    const struct kl_consumer_group_heartbeat_request *request;
-    struct kl_group *group;            /* NULL if the group does not exist yet. */
-    struct kl_consumer_member *member; /* The sender, or the static member that it replaces. */
-    struct kl_assignment_set owned_set;
-    /* The partitions that the member reports owning; NULL if the request omits them. */
-    const struct kl_assignment_set *owned;
-    const char *message; /* The response's error message, or NULL for the default. */
-};
-
-static enum kl_wire_error refuse(struct heartbeat *heartbeat, enum kl_wire_error error,
-                                 const char *message)
+/* Returns the member's metadata after this request. */
+static struct kl_consumer_metadata
+updated_metadata(const struct kl_heartbeat *heartbeat,
+                 const struct kl_consumer_group_heartbeat_request *request)
 {
-    heartbeat->message = message;
-    return error;
-}
-
-static enum kl_wire_error validate_member(struct heartbeat *heartbeat)
-{
-    const struct kl_consumer_group_heartbeat_request *request = heartbeat->request;
-    if (!heartbeat->group || !kl_consumer_of(heartbeat->group)) {
-        return refuse(heartbeat, KL_WIRE_GROUP_ID_NOT_FOUND,
-                      heartbeat->group ? "The group is not a consumer group." : NULL);
+    struct kl_consumer_fields own = { 0 };
+    if (heartbeat->member && heartbeat->member_epoch != 0) {
+        own = *kl_consumer_fields(heartbeat->member);
     }
-    return kl_consumer_validate_member(heartbeat->group, request->member_id, request->instance_id,
-                                       &heartbeat->member);
-}
-
-static enum kl_wire_error leave(struct heartbeat *heartbeat)
-{
-    const enum kl_wire_error error = validate_member(heartbeat);
-    if (error != KL_WIRE_NONE) {
-        return error;
-    }
-    struct kl_consumer_member *member = heartbeat->member;
-    if (heartbeat->request->member_epoch == KL_LEAVE_GROUP_STATIC_EPOCH) {
-        /* A static member that leaves temporarily keeps its assignment until its session
-         * expires. */
-        struct kl_current_assignment current = member->current;
-        current.epoch = KL_LEAVE_GROUP_STATIC_EPOCH;
-        current.pending_revocation.count = 0;
-        kl_consumer_write_current_assignment(heartbeat->context, member, &current);
-        kl_consumer_cancel_rebalance_timer(member);
-    } else {
-        kl_consumer_fence_member(heartbeat->context, member, "left");
-        kl_consumer_after_removals(heartbeat->context, heartbeat->group);
-    }
-    heartbeat->call->response.member_id = heartbeat->request->member_id;
-    heartbeat->call->response.member_epoch = heartbeat->request->member_epoch;
-    return KL_WIRE_NONE;
-}
-
-static enum kl_wire_error check_epoch(struct heartbeat *heartbeat)
-{
-    const struct kl_current_assignment *current = &heartbeat->member->current;
-    const int32_t epoch = heartbeat->request->member_epoch;
-    /* The response that bumped the member's epoch may have been lost. Accept the previous epoch if
-     * every partition that the member owns is still assigned to it. */
-    const bool has_missed_reply =
-        epoch == current->previous_epoch && current->epoch > 0 && heartbeat->owned &&
-        kl_assignment_set_count_common(*heartbeat->owned, current->assigned) ==
-            heartbeat->owned->count;
-    if (epoch == current->epoch || has_missed_reply) {
-        return KL_WIRE_NONE;
-    }
-    return refuse(heartbeat, KL_WIRE_FENCED_MEMBER_EPOCH,
-                  "That is not the member's epoch. It must give up its partitions and rejoin.");
-}
-
-/* For a join, finds the existing member with this member id, or the static member that the sender
- * replaces. Fails if the instance id is still in use. */
-static enum kl_wire_error find_joining_member(struct heartbeat *heartbeat, struct kl_str member_id)
-{
-    struct kl_consumer_member *self = kl_consumer_find(heartbeat->group, member_id);
-    struct kl_consumer_member *holder =
-        kl_consumer_find_static(heartbeat->group, heartbeat->request->instance_id);
-    if (holder && holder != self &&
-        (self || (holder->current.epoch != KL_LEAVE_GROUP_STATIC_EPOCH &&
-                  !kl_consumer_is_classic(&holder->metadata)))) {
-        return refuse(heartbeat, KL_WIRE_UNRELEASED_INSTANCE_ID,
-                      "Another member has that instance id, and has not left.");
-    }
-    heartbeat->member = holder ? holder : self;
-    return KL_WIRE_NONE;
-}
-
-/* Returns the member's metadata after this request. A join sends every field; other heartbeats send
- * only the fields that changed. */
-static struct kl_consumer_metadata updated_metadata(const struct heartbeat *heartbeat)
-{
-    const struct kl_consumer_group_heartbeat_request *request = heartbeat->request;
-    struct kl_consumer_metadata metadata = { 0 };
-    if (heartbeat->member && request->member_epoch != 0) {
-        metadata = heartbeat->member->metadata;
-    } else if (heartbeat->member) {
-        metadata.instance_id = heartbeat->member->metadata.instance_id;
-    }
-    metadata.client = heartbeat->call->client;
-    metadata.protocols.count = 0;
-    metadata.session_timeout_ms = 0;
-    metadata.instance_id = request->instance_id.data ? request->instance_id : metadata.instance_id;
-    metadata.rack_id = request->rack_id.data ? request->rack_id : metadata.rack_id;
-    metadata.assignor =
-        request->server_assignor.data ? request->server_assignor : metadata.assignor;
+    own.protocols.count = 0;
+    own.assignor = request->server_assignor.data ? request->server_assignor : own.assignor;
     if (request->subscribed_topic_regex.data) {
-        metadata.pattern = request->subscribed_topic_regex;
+        own.pattern = request->subscribed_topic_regex;
     }
-    if (!request->subscribed_topic_names.is_null) {
-        metadata.topics =
-            kl_names_sorted(&heartbeat->context->scratch, request->subscribed_topic_names);
-    }
-    if (request->rebalance_timeout_ms >= 0) {
-        metadata.rebalance_timeout_ms = request->rebalance_timeout_ms;
-    }
-    return metadata;
+    return (struct kl_consumer_metadata){ kl_heartbeat_metadata(heartbeat), own };
 }
 
 /* Whether the caller must match the regular expression: it is new, topics have changed, or the
  * refresh interval has passed. The periodic refresh picks up ACL changes. */
-static bool wants_matches(const struct heartbeat *heartbeat, struct kl_str text)
+static bool wants_matches(const struct kl_heartbeat *heartbeat,
+                          const struct kl_consumer_heartbeat_call *call, struct kl_str text)
 {
     const struct kl_coordinator_context *context = heartbeat->context;
-    if (text.size == 0 || heartbeat->call->matches) {
+    if (text.size == 0 || call->matches) {
         return false;
     }
     struct kl_consumer_pattern *pattern = kl_consumer_find_pattern(heartbeat->group, text);
@@ -153,40 +54,95 @@ static bool wants_matches(const struct heartbeat *heartbeat, struct kl_str text)
 
 /* Rejects a new regular expression that failed to match or matches too many topics. One that is
  * already in use is not rejected, and keeps its previous matches. */
-static enum kl_wire_error check_matches(struct heartbeat *heartbeat, struct kl_str text)
+static enum kl_wire_error check_matches(struct kl_heartbeat *heartbeat,
+                                        const struct kl_consumer_heartbeat_call *call,
+                                        struct kl_str text)
 {
-    const struct kl_pattern_matches *matches = heartbeat->call->matches;
+    const struct kl_pattern_matches *matches = call->matches;
     if (!matches || kl_consumer_find_pattern(heartbeat->group, text)) {
         return KL_WIRE_NONE;
     }
     if (matches->fault) {
-        return refuse(heartbeat, KL_WIRE_INVALID_REGULAR_EXPRESSION, matches->fault);
+        return kl_heartbeat_refuse(heartbeat, KL_WIRE_INVALID_REGULAR_EXPRESSION, matches->fault);
     }
     /* Estimate the record's size. A name needs 2 bytes of overhead in a record, instead of a
      * kl_str. */
     const size_t size = kl_names_size(matches->topics) -
                         (matches->topics.count * (sizeof(struct kl_str) - 2)) + text.size +
-                        heartbeat->request->group_id.size + 64;
+                        heartbeat->group_id.size + 64;
     if (size > heartbeat->context->max_record_bytes) {
-        return refuse(heartbeat, KL_WIRE_INVALID_REGULAR_EXPRESSION,
-                      "It matches more topics than max.message.bytes of the offsets topic holds.");
+        return kl_heartbeat_refuse(
+            heartbeat, KL_WIRE_INVALID_REGULAR_EXPRESSION,
+            "It matches more topics than max.message.bytes of the offsets topic holds.");
     }
     return KL_WIRE_NONE;
 }
 
-static enum kl_wire_error create_or_upgrade_group(struct heartbeat *heartbeat)
+/* Stores new matches for the member's regular expression. Returns whether the topics changed. */
+static bool store_matches(struct kl_coordinator_context *context,
+                          const struct kl_modern_member *member,
+                          const struct kl_pattern_matches *matches)
 {
-    if (!heartbeat->group) {
-        heartbeat->group = kl_group_create(heartbeat->context, heartbeat->request->group_id);
-        return heartbeat->group ? KL_WIRE_NONE
-                                : refuse(heartbeat, KL_WIRE_GROUP_MAX_SIZE_REACHED,
-                                         "The broker's groups have reached "
-                                         "klamm.group.max.memory.bytes.");
+    struct kl_consumer_pattern *pattern =
+        kl_consumer_find_pattern(member->group, kl_consumer_fields(member)->pattern);
+    if (!pattern || !matches || !kl_str_equal(matches->pattern, pattern->text) ||
+        (pattern->is_resolved && matches->image_offset < pattern->image_offset)) {
+        return false;
     }
-    const char *failure = kl_consumer_of(heartbeat->group)
-                              ? NULL
-                              : kl_migrate_to_consumer(heartbeat->context, heartbeat->group);
-    return failure ? refuse(heartbeat, KL_WIRE_GROUP_ID_NOT_FOUND, failure) : KL_WIRE_NONE;
+    pattern->image_offset = matches->image_offset;
+    pattern->matched_wall_ms = context->wall_ms;
+    const bool has_changed = !kl_names_equal(pattern->topics, matches->topics);
+    return !matches->fault && (has_changed || !pattern->is_resolved) &&
+           kl_consumer_write_matches(context, member->group, matches) && has_changed;
+}
+
+/* Upgrades a classic group that has members. One of them may be the static member that the sender
+ * replaces. */
+static enum kl_wire_error upgrade_group(struct kl_heartbeat *heartbeat, size_t metadata_bytes)
+{
+    struct kl_group *group = heartbeat->group;
+    if (!group || group->type != KL_GROUP_TYPE_CLASSIC || kl_group_is_empty(group)) {
+        return KL_WIRE_NONE;
+    }
+    const struct kl_member_update update = { .member_id = heartbeat->member_id,
+                                             .metadata_bytes = metadata_bytes };
+    const enum kl_wire_error error = kl_modern_check_limits(
+        heartbeat->context, heartbeat->type, group->id, &update, &heartbeat->message);
+    if (error != KL_WIRE_NONE) {
+        return error;
+    }
+    const char *failure = kl_migrate_to_consumer(heartbeat->context, group);
+    return failure ? kl_heartbeat_refuse(heartbeat, KL_WIRE_GROUP_ID_NOT_FOUND, failure)
+                   : kl_heartbeat_find_sender(heartbeat);
+}
+
+/* Stores the member's metadata if it has changed, and bumps the group epoch if necessary. */
+static enum kl_wire_error update_member(struct kl_heartbeat *heartbeat,
+                                        const struct kl_consumer_metadata *metadata,
+                                        const struct kl_pattern_matches *matches)
+{
+    const struct kl_modern_member *old = heartbeat->member;
+    bool needs_write = !old || !kl_str_equal(old->id, heartbeat->member_id);
+    if (!needs_write) {
+        const struct kl_consumer_metadata stored = kl_consumer_metadata_of(old);
+        needs_write = !kl_consumer_metadata_equal(&stored, metadata);
+    }
+    bool has_changed = false;
+    if (needs_write) {
+        const size_t size_bytes = kl_consumer_metadata_size(metadata);
+        enum kl_wire_error error = upgrade_group(heartbeat, size_bytes);
+        has_changed = kl_consumer_needs_new_epoch(heartbeat->group, heartbeat->member, metadata);
+        error = error != KL_WIRE_NONE
+                    ? error
+                    : kl_heartbeat_write_member(heartbeat, &metadata->modern, size_bytes);
+        if (error != KL_WIRE_NONE) {
+            return error;
+        }
+        kl_consumer_write_pattern_removals(heartbeat->context, heartbeat->group);
+    }
+    has_changed = store_matches(heartbeat->context, heartbeat->member, matches) || has_changed;
+    kl_target_maybe_bump_epoch(heartbeat->context, heartbeat->group, has_changed);
+    return KL_WIRE_NONE;
 }
 
 static void describe_assignment(struct kl_consumer_heartbeat_call *call,
@@ -210,86 +166,46 @@ static bool is_full_request(const struct kl_consumer_group_heartbeat_request *re
            (!request->subscribed_topic_names.is_null || request->subscribed_topic_regex.data);
 }
 
-static enum kl_wire_error update_and_reconcile(struct heartbeat *heartbeat,
-                                               const struct kl_consumer_member_update *change)
+static enum kl_wire_error join_or_heartbeat(struct kl_heartbeat *heartbeat,
+                                            struct kl_consumer_heartbeat_call *call)
 {
-    struct kl_coordinator_context *context = heartbeat->context;
-    struct kl_group *group = heartbeat->group;
-    struct kl_consumer_member *member = kl_consumer_update_member(context, group, change);
-    const bool is_reconciled = member && member->current.state == KL_MEMBER_STABLE &&
-                               member->current.epoch == kl_consumer_of(group)->epoch;
-    const struct kl_assignment_set before =
-        member && !is_reconciled
-            ? kl_assignment_set_copy(&context->scratch, member->current.assigned)
-            : (struct kl_assignment_set){ 0 };
-    if (!member || !kl_consumer_assign_and_reconcile(
-                       context, member, heartbeat->owned,
-                       kl_consumer_setting(context, group, KL_GROUP_ASSIGNMENT_INTERVAL_MS))) {
-        return refuse(heartbeat, KL_WIRE_UNKNOWN_SERVER_ERROR,
-                      "The assignment is too large for klamm.group.max.memory.bytes, or for "
-                      "max.message.bytes of the offsets topic.");
+    if (heartbeat->member_id.size == 0) {
+        heartbeat->member_id =
+            kl_arena_str(call->op.arena, kl_str_from(kl_uuid_format(kl_uuid_random()).text));
     }
-    struct kl_consumer_heartbeat_call *call = heartbeat->call;
-    call->response.member_id = change->member_id;
-    call->response.member_epoch = member->current.epoch;
-    call->response.heartbeat_interval_ms =
-        kl_consumer_setting(context, group, KL_GROUP_HEARTBEAT_INTERVAL_MS);
-    if (is_full_request(heartbeat->request) ||
-        (!is_reconciled && !kl_assignment_set_equal(before, member->current.assigned))) {
-        describe_assignment(call, member->current.assigned);
+    enum kl_wire_error error = kl_heartbeat_find_sender(heartbeat);
+    if (error != KL_WIRE_NONE) {
+        return error;
+    }
+    const struct kl_consumer_metadata metadata = updated_metadata(heartbeat, call->request);
+    if (wants_matches(heartbeat, call, metadata.own.pattern)) {
+        call->wanted_pattern = kl_arena_str(call->op.arena, metadata.own.pattern);
+        return KL_WIRE_NONE;
+    }
+    error = check_matches(heartbeat, call, metadata.own.pattern);
+    error = error != KL_WIRE_NONE ? error : update_member(heartbeat, &metadata, call->matches);
+    error = error != KL_WIRE_NONE ? error : kl_heartbeat_reconcile(heartbeat, true);
+    if (error != KL_WIRE_NONE) {
+        return error;
+    }
+    call->response.member_id = heartbeat->member_id;
+    call->response.member_epoch = heartbeat->member->current.epoch;
+    call->response.heartbeat_interval_ms = kl_heartbeat_interval_ms(heartbeat);
+    if (is_full_request(call->request) || heartbeat->has_assignment_changed) {
+        describe_assignment(call, heartbeat->member->current.assigned);
     }
     return KL_WIRE_NONE;
 }
 
-static enum kl_wire_error find_sender(struct heartbeat *heartbeat, struct kl_str member_id)
+static enum kl_wire_error leave(struct kl_heartbeat *heartbeat,
+                                struct kl_consumer_heartbeat_call *call)
 {
-    if (heartbeat->request->member_epoch == 0) {
-        return find_joining_member(heartbeat, member_id);
+    const enum kl_wire_error error = kl_heartbeat_leave(heartbeat);
+    if (error == KL_WIRE_NONE) {
+        call->response.member_id = heartbeat->member_id;
+        call->response.member_epoch = heartbeat->member_epoch;
     }
-    const enum kl_wire_error error = validate_member(heartbeat);
-    return error != KL_WIRE_NONE ? error : check_epoch(heartbeat);
-}
-
-static enum kl_wire_error join_or_heartbeat(struct heartbeat *heartbeat)
-{
-    struct kl_consumer_heartbeat_call *call = heartbeat->call;
-    struct kl_consumer_member_update change = {
-        .member_id = heartbeat->request->member_id,
-        .matches = call->matches,
-    };
-    if (change.member_id.size == 0) {
-        change.member_id =
-            kl_arena_str(call->op.arena, kl_str_from(kl_uuid_format(kl_uuid_random()).text));
-    }
-    enum kl_wire_error error = find_sender(heartbeat, change.member_id);
-    if (error != KL_WIRE_NONE) {
-        return error;
-    }
-    change.metadata = updated_metadata(heartbeat);
-    if (wants_matches(heartbeat, change.metadata.pattern)) {
-        call->wanted_pattern = kl_arena_str(call->op.arena, change.metadata.pattern);
-        return KL_WIRE_NONE;
-    }
-    error = check_matches(heartbeat, change.metadata.pattern);
-    if (error == KL_WIRE_NONE &&
-        !(heartbeat->member &&
-          kl_consumer_metadata_equal(&heartbeat->member->metadata, &change.metadata))) {
-        error = kl_consumer_check_limits(heartbeat->context, heartbeat->group, heartbeat->member,
-                                         heartbeat->request->group_id.size + change.member_id.size,
-                                         &change.metadata, &heartbeat->message);
-    }
-    error = error != KL_WIRE_NONE ? error : create_or_upgrade_group(heartbeat);
-    if (error == KL_WIRE_NONE && !heartbeat->member) {
-        /* An upgrade may have just converted a classic member that the sender replaces. */
-        error = find_joining_member(heartbeat, change.member_id);
-    }
-    if (error != KL_WIRE_NONE) {
-        return error;
-    }
-    if (heartbeat->member && !kl_str_equal(heartbeat->member->id, change.member_id)) {
-        change.replaced = heartbeat->member;
-    }
-    return update_and_reconcile(heartbeat, &change);
+    return error;
 }
 
 void kl_group_consumer_heartbeat(struct kl_coordinator_op *op,
@@ -297,25 +213,32 @@ void kl_group_consumer_heartbeat(struct kl_coordinator_op *op,
 {
     struct kl_consumer_heartbeat_call *call =
         KL_CONTAINER_OF(op, struct kl_consumer_heartbeat_call, op);
-    struct heartbeat heartbeat = {
-        .context = context,
-        .call = call,
-        .request = call->request,
-        .group = kl_group_find(context->state, call->request->group_id),
-    };
-    if (!call->request->topic_partitions.is_null) {
-        KL_EACH(topic, call->request->topic_partitions) {
-            kl_assignment_set_add_topic(&context->scratch, &heartbeat.owned_set, topic->topic_id,
-                                        topic->partitions, 0);
-        }
-        kl_assignment_set_sort(&heartbeat.owned_set);
-        heartbeat.owned = &heartbeat.owned_set;
+    const struct kl_consumer_group_heartbeat_request *request = call->request;
+    struct kl_assignment_set owned = { 0 };
+    KL_EACH(topic, request->topic_partitions) {
+        kl_assignment_set_add_topic(&context->scratch, &owned, topic->topic_id, topic->partitions,
+                                    0);
     }
+    kl_assignment_set_sort(&owned);
+    struct kl_heartbeat heartbeat = {
+        .context = context,
+        .type = KL_GROUP_TYPE_CONSUMER,
+        .group_id = request->group_id,
+        .member_id = request->member_id,
+        .member_epoch = request->member_epoch,
+        .sent = {
+            .instance_id = request->instance_id,
+            .rack_id = request->rack_id,
+            .client = call->client,
+            .topics = request->subscribed_topic_names,
+            .rebalance_timeout_ms = request->rebalance_timeout_ms,
+        },
+        .owned = request->topic_partitions.is_null ? NULL : &owned,
+    };
     call->wanted_pattern = KL_STR_NULL;
     const enum kl_wire_error error =
-        call->request->member_epoch < 0 ? leave(&heartbeat) : join_or_heartbeat(&heartbeat);
+        request->member_epoch < 0 ? leave(&heartbeat, call) : join_or_heartbeat(&heartbeat, call);
     call->response.error_code = (int16_t)error;
-    call->response.error_message =
-        kl_str_from(heartbeat.message ? heartbeat.message : kl_wire_error_message(error));
+    call->response.error_message = kl_heartbeat_error_message(&heartbeat, error, op->arena);
     kl_context_answer(context, op);
 }

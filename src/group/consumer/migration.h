@@ -4,9 +4,8 @@
 
 #include "consumer/consumer_group_internal.h"
 
-/* Upgrades a classic group. Returns NULL on success, or an error message with the group unchanged.
- * For an empty group it only writes the classic tombstone; the caller's first consumer group record
- * then changes the type. */
+/* Upgrades a classic group that has members. Returns NULL on success, or an error message with the
+ * group unchanged. */
 const char *kl_migrate_to_consumer(struct kl_coordinator_context *context, struct kl_group *group);
 
 /* Whether the consumer group has members, all of them use the classic protocol, and the migration

@@ -1,5 +1,5 @@
 /* Implements sorted sets of partitions and of topic names. */
-#include "consumer/sets.h"
+#include "modern/sets.h"
 
 #include "klamm/base/name_counts.h"
 

@@ -1,12 +1,12 @@
-/* Declares how a consumer group's epoch and target assignment are updated (KIP-848). */
+/* Declares how a modern group's epoch and target assignment are updated. */
 #pragma once
 
-#include "consumer/consumer_group_internal.h"
+#include "modern/modern_group.h"
 
 /* Returns the group's metadata hash, which covers the id and partition count of each subscribed
  * topic. */
 int64_t kl_target_hash_topics(const struct kl_coordinator_context *context,
-                              const struct kl_consumer_group *consumer);
+                              const struct kl_group *group);
 
 /* Whether the subscribed topics have changed since the group epoch was bumped. It recomputes the
  * hash only if some topic has changed since the hash was last found current. */

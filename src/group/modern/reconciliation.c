@@ -1,23 +1,21 @@
-/* Computes a consumer group member's next assignment from its current and target assignments. */
-#include "consumer/reconciliation.h"
+/* Computes a member's next assignment from its current and target assignments. */
+#include "modern/reconciliation.h"
 
-#include "klamm/metadata/image.h"
-
-/* Returns the partitions in set whose topics exist and are in the member's subscription. A target
- * assignment can be older than a subscription change or a topic deletion. */
+/* Returns the partitions in set that are in the member's subscription. A target assignment can be
+ * older than a subscription change or a topic deletion. */
 static struct kl_assignment_set keep_subscribed(struct kl_coordinator_context *context,
-                                                const struct kl_consumer_member *member,
+                                                const struct kl_modern_member *member,
                                                 struct kl_assignment_set set)
 {
-    const struct kl_str_array matched = kl_consumer_matched_topics(member);
+    const struct kl_modern_ops *ops = kl_modern_ops(member->group);
+    if (!ops->is_subscribed) {
+        return set;
+    }
     struct kl_assignment_set kept = { 0 };
     bool is_subscribed = false;
     for (size_t i = 0; i < set.count; i++) {
         if (i == 0 || !kl_uuid_equal(set.items[i].topic_id, set.items[i - 1].topic_id)) {
-            const struct kl_topic_image *topic =
-                kl_image_topic_by_id(context->image, set.items[i].topic_id);
-            is_subscribed = topic && (kl_names_have(member->metadata.topics, topic->name) ||
-                                      kl_names_have(matched, topic->name));
+            is_subscribed = ops->is_subscribed(context, member, set.items[i].topic_id);
         }
         if (is_subscribed) {
             kl_assignment_set_add(&context->scratch, &kept, set.items[i]);
@@ -31,17 +29,24 @@ static bool may_hold_any(const struct kl_assignment_set *owned, struct kl_assign
     return owned ? kl_assignment_set_count_common(set, *owned) > 0 : set.count > 0;
 }
 
-static bool is_held_by_another(const struct kl_consumer_member *member,
-                               const struct kl_assigned_partition *entry)
+bool kl_reconcile_is_held_by_another(const struct kl_modern_member *member,
+                                     const struct kl_assigned_partition *entry)
 {
     const void *owner =
-        kl_map_get(&kl_consumer_of(member->group)->owners, kl_assigned_partition_key(entry));
+        kl_map_get(&kl_modern_of(member->group)->owners, kl_assigned_partition_key(entry));
     return owner && owner != member;
+}
+
+static bool is_unreleased(const struct kl_modern_member *member,
+                          const struct kl_assigned_partition *entry)
+{
+    const struct kl_modern_ops *ops = kl_modern_ops(member->group);
+    return ops->is_unreleased && ops->is_unreleased(member, entry);
 }
 
 /* Divides the member's assigned partitions: those in wanted go to next->assigned, and the others to
  * next->pending_revocation. */
-static void split(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
+static void split(struct kl_coordinator_context *context, const struct kl_modern_member *member,
                   struct kl_assignment_set wanted, struct kl_current_assignment *next)
 {
     KL_EACH(entry, member->current.assigned) {
@@ -54,10 +59,10 @@ static void split(struct kl_coordinator_context *context, const struct kl_consum
 }
 
 static void enter_epoch(struct kl_coordinator_context *context,
-                        const struct kl_consumer_member *member, struct kl_assignment_set wanted,
+                        const struct kl_modern_member *member, struct kl_assignment_set wanted,
                         struct kl_current_assignment *next)
 {
-    const int32_t epoch = kl_consumer_of(member->group)->assignment_epoch;
+    const int32_t epoch = kl_modern_of(member->group)->assignment_epoch;
     *next = (struct kl_current_assignment){
         .epoch = epoch,
         .previous_epoch = epoch == next->epoch ? next->previous_epoch : next->epoch,
@@ -66,7 +71,7 @@ static void enter_epoch(struct kl_coordinator_context *context,
     KL_EACH(entry, wanted) {
         const struct kl_assigned_partition *kept =
             kl_assignment_set_find(member->current.assigned, entry);
-        if (kept || !is_held_by_another(member, entry)) {
+        if (kept || !is_unreleased(member, entry)) {
             kl_assignment_set_add(&context->scratch, &next->assigned,
                                   (struct kl_assigned_partition){ entry->topic_id, entry->partition,
                                                                   kept ? kept->epoch : epoch });
@@ -76,7 +81,7 @@ static void enter_epoch(struct kl_coordinator_context *context,
     }
 }
 
-bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consumer_member *member,
+bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_modern_member *member,
                   const struct kl_assignment_set *owned, struct kl_current_assignment *next)
 {
     const struct kl_current_assignment *now = &member->current;
@@ -99,7 +104,7 @@ bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consum
         } else if (next->epoch <= 0) {
             /* The member has just replaced a static member. Give it a real epoch, because a
              * heartbeat with epoch 0 would be treated as another join. */
-            next->epoch = kl_consumer_of(member->group)->assignment_epoch;
+            next->epoch = kl_modern_of(member->group)->assignment_epoch;
         }
     }
     return next->epoch != now->epoch || next->state != now->state ||
@@ -107,13 +112,13 @@ bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_consum
            !kl_assignment_set_equal(next->pending_revocation, now->pending_revocation);
 }
 
-bool kl_reconcile_are_partitions_released(const struct kl_consumer_member *member)
+bool kl_reconcile_are_partitions_released(const struct kl_modern_member *member)
 {
     if (member->current.state != KL_MEMBER_UNRELEASED_PARTITIONS) {
         return false;
     }
     KL_EACH(entry, member->target) {
-        if (is_held_by_another(member, entry) &&
+        if (is_unreleased(member, entry) &&
             !kl_assignment_set_find(member->current.assigned, entry)) {
             return false;
         }
