@@ -13,6 +13,7 @@ metadata_dep = declare_dependency(
     'image/queries.c',
     'image/topic_name_collisions.c',
     'image/tree.c',
+    'image/voters.c',
     'replay/builder.c',
     'replay/configs.c',
     'replay/loader.c',

@@ -26,6 +26,7 @@ if libraft.found()
   quorum_sources += files(
     'libraft/backend.c',
     'libraft/bootstrap.c',
+    'libraft/inspect.c',
     'libraft/io.c',
     'libraft/membership_change.c',
     'libraft/message_codec.c',

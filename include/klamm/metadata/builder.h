@@ -12,6 +12,7 @@
 #include "klamm/metadata/image.h"
 
 struct kl_image_builder;
+struct kl_voters_record;
 
 /* Starts from base, or from the empty image if base is NULL. Costs O(1). */
 struct kl_image_builder *kl_image_builder_new(const struct kl_image *base);
@@ -22,6 +23,10 @@ void kl_image_builder_free(struct kl_image_builder *builder);
  * that it sets is unknown; or KL_INVALID if it is inconsistent with the current metadata. */
 KL_MUST_USE enum kl_status kl_image_builder_apply(struct kl_image_builder *builder,
                                                   struct kl_bytes record, struct kl_error *error);
+
+/* Applies a VotersRecord, which it copies. An aborted transaction does not undo it. */
+void kl_image_builder_set_voters(struct kl_image_builder *builder,
+                                 const struct kl_voters_record *record);
 
 /* Call at the end of each batch, including control batches, and at the end of a snapshot, with the
  * offset, epoch and timestamp of the last record. Publishes a new image, unless a metadata

@@ -266,6 +266,7 @@ struct kl_image {
     struct kl_partition_counts partition_counts;
     /* Estimated memory used by the configs, quotas, ACLs and SCRAM credentials. */
     size_t stored_bytes;
+    struct kl_voters_image *voters; /* May be NULL. Read it through voters.h. */
 
     struct kl_tree features;          /* kl_feature_image by name. */
     struct kl_tree brokers;           /* kl_node_image by id. */

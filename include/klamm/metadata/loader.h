@@ -38,9 +38,7 @@ struct kl_capture {
     const struct kl_image *image;
     struct kl_position image_end;
 
-    /* The values of the latest KRaftVersionRecord and VotersRecord (KIP-853), or empty. Only Apache
-     * Kafka writes these control records. They are preserved so that Kafka can use the directory
-     * again. */
+    /* The values of the latest KRaftVersionRecord and VotersRecord (KIP-853), or empty. */
     struct kl_buf kraft_version;
     struct kl_buf voters;
 
@@ -59,6 +57,14 @@ struct kl_loader *kl_loader_new(void);
 KL_MUST_USE enum kl_status kl_loader_from_snapshot(struct kl_bytes snapshot, struct kl_position id,
                                                    struct kl_loader **loader,
                                                    struct kl_error *error);
+
+/* These load a snapshot in pieces into a loader from kl_loader_new. The first applies the complete
+ * batches at the front of *rest, and advances *rest past them. Call the second after the last
+ * piece. After a failure the loader can only be freed. */
+KL_MUST_USE enum kl_status kl_loader_read_snapshot(struct kl_loader *loader, struct kl_bytes *rest,
+                                                   struct kl_error *error);
+KL_MUST_USE enum kl_status kl_loader_end_snapshot(struct kl_loader *loader, struct kl_position id,
+                                                  struct kl_error *error);
 
 /* Accepts NULL. */
 void kl_loader_free(struct kl_loader *loader);

@@ -58,13 +58,45 @@ void kl_metadata_write_leader_change(struct kl_buf *out, struct kl_position at,
     kl_arena_fini(&arena);
 }
 
+static void append_control(struct kl_batch_builder *builder, int64_t timestamp_ms,
+                           enum kl_control_type type, const struct kl_schema *schema,
+                           const void *record)
+{
+    const uint8_t key[] = { 0, 0, 0, (uint8_t)type }; /* A 16-bit version and a 16-bit type. */
+    struct kl_buf value = { 0 };
+    kl_encode_buf(&value, schema, 0, record);
+    kl_batch_builder_append(builder, timestamp_ms, KL_BYTES_OF(key), kl_buf_bytes(&value));
+    kl_buf_fini(&value);
+}
+
+int32_t kl_metadata_write_voters(struct kl_buf *out, struct kl_position at, int64_t timestamp_ms,
+                                 const struct kl_voters_record *voters, bool raises_kraft_version)
+{
+    struct kl_batch_header header = kl_batch_header_empty();
+    header.base_offset = at.offset;
+    header.leader_epoch = at.epoch;
+    header.is_control = true;
+    struct kl_batch_builder builder;
+    kl_batch_builder_init(&builder, out, &header, KL_DEFAULT_LEVEL);
+    if (raises_kraft_version) {
+        append_control(&builder, timestamp_ms, KL_CONTROL_KRAFT_VERSION,
+                       &kl_kraft_version_record_schema,
+                       &(struct kl_kraft_version_record){ .kraft_version = 1 });
+    }
+    append_control(&builder, timestamp_ms, KL_CONTROL_KRAFT_VOTERS, &kl_voters_record_schema,
+                   voters);
+    kl_batch_builder_finish(&builder);
+    return raises_kraft_version ? 2 : 1;
+}
+
 struct snapshot_writer {
-    struct kl_buf *out;
+    struct kl_buf out; /* What has not yet been passed to on_piece. */
+    enum kl_status (*on_piece)(void *arg, struct kl_bytes piece);
+    void *arg;
     struct kl_position next; /* Offsets in a snapshot count from zero. */
     int64_t timestamp_ms;
     struct kl_batch_builder builder;
     bool has_open_batch;
-    size_t batch_start;
 };
 
 static void close_batch(struct snapshot_writer *writer)
@@ -75,20 +107,24 @@ static void close_batch(struct snapshot_writer *writer)
     }
 }
 
+static enum kl_status flush(struct snapshot_writer *writer)
+{
+    close_batch(writer);
+    const enum kl_status status = writer->on_piece(writer->arg, kl_buf_bytes(&writer->out));
+    writer->out.size = 0;
+    return status;
+}
+
 static enum kl_status add_record(void *arg, struct kl_bytes record)
 {
     struct snapshot_writer *writer = arg;
     if (!writer->has_open_batch) {
-        writer->batch_start = writer->out->size;
-        begin_batch(&writer->builder, writer->out, writer->next);
+        begin_batch(&writer->builder, &writer->out, writer->next);
         writer->has_open_batch = true;
     }
     kl_batch_builder_append(&writer->builder, writer->timestamp_ms, KL_BYTES_NULL, record);
     writer->next.offset++;
-    if (writer->out->size - writer->batch_start >= SNAPSHOT_BATCH_BYTES) {
-        close_batch(writer);
-    }
-    return KL_OK;
+    return writer->out.size >= SNAPSHOT_BATCH_BYTES ? flush(writer) : KL_OK;
 }
 
 /* Adds a control batch, unless value is empty. */
@@ -97,15 +133,18 @@ static void add_control(struct snapshot_writer *writer, enum kl_control_type typ
 {
     if (value->size > 0) {
         close_batch(writer);
-        write_control(writer->out, writer->next, writer->timestamp_ms, type, kl_buf_bytes(value));
+        write_control(&writer->out, writer->next, writer->timestamp_ms, type, kl_buf_bytes(value));
         writer->next.offset++;
     }
 }
 
-void kl_metadata_write_snapshot(struct kl_buf *out, const struct kl_capture *capture)
+enum kl_status
+kl_metadata_stream_snapshot(const struct kl_capture *capture,
+                            enum kl_status (*on_piece)(void *arg, struct kl_bytes piece), void *arg)
 {
     struct snapshot_writer writer = {
-        .out = out,
+        .on_piece = on_piece,
+        .arg = arg,
         .next = { .epoch = capture->image_end.epoch },
         .timestamp_ms = KL_MAX(capture->image->timestamp_ms, 0),
     };
@@ -118,12 +157,27 @@ void kl_metadata_write_snapshot(struct kl_buf *out, const struct kl_capture *cap
     add_control(&writer, KL_CONTROL_KRAFT_VERSION, &capture->kraft_version);
     add_control(&writer, KL_CONTROL_KRAFT_VOTERS, &capture->voters);
 
-    const enum kl_status status = kl_image_write(capture->image, add_record, &writer);
-    KL_ASSERT(status == KL_OK);
-
-    value.size = 0;
-    kl_encode_buf(&value, &kl_snapshot_footer_record_schema, 0,
-                  &kl_snapshot_footer_record_defaults);
-    add_control(&writer, KL_CONTROL_SNAPSHOT_FOOTER, &value);
+    enum kl_status status = kl_image_write(capture->image, add_record, &writer);
+    if (status == KL_OK) {
+        value.size = 0;
+        kl_encode_buf(&value, &kl_snapshot_footer_record_schema, 0,
+                      &kl_snapshot_footer_record_defaults);
+        add_control(&writer, KL_CONTROL_SNAPSHOT_FOOTER, &value);
+        status = flush(&writer);
+    }
     kl_buf_fini(&value);
+    kl_buf_fini(&writer.out);
+    return status;
+}
+
+static enum kl_status append_piece(void *out, struct kl_bytes piece)
+{
+    kl_buf_append(out, piece.data, piece.size);
+    return KL_OK;
+}
+
+void kl_metadata_write_snapshot(struct kl_buf *out, const struct kl_capture *capture)
+{
+    const enum kl_status status = kl_metadata_stream_snapshot(capture, append_piece, out);
+    KL_ASSERT(status == KL_OK);
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "image/entries.h"
+#include "image/voters.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/rcu.h"
 #include "klamm/base/vec.h"
@@ -146,6 +147,7 @@ struct kl_image *kl_image_clone(const struct kl_image *image)
     clone->next_producer_id = image->next_producer_id;
     clone->partition_counts = image->partition_counts;
     clone->stored_bytes = image->stored_bytes;
+    clone->voters = kl_voters_image_retain(image->voters);
     for (size_t i = 0; i < KL_COUNT_OF(sections); i++) {
         *section_of(clone, i) = kl_tree_share(section_of(image, i));
     }
@@ -167,6 +169,7 @@ void kl_image_release(const struct kl_image *image)
     for (size_t i = 0; i < KL_COUNT_OF(sections); i++) {
         kl_tree_fini(section_of(owned, i));
     }
+    kl_voters_image_release(owned->voters);
     free(owned);
 }
 

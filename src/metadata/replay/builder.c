@@ -3,6 +3,7 @@
 #include "klamm/metadata/builder.h"
 
 #include "image/entries.h"
+#include "image/voters.h"
 #include "replay/internal.h"
 
 struct kl_image_builder {
@@ -162,6 +163,17 @@ void kl_image_builder_free(struct kl_image_builder *builder)
         kl_image_release(builder->published);
         kl_image_release(builder->before_transaction);
         free(builder);
+    }
+}
+
+void kl_image_builder_set_voters(struct kl_image_builder *builder,
+                                 const struct kl_voters_record *record)
+{
+    kl_voters_image_release(builder->working->voters);
+    builder->working->voters = kl_voters_image_new(record);
+    if (builder->before_transaction) {
+        kl_voters_image_release(builder->before_transaction->voters);
+        builder->before_transaction->voters = kl_voters_image_retain(builder->working->voters);
     }
 }
 

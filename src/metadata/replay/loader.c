@@ -105,6 +105,21 @@ static enum kl_status note_snapshot_header(struct kl_loader *loader, struct kl_b
     return status;
 }
 
+static enum kl_status note_voters(struct kl_loader *loader, struct kl_bytes value,
+                                  struct kl_error *error)
+{
+    struct kl_arena arena = { 0 };
+    struct kl_voters_record record = kl_voters_record_defaults;
+    const enum kl_status status =
+        decode_control(value, &kl_voters_record_schema, &arena, &record, error);
+    if (status == KL_OK) {
+        replace(&loader->voters, value);
+        kl_image_builder_set_voters(loader->builder, &record);
+    }
+    kl_arena_fini(&arena);
+    return status;
+}
+
 static enum kl_status apply_control(struct kl_loader *loader, const struct kl_record *record,
                                     struct kl_error *error)
 {
@@ -124,8 +139,7 @@ static enum kl_status apply_control(struct kl_loader *loader, const struct kl_re
         replace(&loader->kraft_version, record->value);
         return KL_OK;
     case KL_CONTROL_KRAFT_VOTERS:
-        replace(&loader->voters, record->value);
-        return KL_OK;
+        return note_voters(loader, record->value, error);
     default:
         return kl_fail(error, KL_UNSUPPORTED, "control record type %d is unknown", type);
     }
@@ -157,15 +171,15 @@ static enum kl_status apply_records(struct kl_loader *loader, struct kl_bytes ba
     return status;
 }
 
-static enum kl_status read_snapshot(struct kl_loader *loader, struct kl_bytes rest,
-                                    struct kl_error *error)
+enum kl_status kl_loader_read_snapshot(struct kl_loader *loader, struct kl_bytes *rest,
+                                       struct kl_error *error)
 {
     while (!loader->has_footer) {
         struct kl_bytes batch;
         struct kl_batch_header header;
-        enum kl_status status = kl_batch_next(&rest, &batch, &header, error);
+        enum kl_status status = kl_batch_next(rest, &batch, &header, error);
         if (status == KL_AGAIN) {
-            return kl_fail(error, KL_CORRUPT, "it ends before its footer");
+            return KL_OK;
         }
         if (status == KL_OK) {
             status = apply_records(loader, batch, &header, error);
@@ -177,21 +191,33 @@ static enum kl_status read_snapshot(struct kl_loader *loader, struct kl_bytes re
             return kl_fail(error, KL_CORRUPT, "it does not begin with a snapshot header");
         }
     }
-    return rest.size == 0 ? KL_OK : kl_fail(error, KL_CORRUPT, "it goes on after its footer");
+    return rest->size == 0 ? KL_OK : kl_fail(error, KL_CORRUPT, "it goes on after its footer");
+}
+
+enum kl_status kl_loader_end_snapshot(struct kl_loader *loader, struct kl_position id,
+                                      struct kl_error *error)
+{
+    if (!loader->has_footer) {
+        return kl_fail(error, KL_CORRUPT, "it ends before its footer");
+    }
+    kl_image_builder_end_batch(loader->builder, id.offset - 1, id.epoch,
+                               loader->snapshot_timestamp_ms);
+    loader->position = loader->image_end = id;
+    return KL_OK;
 }
 
 enum kl_status kl_loader_from_snapshot(struct kl_bytes snapshot, struct kl_position id,
                                        struct kl_loader **loader, struct kl_error *error)
 {
     struct kl_loader *fresh = kl_loader_new();
-    const enum kl_status status = read_snapshot(fresh, snapshot, error);
+    enum kl_status status = kl_loader_read_snapshot(fresh, &snapshot, error);
+    if (status == KL_OK) {
+        status = kl_loader_end_snapshot(fresh, id, error);
+    }
     if (status != KL_OK) {
         kl_loader_free(fresh);
         return status;
     }
-    kl_image_builder_end_batch(fresh->builder, id.offset - 1, id.epoch,
-                               fresh->snapshot_timestamp_ms);
-    fresh->position = fresh->image_end = id;
     *loader = fresh;
     return KL_OK;
 }

@@ -10,8 +10,7 @@
 #include "klamm/base/buf.h"
 #include "klamm/base/status.h"
 #include "klamm/base/uuid.h"
-
-#define KL_MAX_VOTERS 9
+#include "klamm/metadata/voters.h"
 
 /* The values that were fixed when the quorum was bootstrapped. They never change. In the file
  * `charter`, the key `founders` lists initial_voters. */

@@ -21,7 +21,7 @@ void kl_raft_message_fini(struct raft_message *message)
     }
 }
 
-static void free_loaded(struct raft_snapshot *snapshot, struct raft_entry *entries, size_t count)
+void kl_raft_loaded_free(struct raft_snapshot *snapshot, struct raft_entry *entries, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (i + 1 == count || entries[i].batch != entries[i + 1].batch) {
@@ -29,10 +29,12 @@ static void free_loaded(struct raft_snapshot *snapshot, struct raft_entry *entri
         }
     }
     raft_free(entries);
-    raft_configuration_close(&snapshot->configuration);
-    raft_free(snapshot->bufs[0].base);
-    raft_free(snapshot->bufs);
-    raft_free(snapshot);
+    if (snapshot) {
+        raft_configuration_close(&snapshot->configuration);
+        raft_free(snapshot->bufs[0].base);
+        raft_free(snapshot->bufs);
+        raft_free(snapshot);
+    }
 }
 
 static bool log_continues_snapshot(const struct raft_snapshot *snapshot, raft_index start_index,
@@ -95,7 +97,7 @@ static int load(struct raft_io *io, raft_term *term, raft_id *vote, struct raft_
     }
     if (result == 0 && *snapshot &&
         !log_continues_snapshot(*snapshot, *start_index, *entries, *count)) {
-        free_loaded(*snapshot, *entries, *count);
+        kl_raft_loaded_free(*snapshot, *entries, *count);
     } else if (result != RAFT_CORRUPT || !strstr(io->errmsg, "is behind last snapshot")) {
         return result;
     }

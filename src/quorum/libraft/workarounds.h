@@ -53,6 +53,9 @@ void kl_workarounds_expire_election_timer(struct kl_workarounds *workarounds);
 /* Frees what a received message points to. */
 void kl_raft_message_fini(struct raft_message *message);
 
+/* Frees what raft_io's load returned. snapshot may be NULL. */
+void kl_raft_loaded_free(struct raft_snapshot *snapshot, struct raft_entry *entries, size_t count);
+
 /* Whether a snapshot may be taken now. If not, the state machine must return RAFT_BUSY, and libraft
  * tries again at its next step. */
 bool kl_workarounds_may_snapshot(const struct kl_workarounds *workarounds);

@@ -116,19 +116,30 @@ START_TEST(an_open_transaction_is_captured_as_a_tail)
 }
 END_TEST
 
-START_TEST(kafkas_voter_records_pass_through_a_snapshot)
+START_TEST(the_voters_pass_through_a_snapshot)
 {
-    const size_t start = batches.size;
-    kl_control_batch_write(&batches, KL_CONTROL_KRAFT_VOTERS, 0, kl_str_bytes(KL_STR("voters")));
-    kl_batch_assign(batches.data + start, 1, 1);
+    struct kl_voters_record_endpoint endpoints[] = { { KL_STR("OTHER"), KL_STR("far"), 1 },
+                                                     { KL_STR("CONTROLLER"), KL_STR("near"), 2 } };
+    struct kl_voters_record_voter voters[] = { { .voter_id = 7, .endpoints = { endpoints, 2 } },
+                                               { .voter_id = 3, .endpoints = { endpoints, 1 } } };
+    const struct kl_voters_record record = { .voters = { voters, 2 } };
+    struct kl_voter_set set;
+    ck_assert(!kl_image_voter_set(kl_loader_image(loader), "CONTROLLER", &set));
+    kl_metadata_write_voters(&batches, (struct kl_position){ 1, 1 }, 0, &record, true);
     ck_assert_ok(apply(INT64_MAX));
     struct kl_position id;
     struct kl_buf snapshot = take_snapshot(&id);
+    ck_assert_int_eq(id.offset, 3);
 
     struct kl_loader *copy = NULL;
     ck_assert_ok(kl_loader_from_snapshot(kl_buf_bytes(&snapshot), id, &copy, NULL));
+    ck_assert(kl_image_voter_set(kl_loader_image(copy), "CONTROLLER", &set));
+    ck_assert_uint_eq(set.count, 2);
+    ck_assert_int_eq(set.items[0].id, 3);
+    ck_assert_str_eq(set.items[0].address.host, "far");
+    ck_assert_str_eq(set.items[1].address.host, "near");
     struct kl_capture capture = kl_loader_capture(copy);
-    ck_assert_text(kl_buf_str(&capture.voters), "voters");
+    ck_assert(capture.voters.size > 0 && capture.kraft_version.size > 0);
     kl_capture_fini(&capture);
     kl_loader_free(copy);
     kl_buf_fini(&snapshot);
@@ -143,5 +154,5 @@ UNIT_CASE(loader, tc)
     tcase_add_test(tc, a_large_snapshot_comes_back_whole);
     tcase_add_test(tc, a_snapshot_cut_anywhere_is_damaged);
     tcase_add_test(tc, an_open_transaction_is_captured_as_a_tail);
-    tcase_add_test(tc, kafkas_voter_records_pass_through_a_snapshot);
+    tcase_add_test(tc, the_voters_pass_through_a_snapshot);
 }
