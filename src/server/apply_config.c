@@ -1,4 +1,5 @@
 /* Applies changes of dynamic configs and connection quotas to the node's running components. */
+#include "credential_watch.h"
 #include "klamm/base/executors.h"
 #include "klamm/base/logging.h"
 #include "klamm/log/log_manager.h"
@@ -114,4 +115,25 @@ void kl_server_reload(void *arg)
     struct kl_config *config = kl_rcu_acquire(server->services.config);
     apply_to_socket_servers(server, config, KL_TLS_RELOAD);
     kl_config_release(config);
+}
+
+static void poll_credentials(void *arg)
+{
+    const struct kl_server *server = arg;
+    struct kl_config *config = kl_rcu_acquire(server->services.config);
+    if (kl_credential_watch_poll(server->credential_watch, config)) {
+        KL_INFO(SERVER, "rereading key stores and logins, because their files have changed");
+        apply_to_socket_servers(server, config, KL_TLS_RELOAD);
+    }
+    kl_config_release(config);
+}
+
+void kl_server_watch_credentials(struct kl_server *server)
+{
+    const int32_t interval_ms =
+        kl_config_int(server->initial_config, KL_SET_CREDENTIALS_POLL_INTERVAL_MS);
+    if (interval_ms > 0) {
+        server->credential_watch = kl_credential_watch_new(server->initial_config);
+        kl_events_set_timer(server->events, interval_ms, poll_credentials);
+    }
 }

@@ -30,6 +30,9 @@ struct kl_events {
     atomic_uint raised;
     _Atomic(char *) failure;
     void (*on_sighup)(void *);
+    void (*on_timer)(void *); /* NULL if there is no timer. */
+    int32_t timer_interval_ms;
+    int64_t timer_due_ms;
     void *arg;
 };
 
@@ -140,6 +143,28 @@ static void read_signals(struct kl_events *events)
     }
 }
 
+void kl_events_set_timer(struct kl_events *events, int32_t interval_ms, void (*on_timer)(void *))
+{
+    events->on_timer = on_timer;
+    events->timer_interval_ms = interval_ms;
+    events->timer_due_ms = kl_monotonic_ms() + interval_ms;
+}
+
+/* Runs the timer if it is due. Returns the milliseconds until it is next due, or -1 for never. */
+static int run_timer(struct kl_events *events)
+{
+    if (!events->on_timer || kl_events_has(events, KL_EVENT_STOP)) {
+        return -1;
+    }
+    const int64_t remaining_ms = events->timer_due_ms - kl_monotonic_ms();
+    if (remaining_ms > 0) {
+        return (int)remaining_ms;
+    }
+    events->on_timer(events->arg);
+    events->timer_due_ms = kl_monotonic_ms() + events->timer_interval_ms;
+    return events->timer_interval_ms;
+}
+
 void kl_events_wait(struct kl_events *events, unsigned wanted)
 {
     while (!(atomic_load(&events->raised) & wanted)) {
@@ -148,7 +173,7 @@ void kl_events_wait(struct kl_events *events, unsigned wanted)
             { .fd = events->wake_fd, .events = POLLIN },
         };
         eventfd_t wakes;
-        poll(watched, KL_COUNT_OF(watched), -1);
+        poll(watched, KL_COUNT_OF(watched), run_timer(events));
         eventfd_read(events->wake_fd, &wakes);
         read_signals(events);
     }

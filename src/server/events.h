@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "klamm/base/status.h"
 
@@ -36,6 +37,11 @@ void kl_events_fail(struct kl_events *events, const char *message);
 
 /* The message of the first failure, or NULL. */
 const char *kl_events_failure(const struct kl_events *events);
+
+/* Makes kl_events_wait call on_timer, with the arg of kl_events_new, every interval_ms until
+ * KL_EVENT_STOP is raised.
+ * Threads: the main thread. */
+void kl_events_set_timer(struct kl_events *events, int32_t interval_ms, void (*on_timer)(void *));
 
 /* Blocks until any event in the bit mask wanted has been raised.
  * Threads: the main thread. */

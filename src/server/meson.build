@@ -18,6 +18,7 @@ server_dep = declare_dependency(
     'apply_config.c',
     'broker_role.c',
     'controller_role.c',
+    'credential_watch.c',
     'events.c',
     'health/checks.c',
     'health/node_health.c',

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "credential_watch.h"
 #include "health/node_health.h"
 #include "http/endpoint.h"
 #include "klamm/api/dispatch.h"
@@ -272,6 +273,7 @@ static void shut_down(struct kl_server *server)
     kl_authorizer_free(server->services.authorizer);
     kl_rcu_free(server->services.config);
     kl_node_tls_close();
+    kl_credential_watch_free(server->credential_watch);
 }
 
 /* Returns the number of decompressor threads, which is at least one. It is at most half of
@@ -301,6 +303,7 @@ static void run(struct kl_server *server)
         kl_server_add_processors(server, config);
     }
     kl_server_start_control(server);
+    kl_server_watch_credentials(server);
 
     struct kl_error error;
     if (start_up(server, &error) != KL_OK) {
@@ -311,6 +314,10 @@ static void run(struct kl_server *server)
         kl_events_raise(server->events, KL_EVENT_SERVING);
         KL_INFO(SERVER, "node %d is ready after %d ms", server->node->id,
                 (int)(kl_monotonic_ms() - started_ms));
+        if (server->node->is_broker) {
+            /* Testcontainers and many start scripts wait for one of these two phrases of Kafka. */
+            KL_INFO(SERVER, "Transitioning from RECOVERY to RUNNING: Kafka Server started");
+        }
         kl_systemd_notify("READY=1");
     }
     kl_events_wait(server->events, KL_EVENT_STOP);

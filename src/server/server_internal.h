@@ -27,6 +27,7 @@ struct kl_server {
     struct kl_loop *processors[KL_MAX_LOOPS - 1];
     size_t processor_count; /* Owned by the control loop once that runs. It never decreases. */
 
+    struct kl_credential_watch *credential_watch; /* NULL if the files are not watched. */
     struct kl_http *http;
     struct kl_quorum_poll *quorum_poll;
     struct kl_node_health *health;
@@ -75,6 +76,10 @@ void kl_server_restore_security(struct kl_server *server, const struct kl_image 
 
 /* The SIGHUP callback, which reloads the TLS stores. arg is the server. */
 void kl_server_reload(void *arg);
+
+/* Starts to reload the TLS stores and the JAAS file whenever they change, if the config asks for
+ * that. Call it before they are first read. */
+void kl_server_watch_credentials(struct kl_server *server);
 
 /* The callback for a component's fatal error, which stops the node with message. arg is the server.
  * Threads: any. */

@@ -29,6 +29,9 @@ enum kl_tls_update {
  * stores. Threads: any. */
 void kl_node_tls_update(struct kl_config *config, enum kl_tls_update update);
 
+/* Whether the last reload failed, which left the stores before it in use. Threads: any. */
+bool kl_node_tls_was_refused(void);
+
 /* Checks that a node could start with config's TLS and SASL settings, by loading everything that
  * startup loads for them. Changes nothing. Skips the check if the security settings equal those
  * of checked, which may be NULL. Threads: any that may block. */

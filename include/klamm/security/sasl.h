@@ -12,6 +12,7 @@
 #include "klamm/base/buf.h"
 #include "klamm/base/status.h"
 
+struct kl_arena;
 struct kl_rcu_pointer;
 struct kl_config;
 struct kl_sasl;
@@ -34,6 +35,9 @@ KL_MUST_USE enum kl_status kl_sasl_client_context_new(const struct kl_config *co
                                                       struct kl_error *error);
 void kl_sasl_context_retain(struct kl_sasl_context *context);
 void kl_sasl_context_release(struct kl_sasl_context *context);
+
+/* The path of the node's JAAS file, or NULL. It lives as long as both config and arena. */
+const char *kl_sasl_jaas_path(const struct kl_config *config, struct kl_arena *arena);
 
 /* The mechanisms' names, which live as long as the context. A client's context has one. */
 const struct kl_str *kl_sasl_mechanisms(const struct kl_sasl_context *context, size_t *count);

@@ -2,6 +2,7 @@
 #include "security/node_tls.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "client/credentials.h"
 #include "klamm/base/logging.h"
@@ -14,6 +15,7 @@ static struct {
      * the first one started, and uses its result. */
     pthread_mutex_t load_mutex;
     struct kl_config *last_tried;
+    atomic_bool was_refused;
 
     pthread_mutex_t mutex; /* Guards the fields below, and is held only briefly. */
     struct kl_tls_set *current;
@@ -101,11 +103,17 @@ static void load(const struct kl_config *config, enum kl_tls_update update,
     const enum kl_status status = update == KL_TLS_RESTORE
                                       ? kl_tls_set_new(config, NULL, false, &set, &error)
                                       : kl_node_tls_try(config, image, &set, &error);
+    atomic_store(&node_tls.was_refused, status != KL_OK);
     if (status == KL_OK) {
         publish(set);
     } else {
         KL_ERROR(NET, "every listener keeps its old key store and trust store: %s", error.message);
     }
+}
+
+bool kl_node_tls_was_refused(void)
+{
+    return atomic_load(&node_tls.was_refused);
 }
 
 struct kl_tls_set *kl_node_tls_refresh(struct kl_rcu_pointer *image)

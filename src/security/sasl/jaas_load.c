@@ -5,6 +5,7 @@
 #include "klamm/config/client.h"
 #include "klamm/config/placeholder.h"
 #include "klamm/config/system_properties.h"
+#include "klamm/security/sasl.h"
 #include "listener_setting.h"
 #include "sasl/jaas.h"
 
@@ -104,6 +105,13 @@ static enum kl_status find_file(const struct kl_config *config, struct kl_arena 
         kl_error_prefix(error, FILE_PROPERTY);
     }
     return status;
+}
+
+const char *kl_sasl_jaas_path(const struct kl_config *config, struct kl_arena *arena)
+{
+    const char *path;
+    struct kl_error error;
+    return find_file(config, arena, &path, &error) == KL_OK ? path : NULL;
 }
 
 static enum kl_status load_file(const char *path, const char *listener, struct kl_arena *arena,

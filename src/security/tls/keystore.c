@@ -20,6 +20,7 @@ struct source {
     const char *prefix;
     const char *type;
     const char *location;
+    const char *key_location; /* A PEM file with the key, if that is not in the store. */
     struct kl_keystore_passwords passwords;
     const char *inline_key;
     const char *inline_certificates;
@@ -151,9 +152,30 @@ static enum kl_status check_contents(const struct source *source, const struct k
     return KL_OK;
 }
 
+/* Appends the file of the private key to the file of the certificates. */
+static enum kl_status read_with_key_file(const struct source *source, struct kl_buf *contents,
+                                         struct kl_error *error)
+{
+    if (!source->location || source->inline_key || source->inline_certificates ||
+        !kl_str_is_nocase(kl_str_from(source->type), "PEM")) {
+        return kl_fail(error, KL_INVALID,
+                       "klamm.ssl.key.location needs ssl.keystore.type=PEM, and the certificates "
+                       "in ssl.keystore.location alone");
+    }
+    enum kl_status status = kl_path_read(source->location, MAX_STORE_BYTES, contents, error);
+    if (status == KL_OK) {
+        kl_buf_append_str(contents, KL_STR("\n"));
+        status = kl_path_read(source->key_location, MAX_STORE_BYTES, contents, error);
+    }
+    return status;
+}
+
 static enum kl_status read_contents(const struct source *source, struct kl_buf *contents,
                                     struct kl_error *error)
 {
+    if (source->key_location) {
+        return read_with_key_file(source, contents, error);
+    }
     if (!source->inline_key && !source->inline_certificates) {
         return kl_path_read(source->location, MAX_STORE_BYTES, contents, error);
     }
@@ -172,7 +194,8 @@ static enum kl_status read_contents(const struct source *source, struct kl_buf *
 static enum kl_status load(const struct source *source, struct kl_keystore *store,
                            struct kl_error *error)
 {
-    if (!source->location && !source->inline_key && !source->inline_certificates) {
+    if (!source->location && !source->key_location && !source->inline_key &&
+        !source->inline_certificates) {
         return KL_OK;
     }
     struct kl_buf contents = { 0 };
@@ -201,6 +224,7 @@ enum kl_status kl_keystore_load_identity(const struct kl_config *config, const c
         .prefix = "ssl.keystore",
         .type = kl_listener_text(config, KL_SET_SSL_KEYSTORE_TYPE, listener),
         .location = kl_listener_text(config, KL_SET_SSL_KEYSTORE_LOCATION, listener),
+        .key_location = kl_listener_text(config, KL_SET_SSL_KEY_LOCATION, listener),
         .passwords.store = kl_listener_text(config, KL_SET_SSL_KEYSTORE_PASSWORD, listener),
         .passwords.key = kl_listener_text(config, KL_SET_SSL_KEY_PASSWORD, listener),
         .passwords.wants_key = true,
