@@ -52,6 +52,7 @@ foreach area : [
   'quorum', 'cluster',
   'controller', 'replica',
   'coordinator',
+  'share',
   'group', 'txn',
   'api',
   'server',

@@ -17,6 +17,7 @@ ROWS = [
     ["quorum", "cluster"],
     ["controller", "replica"],
     ["coordinator"],
+    ["share"],
     ["group", "txn"],
     ["api"],
     ["server"],

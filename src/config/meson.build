@@ -11,6 +11,7 @@ config_dep = declare_dependency(
     'resources/describe.c',
     'resources/group.c',
     'resources/list_edit.c',
+    'resources/offset_reset.c',
     'resources/topic.c',
     'settings.c',
     'snapshot.c',

@@ -17,10 +17,12 @@ coordinator_runtime_dep = declare_dependency(
   dependencies: coordinator_needs,
 )
 
+broker_clients_needs = [coordinator_runtime_dep, cluster_dep, net_dep, replica_dep]
+
 coordinator_dep = declare_dependency(
-  dependencies: [
-    coordinator_runtime_dep,
-    cluster_dep,
-    replica_dep,
-  ],
+  link_with: static_library('broker_clients',
+    'broker_clients.c',
+    dependencies: broker_clients_needs,
+  ),
+  dependencies: broker_clients_needs,
 )

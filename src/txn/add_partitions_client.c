@@ -149,8 +149,7 @@ void kl_txn_coordinator_verify(struct kl_txn_coordinator *txns, struct kl_txn_ca
         return;
     }
     struct kl_client *client =
-        state_partition ? kl_txn_broker_client(kl_txn_loop(txns), state_partition->leader,
-                                               KL_CHANNEL_VERIFICATION)
+        state_partition ? kl_broker_clients_get(txns->verification_clients, state_partition->leader)
                         : NULL;
     if (client) {
         send_request(client, verification);

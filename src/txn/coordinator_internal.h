@@ -6,38 +6,32 @@
 
 #include "klamm/base/map.h"
 #include "klamm/cluster/cluster.h"
+#include "klamm/coordinator/broker_clients.h"
 #include "klamm/metadata/image.h"
-#include "klamm/net/client.h"
 #include "klamm/txn/txn_coordinator.h"
 
 /* The timeout of requests to other brokers. Local marker writes get half of it. */
 #define KL_TXN_PEER_TIMEOUT_MS 10000
 
-/* Markers and verifications use separate connections. A verification can wait at the coordinator
- * for markers, and would block them on a shared connection. */
-enum kl_txn_channel {
-    KL_CHANNEL_VERIFICATION,
-    KL_CHANNEL_MARKERS,
-    KL_CHANNEL_COUNT,
-};
-
-/* The connections and the marker writes that belong to one loop. */
+/* The marker writes that belong to one loop. */
 struct kl_txn_loop {
     struct kl_txn_coordinator *txns;
     struct kl_loop *loop;
     bool is_stopped;
-    struct kl_map peers; /* Connections to other brokers, by broker id. */
     /* Transactions whose markers are being written, by transactional id. */
     struct kl_map completions;
 };
 
 struct kl_txn_coordinator {
-    struct kl_txn_coordinator_options options; /* This field and the next three are immutable. */
+    struct kl_txn_coordinator_options options; /* The fields up to the mutex are immutable. */
     int32_t node_id;
     struct kl_coordinator *coordinator;
     struct kl_collector *collector;
     struct kl_txn_host host;
-    struct kl_cluster_subscriber subscriber; /* Threads: the control loop. */
+    /* Markers and verifications use separate connections. A verification can wait at the
+     * coordinator for markers, and would block them on a shared connection. */
+    struct kl_broker_clients *marker_clients;
+    struct kl_broker_clients *verification_clients;
 
     pthread_mutex_t mutex; /* Guards is_stopped and the creation of per_loop entries. */
     bool is_stopped;
@@ -52,13 +46,6 @@ const struct kl_image *kl_txn_image(const struct kl_txn_coordinator *txns);
 /* Returns the partition of __transaction_state that holds the transactional id, or NULL. */
 const struct kl_partition_image *kl_txn_state_partition(const struct kl_txn_coordinator *txns,
                                                         struct kl_str id);
-
-/* Returns NULL if the broker has no known inter-broker endpoint, or the coordinator has stopped. */
-struct kl_client *kl_txn_broker_client(struct kl_txn_loop *per_loop, int32_t broker_id,
-                                       enum kl_txn_channel channel);
-void kl_txn_close_broker_clients(struct kl_txn_loop *per_loop);
-void kl_txn_on_image(struct kl_cluster_subscriber *subscriber, const struct kl_image *old_image,
-                     const struct kl_image *new_image);
 
 /* Starts writing the markers of a prepared transaction. This is kl_txn_host.on_prepared. */
 void kl_txn_start_completion(struct kl_txn_host *host, struct kl_str id);

@@ -182,8 +182,8 @@ static void send_marker_request(struct marker_request *marker_request)
         .on_reply = on_marker_response,
         .arg = marker_request,
     };
-    struct kl_client *client = kl_txn_broker_client(marker_request->completion->per_loop,
-                                                    marker_request->broker_id, KL_CHANNEL_MARKERS);
+    struct kl_client *client = kl_broker_clients_get(
+        marker_request->completion->per_loop->txns->marker_clients, marker_request->broker_id);
     marker_request->completion->outstanding++;
     if (client) {
         kl_client_send(client, &request);

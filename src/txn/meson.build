@@ -10,12 +10,11 @@ txn_machine_dep = declare_dependency(
   dependencies: coordinator_runtime_dep,
 )
 
-txn_needs = [txn_machine_dep, coordinator_dep, net_dep]
+txn_needs = [txn_machine_dep, coordinator_dep]
 
 txn_dep = declare_dependency(
   link_with: static_library('txn',
     'add_partitions_client.c',
-    'broker_clients.c',
     'marker_sender.c',
     'marker_writer.c',
     'txn_coordinator.c',

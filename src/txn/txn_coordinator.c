@@ -65,6 +65,9 @@ struct kl_txn_coordinator *kl_txn_coordinator_new(const struct kl_txn_coordinato
     txns->host.on_prepared = kl_txn_start_completion;
     pthread_mutex_init(&txns->mutex, NULL);
     txns->coordinator = kl_coordinator_new(&options->host, &kind, &txns->host);
+    txns->marker_clients = kl_broker_clients_new(&options->host, options->executors, "txn-markers");
+    txns->verification_clients =
+        kl_broker_clients_new(&options->host, options->executors, "txn-checks");
     txns->collector = kl_collector_new(collect, txns);
     return txns;
 }
@@ -72,8 +75,8 @@ struct kl_txn_coordinator *kl_txn_coordinator_new(const struct kl_txn_coordinato
 void kl_txn_coordinator_start(struct kl_txn_coordinator *txns)
 {
     kl_coordinator_start(txns->coordinator);
-    txns->subscriber.on_image = kl_txn_on_image;
-    kl_cluster_subscribe(txns->options.host.cluster, &txns->subscriber);
+    kl_broker_clients_start(txns->marker_clients);
+    kl_broker_clients_start(txns->verification_clients);
 }
 
 static void stop_on_loop(void *arg)
@@ -81,7 +84,6 @@ static void stop_on_loop(void *arg)
     struct kl_txn_loop *per_loop = arg;
     per_loop->is_stopped = true;
     kl_txn_stop_completions(per_loop);
-    kl_txn_close_broker_clients(per_loop);
 }
 
 void kl_txn_coordinator_stop(struct kl_txn_coordinator *txns)
@@ -101,6 +103,8 @@ void kl_txn_coordinator_stop(struct kl_txn_coordinator *txns)
             kl_loop_call_and_wait(per_loop[i]->loop, stop_on_loop, per_loop[i]);
         }
     }
+    kl_broker_clients_stop(txns->marker_clients);
+    kl_broker_clients_stop(txns->verification_clients);
 }
 
 void kl_txn_coordinator_free(struct kl_txn_coordinator *txns)
@@ -114,6 +118,8 @@ void kl_txn_coordinator_free(struct kl_txn_coordinator *txns)
     }
     kl_collector_free(txns->collector);
     kl_coordinator_free(txns->coordinator);
+    kl_broker_clients_free(txns->marker_clients);
+    kl_broker_clients_free(txns->verification_clients);
     pthread_mutex_destroy(&txns->mutex);
     free(txns);
 }

@@ -18,6 +18,7 @@ const struct kl_feature kl_features[] = {
         .min_metadata_version = KL_METADATA_ELR,
     },
     { .name = "group.version", .max_level = 1, .initial_level = 1 },
+    { .name = "share.version", .max_level = 2, .initial_level = 2 },
     { .name = "transaction.version", .max_level = 2, .initial_level = 2 },
     { .name = "klamm.version", .is_registration_only = true, .max_level = 1 },
 };

@@ -76,7 +76,7 @@ def without_metadata(node):
 
 
 REFUSALS = {
-    "downgrade --feature share.version=0": feature("share.version", 1),
+    "downgrade --feature share.version=2": feature("share.version", 3),
     "downgrade --feature streams.version=0": feature("streams.version", 1),
     "metadata.version 34, and Klamm supports 7 to 33": feature("metadata.version", 34),
     "metadata record type 99, version 0, is unknown": unknown_metadata,

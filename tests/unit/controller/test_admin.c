@@ -270,7 +270,7 @@ START_TEST(a_feature_moves_only_to_a_level_that_every_node_can_take)
     ck_assert_error(fixture_set_feature("metadata.version", 22, true), INVALID_UPDATE_VERSION);
     ck_assert_error(fixture_set_feature("metadata.version", KL_METADATA_MAX + 1, false),
                     INVALID_UPDATE_VERSION);
-    ck_assert_error(fixture_set_feature("share.version", 1, false), INVALID_UPDATE_VERSION);
+    ck_assert_error(fixture_set_feature("share.version", 3, false), INVALID_UPDATE_VERSION);
     ck_assert_error(fixture_set_feature("klamm.version", 1, false), INVALID_UPDATE_VERSION);
     ck_assert_error(fixture_set_feature("metadata.version", 26, true), NONE);
 
