@@ -18,6 +18,7 @@ cluster_dep = declare_dependency(
     'metadata/metadata_fetcher.c',
     'metadata/metadata_publisher.c',
     'metadata/metadata_sync.c',
+    'metadata/replica_id.c',
     'metadata/snapshot_download.c',
     'metadata/uncommitted_batches.c',
     'producer_id_manager.c',

@@ -76,11 +76,14 @@ bool kl_locator_apply_hint(struct kl_locator *locator, const struct kl_controlle
 {
     const bool is_stale = hint->epoch < locator->epoch;
     const bool is_new_epoch = hint->epoch > locator->epoch;
-    locator->epoch = KL_MAX(locator->epoch, hint->epoch);
+
+    /* An epoch without a leader is not remembered. A controller that cannot win an election may be
+     * in a higher epoch than the real leader, which would then look stale. */
     if (hint->id < 0 || is_stale) {
         kl_locator_try_next(locator, now_ms);
         return false;
     }
+    locator->epoch = hint->epoch;
     mark_unconfirmed(locator, now_ms);
 
     /* Prefer the configured address, because the address in the hint may be on a network that only

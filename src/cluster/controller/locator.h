@@ -15,7 +15,7 @@ struct kl_locator {
     const struct kl_node_config *node;
     size_t cursor; /* The position in node->voters, for round-robin retries. */
 
-    int32_t epoch; /* The highest leader epoch seen. */
+    int32_t epoch; /* The highest epoch in which a leader was named. */
     /* The target's node id; -1 for a bootstrap server whose id is not known yet. */
     int32_t id;
     char *host; /* NULL for a sole voter without a listener. */

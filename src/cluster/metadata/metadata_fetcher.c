@@ -1,5 +1,6 @@
 /* Fetches the metadata log, with one request in flight at a time: DescribeCluster while the cluster
- * id is unknown, FetchSnapshot while a snapshot is being downloaded, and otherwise Fetch. */
+ * id is unknown, DescribeQuorum once for each Kafka leader, FetchSnapshot while a snapshot is being
+ * downloaded, and otherwise Fetch. */
 #include "metadata/metadata_fetcher.h"
 
 #include <inttypes.h>
@@ -8,6 +9,7 @@
 #include "klamm/log/log_manager.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/protocol/messages/describe_cluster.h"
+#include "metadata/replica_id.h"
 #include "metadata/snapshot_download.h"
 #include "metadata/uncommitted_batches.h"
 
@@ -31,6 +33,7 @@ KL_METRIC(snapshots_loaded, "klamm_cluster_snapshots_loaded_total", KL_COUNTER,
 enum fetcher_state {
     FETCHER_IDLE,               /* Not started, handling a result, or failed. */
     FETCHER_DESCRIBING_CLUSTER, /* DescribeCluster is in flight, to learn the cluster id. */
+    FETCHER_DESCRIBING_QUORUM,  /* DescribeQuorum is in flight, to learn the voters' ids. */
     FETCHER_FETCHING_LOG,       /* Fetch is in flight. */
     FETCHER_FETCHING_SNAPSHOT,  /* FetchSnapshot is in flight. */
     FETCHER_LOADING_SNAPSHOT,   /* A worker is parsing the downloaded snapshot. */
@@ -46,6 +49,7 @@ struct kl_metadata_fetcher {
     struct kl_timer timer;
     int64_t backoff_ms;
     int64_t quiet_until_ms;
+    struct kl_replica_id_check replica_id_check;
 
     struct kl_uncommitted_batches uncommitted;
     int64_t high_watermark;
@@ -303,6 +307,9 @@ static void handle_response(struct kl_metadata_fetcher *fetcher, enum fetcher_st
 {
     if (request_state == FETCHER_DESCRIBING_CLUSTER) {
         on_described(fetcher, body);
+    } else if (request_state == FETCHER_DESCRIBING_QUORUM) {
+        kl_replica_id_check_end(&fetcher->replica_id_check, fetcher->context->node->id, body);
+        send_next_request(fetcher);
     } else if (request_state == FETCHER_FETCHING_SNAPSHOT) {
         on_snapshot_chunk(fetcher, body);
     } else {
@@ -351,6 +358,13 @@ static void prepare_describe(struct kl_metadata_fetcher *fetcher, struct kl_clie
     fetcher->state = FETCHER_DESCRIBING_CLUSTER;
 }
 
+static int32_t replica_id(const struct kl_metadata_fetcher *fetcher)
+{
+    return kl_replica_id_for(&fetcher->replica_id_check, fetcher->options.locator->epoch,
+                             fetcher->context->node->id,
+                             kl_loader_image(fetcher->uncommitted.loader));
+}
+
 static void prepare_fetch_snapshot(struct kl_metadata_fetcher *fetcher,
                                    struct kl_client_request *request)
 {
@@ -359,7 +373,7 @@ static void prepare_fetch_snapshot(struct kl_metadata_fetcher *fetcher,
     struct kl_fetch_snapshot_request *body =
         kl_message_new(&kl_fetch_snapshot_schema.request, arena);
     body->cluster_id = kl_str_from(context->cluster_id);
-    body->replica_id = context->node->id;
+    body->replica_id = replica_id(fetcher);
     body->max_bytes = FETCH_BYTES;
     kl_snapshot_download_fill_request(&fetcher->download, fetcher->options.locator->epoch, body,
                                       arena);
@@ -391,7 +405,7 @@ static void prepare_fetch(struct kl_metadata_fetcher *fetcher, struct kl_client_
     const struct kl_cluster_context *context = fetcher->context;
     struct kl_log_fetch *fetch = KL_ARENA_NEW(&fetcher->arena, struct kl_log_fetch);
     kl_metadata_fetcher_fill_fetch(fetcher, fetch);
-    fetch->request.replica_id = fetch->request.replica_state.replica_id = context->node->id;
+    fetch->request.replica_id = fetch->request.replica_state.replica_id = replica_id(fetcher);
     fetch->request.max_bytes = fetch->partition.partition_max_bytes = FETCH_BYTES;
     fetch->request.max_wait_ms =
         (int32_t)KL_MIN(MAX_FETCH_WAIT_MS, context->request_timeout_ms / 4 + 1);
@@ -435,6 +449,11 @@ static void send_next_request(struct kl_metadata_fetcher *fetcher)
     };
     if (!context->cluster_id) {
         prepare_describe(fetcher, &request);
+    } else if (fetcher->options.locator->is_confirmed &&
+               kl_replica_id_check_begin(&fetcher->replica_id_check,
+                                         fetcher->options.locator->epoch, fetcher->client,
+                                         &fetcher->arena, &request)) {
+        fetcher->state = FETCHER_DESCRIBING_QUORUM;
     } else if (fetcher->download.id.offset > 0) {
         prepare_fetch_snapshot(fetcher, &request);
     } else {

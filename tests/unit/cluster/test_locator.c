@@ -56,6 +56,17 @@ START_TEST(a_stale_hint_is_ignored_and_a_repeated_one_is_no_new_epoch)
 }
 END_TEST
 
+START_TEST(a_higher_epoch_without_a_leader_does_not_make_the_leader_stale)
+{
+    kl_locator_init(&locator, &voter, 0);
+    ck_assert(follow(1, 4, NULL));
+    ck_assert(!follow(-1, 23, NULL));
+    ck_assert(!follow(1, 4, NULL));
+    ck_assert_int_eq(locator.id, 1);
+    ck_assert_int_eq(locator.epoch, 4);
+}
+END_TEST
+
 START_TEST(a_response_that_names_this_node_keeps_the_connection)
 {
     kl_locator_init(&locator, &voter, 0);
@@ -93,6 +104,7 @@ UNIT_CASE(locator, tc)
     tcase_add_test(tc, a_voter_asks_itself_and_then_each_in_turn);
     tcase_add_test(tc, the_configured_address_of_the_leader_wins);
     tcase_add_test(tc, a_stale_hint_is_ignored_and_a_repeated_one_is_no_new_epoch);
+    tcase_add_test(tc, a_higher_epoch_without_a_leader_does_not_make_the_leader_stale);
     tcase_add_test(tc, a_response_that_names_this_node_keeps_the_connection);
     tcase_add_test(tc, a_bootstrap_server_leads_to_an_unlisted_leader_and_back);
     tcase_add_test(tc, the_time_of_losing_the_leader_is_recorded_once);
