@@ -47,6 +47,7 @@ api_sources = files(
   'group/offset_fetch.c',
   'group/txn_offset_commit.c',
   'quorum/apis.c',
+  'quorum/vote.c',
   'quota/apis.c',
   'quota/describe.c',
   'request.c',

@@ -78,6 +78,7 @@ schema_names = [
   'unregister_broker',
   'unregister_controller',
   'update_features',
+  'vote',
   'write_txn_markers',
 ]
 subdir('generated/klamm/protocol/messages')

@@ -1,7 +1,8 @@
 /* The API table's rows and handlers for the metadata quorum: Fetch and FetchSnapshot of the
- * metadata log, DescribeQuorum, and Klamm's own requests between voters. */
+ * metadata log, DescribeQuorum, Vote, and Klamm's own requests between voters. */
 #include "klamm/quorum/serve.h"
 #include "table.h"
+#include "vote.h"
 
 static void on_reply(void *request, void *response)
 {
@@ -58,6 +59,7 @@ static void handle_describe_quorum(struct kl_request *request)
     }
     struct kl_describe_quorum_response response =
         kl_quorum_describe(request->services->quorum, request->body, request->arena);
+    response.klamm_is_klamm = true;
     kl_request_finish(request, &response);
 }
 
@@ -103,6 +105,12 @@ const struct kl_api kl_quorum_apis[] = {
         .is_forwarded = true,
         .handle = handle_describe_quorum,
         .refuse = refuse_describe_quorum,
+    },
+    {
+        .schema = &kl_vote_schema,
+        .versions = { 0, 2 },
+        .listeners = KL_ON_CONTROLLER,
+        .handle = kl_api_vote,
     },
     {
         .schema = &kl_quorum_greeting_schema,
