@@ -1,6 +1,9 @@
 quorum_needs = [config_dep, log_dep, metadata_dep, metrics_dep, net_dep, record_dep]
 quorum_sources = files(
   'controller_registration.c',
+  'handover/hand_back.c',
+  'handover/quorum_state.c',
+  'handover/start_check.c',
   'incarnations.c',
   'metadata_log/inspect.c',
   'metadata_log/metadata_log.c',

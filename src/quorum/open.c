@@ -1,7 +1,6 @@
 /* Opens and frees the quorum. Opening fails if the log directories are in a state in which it would
  * be unsafe to start. */
-#include <jansson.h>
-
+#include "handover/quorum_state.h"
 #include "internal.h"
 #include "klamm/base/file.h"
 #include "klamm/config/config.h"
@@ -27,24 +26,6 @@ static bool has_log_directory(struct kl_log_manager *log_manager)
     const bool exists = kl_path_stat(path, &info, NULL) != KL_NOT_FOUND;
     free(path);
     return exists;
-}
-
-/* Reads the epoch from Kafka's quorum-state file, or returns 0. A Kafka controller may have
- * announced an epoch without writing any record in it, and Kafka's brokers would then reject a
- * leader with a lower epoch. */
-static int32_t read_kafka_epoch(const char *log_path)
-{
-    char *path = kl_format("%s/" KL_QUORUM_STATE_NAME, log_path);
-    struct kl_buf text = { 0 };
-    json_int_t epoch = 0;
-    if (kl_path_read(path, KL_MIB, &text, NULL) == KL_OK) {
-        json_t *state = json_loadb(kl_buf_str(&text).data, text.size, 0, NULL);
-        epoch = json_integer_value(json_object_get(state, "leaderEpoch"));
-        json_decref(state);
-    }
-    kl_buf_fini(&text);
-    free(path);
-    return epoch > 0 && epoch < INT32_MAX ? (int32_t)epoch : 0;
 }
 
 static void on_metadata_log_failed(void *arg, const char *message)
@@ -116,7 +97,10 @@ enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl
     if (status == KL_OK) {
         struct kl_metadata_log *metadata_log = context->metadata_log;
         const char *path = kl_log_identity(kl_metadata_log_partition(metadata_log))->path;
-        const int32_t kafka_epoch = read_kafka_epoch(path);
+
+        /* A Kafka controller may have announced an epoch without writing any record in it, and
+         * Kafka's brokers would then reject a leader with a lower epoch. */
+        const int32_t kafka_epoch = kl_quorum_state_read(path).epoch;
         context->epoch_at_open = KL_MAX(kl_metadata_log_committed(metadata_log).epoch, kafka_epoch);
         opened->published_image = kl_image_retain(kl_metadata_log_image(metadata_log));
         kl_rcu_publish(opened->images, (void *)kl_image_retain(opened->published_image));

@@ -1,6 +1,7 @@
 /* The backend for a quorum with one voter. A batch is committed as soon as it is synced to this
  * node's disk. At each startup the node becomes the leader in a new epoch. */
 #include "backend.h"
+#include "handover/quorum_state.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/file.h"
 #include "klamm/base/logging.h"
@@ -56,7 +57,7 @@ static enum kl_status check_log_is_ours(const struct kl_quorum_context *context,
                          raft_path);
     }
     free(raft_path);
-    return status;
+    return status == KL_OK ? kl_quorum_state_unblock_kafka(log_path, error) : status;
 }
 
 static enum kl_status write_cluster_id(struct kl_log_manager *log_manager, struct kl_error *error)

@@ -6,6 +6,7 @@
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/admission.h"
 #include "klamm/net/socket_server.h"
+#include "klamm/quorum/handover.h"
 #include "klamm/quorum/inspect.h"
 #include "klamm/quorum/quorum.h"
 #include "klamm/server/preflight.h"
@@ -55,6 +56,9 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
     enum kl_status status = kl_scram_parse_initial(
         kl_config_text(server->initial_config, KL_SET_SCRAM_INITIAL_CREDENTIALS),
         &server->initial_credentials_arena, &server->initial_credentials, error);
+    if (status == KL_OK) {
+        status = kl_handover_check_start(server->node, error);
+    }
     if (status == KL_OK) {
         status = refuse_unsupported(server->node, error);
     }

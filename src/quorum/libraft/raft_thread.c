@@ -2,9 +2,11 @@
  * reconciles the membership, and transfers leadership. */
 #include "libraft/raft_thread.h"
 
+#include "handover/quorum_state.h"
 #include "klamm/base/latch.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
+#include "klamm/log/log.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/record/batch.h"
 #include "libraft/io.h"
@@ -465,7 +467,9 @@ static void start(void *arg)
     struct kl_error error;
     kl_peers_open(&thread->peers, thread->context, thread->membership, thread->loop,
                   thread->election_timeout_ms);
-    if (start_raft(thread, &error) != KL_OK) {
+    const struct kl_log *log = kl_metadata_log_partition(thread->context->metadata_log);
+    if (kl_quorum_state_block_kafka(kl_log_identity(log)->path, &error) != KL_OK ||
+        start_raft(thread, &error) != KL_OK) {
         thread->events.on_failed(thread->events.arg, error.message);
         return;
     }

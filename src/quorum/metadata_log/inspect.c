@@ -1,6 +1,7 @@
 /* Loads a metadata image from a log directory, read-only. */
 #include "klamm/quorum/inspect.h"
 
+#include "handover/quorum_state.h"
 #include "klamm/base/file.h"
 #include "klamm/base/vec.h"
 #include "klamm/log/inspect.h"
@@ -8,11 +9,10 @@
 
 bool kl_inspect_metadata_used_by_kafka(const char *metadata_dir)
 {
-    char *path = kl_format("%s/" KL_METADATA_LOG_NAME "/" KL_QUORUM_STATE_NAME, metadata_dir);
-    struct kl_path_info info;
-    const bool exists = kl_path_stat(path, &info, NULL) == KL_OK;
+    char *path = kl_format("%s/" KL_METADATA_LOG_NAME, metadata_dir);
+    const enum kl_quorum_state_owner owner = kl_quorum_state_read(path).owner;
     free(path);
-    return exists;
+    return owner == KL_QUORUM_STATE_KAFKA;
 }
 
 /* Snapshot file names sort by offset, so the last one in the listing is the newest. */

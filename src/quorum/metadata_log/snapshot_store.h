@@ -10,11 +10,7 @@
 #include "klamm/base/buf.h"
 #include "klamm/base/status.h"
 #include "klamm/metadata/loader.h"
-
-#define KL_METADATA_LOG_NAME "__cluster_metadata-0"
-
-/* Kafka's election state, a file in that directory which Klamm never writes. */
-#define KL_QUORUM_STATE_NAME "quorum-state"
+#include "klamm/quorum/handover.h"
 
 struct kl_snapshot_store;
 struct kl_log;
