@@ -20,6 +20,7 @@ base_dep = declare_dependency(
     'loop/loop.c',
     'loop/timer.c',
     'loop/watch.c',
+    'loop/watchdog.c',
     'random.c',
     'rcu.c',
     'slice.c',

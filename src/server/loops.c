@@ -27,17 +27,20 @@ static void on_pass(void *series, int64_t busy_ns)
     kl_series_observe(series, busy_ns);
 }
 
-static struct kl_loop *start_loop(const char *name, enum loop_kind kind)
+static struct kl_loop *start_loop(struct kl_server *server, const char *name, enum loop_kind kind)
 {
     struct kl_loop *loop = kl_loop_new(name);
     kl_loop_set_iteration_hook(loop, on_pass, kl_metric_series_at(&delays, kind));
+    if (kind == PROCESSOR) {
+        kl_watchdog_add(server->watchdog, loop);
+    }
     kl_loop_start(loop);
     return loop;
 }
 
 void kl_server_start_control(struct kl_server *server)
 {
-    server->control = start_loop("control", CONTROL);
+    server->control = start_loop(server, "control", CONTROL);
 }
 
 /* Returns num.network.threads, capped by the descriptor limit. Without the cap, a dynamic value
@@ -64,7 +67,7 @@ size_t kl_server_add_processors(struct kl_server *server, const struct kl_config
     while (server->processor_count < wanted) {
         char name[32];
         (void)snprintf(name, sizeof(name), "processor-%zu", server->processor_count);
-        server->processors[server->processor_count++] = start_loop(name, PROCESSOR);
+        server->processors[server->processor_count++] = start_loop(server, name, PROCESSOR);
     }
     return wanted;
 }

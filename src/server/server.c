@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "credential_watch.h"
 #include "health/node_health.h"
@@ -23,6 +24,8 @@
 #include "klamm/security/client_quotas.h"
 #include "server_internal.h"
 #include "systemd_notify.h"
+
+#define DRAIN_POLL_US 1000
 
 void kl_server_on_failed(void *arg, const char *message)
 {
@@ -193,8 +196,10 @@ static void drain_completions(struct kl_server *server)
 {
     for (bool has_run = true; has_run;) {
         has_run = kl_executors_drain(server->services.executors);
-        if (server->services.log_manager) {
-            has_run |= kl_log_manager_drain(server->services.log_manager);
+        /* Polls, because a disk job may be waiting for a callback to publish an append. */
+        if (server->services.log_manager && !kl_log_manager_is_idle(server->services.log_manager)) {
+            has_run = true;
+            usleep(DRAIN_POLL_US);
         }
         has_run |= kl_loop_flush(server->control);
         for (size_t i = 0; i < server->processor_count; i++) {
@@ -256,6 +261,7 @@ static void shut_down(struct kl_server *server)
     stop_loops(server);
     close_log_manager(server);
 
+    kl_watchdog_free(server->watchdog);
     kl_loop_free(server->control);
     for (size_t i = 0; i < server->processor_count; i++) {
         kl_loop_free(server->processors[i]);
@@ -299,6 +305,7 @@ static void run(struct kl_server *server)
     };
     kl_executor_resize(server->services.executors->of[KL_WORK_DECOMPRESSION],
                        decompressor_count(config));
+    server->watchdog = kl_watchdog_new();
     if (server->node->is_broker) {
         kl_server_add_processors(server, config);
     }

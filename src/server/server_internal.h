@@ -10,6 +10,7 @@
 #include "events.h"
 #include "klamm/api/services.h"
 #include "klamm/base/loop.h"
+#include "klamm/base/watchdog.h"
 #include "klamm/cluster/cluster.h"
 #include "klamm/config/config.h"
 #include "klamm/security/scram.h"
@@ -24,6 +25,7 @@ struct kl_server {
     const struct kl_node_config *node;
 
     struct kl_loop *control;
+    struct kl_watchdog *watchdog; /* Watches the processors. */
     struct kl_loop *processors[KL_MAX_LOOPS - 1];
     size_t processor_count; /* Owned by the control loop once that runs. It never decreases. */
 

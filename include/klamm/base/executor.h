@@ -22,7 +22,9 @@ struct kl_job {
     struct kl_task task;
     struct kl_loop *loop;
     struct kl_job *next;
+    struct kl_executor *executor;
     int64_t queued_ms;
+    bool may_run_inline;
 };
 
 /* name must outlive the executor. It names the threads, and labels the metrics. */
@@ -48,6 +50,18 @@ void kl_executor_submit(struct kl_executor *executor, struct kl_job *job, struct
 KL_MUST_USE bool kl_executor_try_submit(struct kl_executor *executor, struct kl_job *job,
                                         struct kl_loop *loop);
 
+/* Submits a job that seldom blocks and is too short to be worth a hand-off, such as a write to the
+ * page cache. The calling loop's own thread runs it, as soon as the current task or poll is over,
+ * and then runs done. If it does block, the loop moves to another thread (see watchdog.h), and the
+ * executor's threads run such jobs until they are quick again. On a loop without a watchdog, this
+ * is kl_executor_submit.
+ * Threads: any loop. */
+void kl_executor_run_inline(struct kl_executor *executor, struct kl_job *job);
+
+/* Tells the executor that this thread's job, if it is running one, has got as far as another
+ * blocking call. That distinguishes a long job from a blocked one. */
+void kl_executor_note_progress(void);
+
 /* Returns when no job is queued or running, and tells whether it had to wait.
  * Threads: any but the executor's own. */
 bool kl_executor_drain(struct kl_executor *executor);
@@ -56,8 +70,9 @@ struct kl_executor_stats {
     const char *name;
     size_t queued;
     size_t running;
-    int64_t oldest_queued_ms;  /* How long the next job has waited for a thread, or 0. */
-    int64_t oldest_running_ms; /* How long the oldest running job has run, or 0. */
+    int64_t oldest_job_ms;   /* How long ago the oldest unfinished job was submitted, or 0. */
+    int64_t blocked_ms;      /* The longest that a running job has now gone without progress. */
+    uint64_t takeover_count; /* Inline jobs that blocked, so that their loop had to be moved. */
 };
 
 struct kl_executor_stats kl_executor_stats(struct kl_executor *executor);

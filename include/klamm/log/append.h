@@ -1,11 +1,15 @@
-/* Appends record batches to a log, as a leader or as a follower. An append is atomic, and its bytes
- * are in the page cache when it returns.
+/* Appends record batches to a log, as a leader or as a follower. An append is atomic, and has three
+ * steps, so that no lock is held while it writes:
  *
- * Without may_block, an append that must first touch the disk or wait (to open a file, roll a
- * segment or measure free space, for example) returns KL_AGAIN and changes nothing. The caller then
- * either repeats it on a worker thread with may_block, or runs kl_log_prepare_append on a worker
- * thread and retries. Meanwhile the caller must hold back later appends, to keep them in order.
- * Threads: any. */
+ *     reserve   Validates the batches, and fixes their offsets and file position. Does not block.
+ *     write     Copies them to the page cache. Seldom blocks, but may.
+ *     publish   Moves the log end offset, and updates the indexes and producers. Does not block.
+ *
+ * A log has one reservation at a time. A reservation that must first touch the disk or wait (to
+ * open a file, roll a segment or measure free space, for example) returns KL_AGAIN and changes
+ * nothing. The caller then runs kl_log_prepare_append on an executor, and retries. Meanwhile it
+ * must hold back later appends, to keep them in order. Threads: any; the steps may run on different
+ * threads. */
 #pragma once
 
 #include <stdbool.h>
@@ -29,7 +33,7 @@ struct kl_append {
 
     enum kl_append_origin origin;
     int32_t leader_epoch;
-    bool may_block;
+    bool may_block; /* For kl_log_append: prepare the log and retry, instead of KL_AGAIN. */
 
     /* If set, a batch that would open a transaction is accepted only if verification_guard is the
      * guard from kl_log_begin_verification (KIP-890). */
@@ -46,21 +50,23 @@ struct kl_appended {
     int64_t first_offset;       /* This and last_offset are -1 if nothing was appended. */
     int64_t last_offset;
     int64_t max_timestamp;
-    size_t size; /* Bytes written. */
+    size_t size;      /* Bytes written. */
+    bool is_reserved; /* The append must now be written and published. */
     /* Nothing was written. The offsets and timestamp are the original batch's. */
     bool is_duplicate;
     bool needs_sync; /* flush.messages or flush.ms requires a sync before the acknowledgement. */
 };
 
-/* Appends as the leader, assigning the next offsets. A rejected batch gives KL_INVALID, a message
- * suitable for the client, and one of these errors in appended->refusal:
+/* Reserves an append as the leader, assigning the next offsets. After KL_OK, either
+ * appended->is_reserved or appended->is_duplicate is set. A rejected batch gives KL_INVALID, a
+ * message suitable for the client, and one of these errors in appended->refusal:
  * OUT_OF_ORDER_SEQUENCE_NUMBER, INVALID_PRODUCER_EPOCH, INVALID_TXN_STATE,
  * TRANSACTION_COORDINATOR_FENCED, RECORD_LIST_TOO_LARGE (larger than a segment), INVALID_RECORD (a
  * malformed batch or marker), NOT_ENOUGH_REPLICAS (a new producer must wait because of
  * klamm.max.producer.states), NOT_LEADER_OR_FOLLOWER (the log has seen a newer leader epoch) or
  * KAFKA_STORAGE_ERROR (the log has no offsets left). */
-KL_MUST_USE enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
-                                         struct kl_appended *appended, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_log_reserve(struct kl_log *log, const struct kl_append *append,
+                                          struct kl_appended *appended, struct kl_error *error);
 
 struct kl_follower_append {
     struct kl_bytes batches; /* As fetched: a partial batch at the end is ignored. */
@@ -76,11 +82,26 @@ struct kl_follower_append {
     bool is_in_isr;
 };
 
-/* Appends fetched batches as a follower, unchanged, after verifying their checksums. It may append
- * only the first few batches, or none, so fetch again from the log end offset. Offsets may have
- * gaps but must not go backwards, except that an empty log accepts a batch that spans its start
- * offset. KL_INVALID comes with CORRUPT_MESSAGE, OFFSET_OUT_OF_RANGE (the offsets go backwards) or
- * FENCED_LEADER_EPOCH. */
+/* Reserves an append of fetched batches as a follower, unchanged, after verifying their checksums.
+ * It may take only the first few batches, or none, so fetch again from the log end offset. Offsets
+ * may have gaps but must not go backwards, except that an empty log accepts a batch that spans its
+ * start offset. KL_INVALID comes with CORRUPT_MESSAGE, OFFSET_OUT_OF_RANGE (the offsets go
+ * backwards) or FENCED_LEADER_EPOCH. */
+KL_MUST_USE enum kl_status kl_log_reserve_as_follower(struct kl_log *log,
+                                                      const struct kl_follower_append *copy,
+                                                      struct kl_appended *appended,
+                                                      struct kl_error *error);
+
+/* The other two steps, which must follow every reservation. The batches must stay valid until
+ * kl_log_publish has returned. It gives the result of the write; after a failure, the log is as it
+ * was before the reservation. */
+void kl_log_write_reserved(struct kl_log *log);
+KL_MUST_USE enum kl_status kl_log_publish(struct kl_log *log, struct kl_appended *appended,
+                                          struct kl_error *error);
+
+/* These two run all three steps. They block. */
+KL_MUST_USE enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
+                                         struct kl_appended *appended, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_log_append_as_follower(struct kl_log *log,
                                                      const struct kl_follower_append *copy,
                                                      struct kl_appended *appended,

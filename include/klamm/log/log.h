@@ -8,7 +8,8 @@
  * offline, KL_NO_SPACE while that directory is full, and KL_LIMIT when file descriptors run out.
  * The log itself reports disk failures to its directory, so callers need not.
  *
- * Threads: any. The log's mutex is never held across an fsync, an uncached read or a callback.
+ * Threads: any. The log's mutex is never held across a write, an fsync, an uncached read or a
+ * callback.
  * Functions marked "Blocks" must not run on an event loop. The others may be called while the
  * caller holds a mutex of its own. */
 #pragma once
@@ -45,9 +46,11 @@ const struct kl_log_identity *kl_log_identity(const struct kl_log *log);
 
 /* Each log directory has an executor for each of these classes of work. */
 enum kl_disk_work {
-    KL_DISK_WRITES,     /* Appends, rolls, truncations and syncs that a request is waiting for. */
-    KL_DISK_READS,      /* Reads that miss the page cache. */
-    KL_DISK_BACKGROUND, /* Work that no request is waiting for, such as flushing old segments. */
+    KL_DISK_WRITES, /* Appends, rolls and new logs, none of which normally waits for an fsync. */
+    KL_DISK_SYNCS,  /* Syncs, truncations and deletions that a request or a replica waits for. */
+    KL_DISK_READS,  /* Reads that miss the page cache. */
+    KL_DISK_SENDS,  /* Sending records that were in the page cache to a socket. */
+    KL_DISK_BACKGROUND, /* Work that nothing waits for, such as retention and checkpoints. */
     KL_DISK_WORK_COUNT,
 };
 
@@ -108,9 +111,10 @@ struct kl_epoch_offset {
     int64_t offset;
 };
 
-/* After either call, the log rejects appends for an older leader epoch, including appends that are
- * already queued on a worker thread. kl_log_become_leader also records that the epoch starts at the
- * log end offset, unless it is already the latest epoch, and returns the epoch's start offset. */
+/* After either call, the log rejects appends for an older leader epoch, unless they are
+ * already reserved. kl_log_become_leader also records that the epoch starts at the log end offset,
+ * unless it is already the latest epoch, and returns the epoch's start offset. So no append may be
+ * reserved when it is called. */
 int64_t kl_log_become_leader(struct kl_log *log, int32_t epoch);
 void kl_log_become_follower(struct kl_log *log, int32_t epoch);
 

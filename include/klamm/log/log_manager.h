@@ -161,8 +161,11 @@ size_t kl_log_manager_max_open_files(const struct kl_log_manager *manager);
 KL_MUST_USE enum kl_status kl_log_manager_close(struct kl_log_manager *manager,
                                                 int64_t broker_epoch, struct kl_error *error);
 
-/* Waits until the directories' executors are idle, and returns whether it had to wait. Blocks. */
-bool kl_log_manager_drain(struct kl_log_manager *manager);
+/* Whether the directories' executors have no job. */
+bool kl_log_manager_is_idle(const struct kl_log_manager *manager);
+
+/* Waits until they have none. Blocks. */
+void kl_log_manager_drain(struct kl_log_manager *manager);
 
 /* Waits for the executors' jobs, and unlocks the directories. Without kl_log_manager_close, it
  * leaves the directories as a crash would. Every log and extent must have been released. Blocks,

@@ -2,9 +2,9 @@
  *
  *     queued -> waiting -> done
  *
- * An append is queued only while the log needs a worker to open a file or roll a segment. It waits
- * only for replication or an fsync. Appends to one partition reach its log in the order of the
- * calls.
+ * An append is queued until its batch is in the log. With a healthy disk, the loop writes it before
+ * it next sleeps, and no other thread is involved. It then waits only for replication or an fsync.
+ * A loop's appends to one partition reach its log in the order of the calls.
  * Threads: any loop; an append stays on the loop that started it. */
 #pragma once
 
@@ -56,11 +56,13 @@ struct kl_leader_append {
     struct kl_partition *partition;
     enum kl_append_stage shared_stage;
     struct kl_list link;
+    struct kl_loop *loop;
+    struct kl_task task;
+    struct kl_job job;
     struct kl_wakeup wakeup;
 };
 
-/* Starts append, whose first four fields are set, and sets its stage. Retains partition until it
- * is done. */
+/* Starts append, whose first four fields are set, as queued. Retains partition until it is done. */
 void kl_partition_append(struct kl_partition *partition, struct kl_leader_append *append);
 
 /* Times out a waiting append: it becomes done, without a further callback. The error is

@@ -6,8 +6,9 @@
  *
  * Each batch's append starts as soon as the batch is valid, unless its transaction must be verified
  * first. So appends may complete in any state, but the request can finish only in the last two.
- * The connection's next Produce starts only once this one is AWAITING_ACKS or finished, which keeps
- * a producer's batches in order. */
+ * The connection's next Produce starts only once all of this one's appends have started, which
+ * keeps a producer's batches in order. After a verification, it waits until they are written too,
+ * so that it finds the transaction open and needs no verification of its own. */
 #include "klamm/protocol/messages/produce.h"
 #include "data.h"
 #include "data/batch_validation.h"
@@ -27,7 +28,7 @@ enum produce_state {
     PRODUCE_VALIDATING,
     /* The transaction coordinator has been asked about the writes in txn_check. */
     PRODUCE_VERIFYING_TXN,
-    /* Every append has started, but some are queued while their log opens or rolls a segment. */
+    /* Every append has started, but some are not in their log yet. */
     PRODUCE_APPENDING,
     /* No append is queued, and some wait for replication or an fsync. */
     PRODUCE_AWAITING_ACKS,
@@ -193,13 +194,9 @@ static void start_write(struct write *write)
     write->next = produce->writes;
     produce->writes = write;
     produce->pending_count++;
-
+    produce->queued_count++;
+    write->is_queued = true;
     kl_partition_append(write->partition, &write->append);
-    write->is_queued = write->append.stage == KL_APPEND_QUEUED;
-    produce->queued_count += write->is_queued;
-    if (write->append.stage == KL_APPEND_DONE) {
-        complete_write(write);
-    }
 }
 
 static void refuse_write(struct write *write, enum kl_wire_error error)
@@ -397,6 +394,7 @@ static void validate_batches(struct produce *produce)
         kl_txn_coordinator_verify(request->services->txns, &txn_check->call);
     } else {
         enter_state(produce, PRODUCE_APPENDING);
+        kl_request_allow_pipelining(request);
         advance(produce);
     }
 }

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "file/internal.h"
+#include "klamm/base/executor.h"
 
 /* cachestat(2) was added in Linux 6.5, and has this number on every supported architecture. */
 #define SYSCALL_CACHESTAT 451
@@ -33,6 +34,7 @@ void kl_file_set_fault_hook(int (*hook)(void *, enum kl_file_step, const char *)
 
 bool kl_file_step_fails(enum kl_file_step step, const char *path)
 {
+    kl_executor_note_progress();
     fault_hook_fn *const hook = fault_hook;
     const int errnum = KL_UNLIKELY(hook) ? hook(fault_hook_arg, step, path) : 0;
     if (errnum != 0) {

@@ -6,18 +6,19 @@
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
-#include "klamm/base/list.h"
+#include "klamm/base/watchdog.h"
+#include "loop/executor_internal.h"
 
 #define IDLE_EXIT_SECONDS 60
 
-/* A job that is running. It is on the stack of the thread that runs it. */
-struct running_job {
-    struct kl_list link;
-    int64_t started_ms;
-};
+/* After an inline job has been slow, such jobs run on the executor's threads for this long. */
+#define SLOW_PERIOD_MS 1000
+
+static _Thread_local struct kl_running_job *current_job;
 
 struct kl_executor {
     const char *name;
+    _Atomic int64_t slow_until_ms; /* Written with the mutex held. */
 
     pthread_mutex_t mutex; /* Guards everything below. */
     pthread_cond_t has_work;
@@ -25,9 +26,11 @@ struct kl_executor {
     struct kl_job *queue;
     struct kl_job **queue_end;
     size_t queued;
-    struct kl_list running_jobs; /* Oldest first. */
+    struct kl_list running_jobs;
     size_t running;
     size_t max_running;
+    size_t adopted_count; /* How many of the running jobs began inline. */
+    uint64_t takeover_count;
     size_t thread_count;
     /* Each thread that exits joins the previous one, and kl_executor_free joins the last. */
     pthread_t last_exited;
@@ -41,7 +44,38 @@ static void run_done(struct kl_task *task)
     job->done(job);
 }
 
-/* Hold the mutex, which is released while the job runs. */
+static void report_back(struct kl_job *job)
+{
+    job->task.run = run_done;
+    kl_loop_post(job->loop, &job->task);
+}
+
+/* Hold the mutex for the next four functions. */
+
+static void begin_running(struct kl_running_job *running, int64_t submitted_ms, int64_t now_ms)
+{
+    running->submitted_ms = submitted_ms;
+    atomic_store(&running->progress_ms, now_ms);
+    kl_list_push_back(&running->executor->running_jobs, &running->link);
+    running->executor->running++;
+}
+
+static void end_running(struct kl_running_job *running)
+{
+    struct kl_executor *executor = running->executor;
+    kl_list_remove(&running->link);
+    if (--executor->running == 0 && executor->queued == 0) {
+        pthread_cond_broadcast(&executor->is_idle);
+    }
+}
+
+static void mark_slow(struct kl_executor *executor)
+{
+    atomic_store(&executor->slow_until_ms,
+                 executor->adopted_count > 0 ? INT64_MAX : kl_monotonic_ms() + SLOW_PERIOD_MS);
+}
+
+/* Releases the mutex while the job runs. */
 static void run_next_job(struct kl_executor *executor)
 {
     struct kl_job *job = executor->queue;
@@ -49,23 +83,26 @@ static void run_next_job(struct kl_executor *executor)
     if (--executor->queued == 0) {
         executor->queue_end = &executor->queue;
     }
-    struct running_job running = { .started_ms = kl_monotonic_ms() };
-    kl_list_push_back(&executor->running_jobs, &running.link);
-    executor->running++;
+    const int64_t started_ms = kl_monotonic_ms();
+    struct kl_running_job running = { .executor = executor };
+    begin_running(&running, job->queued_ms, started_ms);
     pthread_mutex_unlock(&executor->mutex);
 
     const bool reports_back = job->done != NULL;
+    const bool may_run_inline = job->may_run_inline;
+    current_job = &running;
     job->work(job);
+    current_job = NULL;
+    const bool was_slow = may_run_inline && kl_monotonic_ms() - started_ms > KL_WATCHDOG_TICK_MS;
     if (reports_back) {
-        job->task.run = run_done;
-        kl_loop_post(job->loop, &job->task);
+        report_back(job);
     }
 
     pthread_mutex_lock(&executor->mutex);
-    kl_list_remove(&running.link);
-    if (--executor->running == 0 && executor->queued == 0) {
-        pthread_cond_broadcast(&executor->is_idle);
+    if (was_slow) {
+        mark_slow(executor);
     }
+    end_running(&running);
 }
 
 static bool can_start_job(const struct kl_executor *executor)
@@ -85,11 +122,9 @@ static bool wait_for_job(struct kl_executor *executor)
     return can_start_job(executor);
 }
 
-static void *run_thread(void *arg)
+/* Runs jobs until this thread should exit. Hold the mutex, which this releases. */
+static void serve(struct kl_executor *executor)
 {
-    struct kl_executor *executor = arg;
-    pthread_setname_np(pthread_self(), executor->name);
-    pthread_mutex_lock(&executor->mutex);
     while (wait_for_job(executor)) {
         run_next_job(executor);
     }
@@ -103,7 +138,52 @@ static void *run_thread(void *arg)
     if (has_previous) {
         pthread_join(previous, NULL);
     }
+}
+
+static void *run_thread(void *arg)
+{
+    struct kl_executor *executor = arg;
+    pthread_setname_np(pthread_self(), executor->name);
+    pthread_mutex_lock(&executor->mutex);
+    serve(executor);
     return NULL;
+}
+
+void kl_executor_adopt(struct kl_running_job *running)
+{
+    struct kl_executor *executor = running->executor;
+    const int64_t now_ms = kl_monotonic_ms();
+    pthread_mutex_lock(&executor->mutex);
+    begin_running(running, now_ms, now_ms);
+    executor->thread_count++;
+    executor->adopted_count++;
+    executor->takeover_count++;
+    mark_slow(executor);
+    pthread_mutex_unlock(&executor->mutex);
+}
+
+void kl_executor_serve_adopted(struct kl_running_job *running, struct kl_job *job)
+{
+    struct kl_executor *executor = running->executor;
+    pthread_setname_np(pthread_self(), executor->name);
+    report_back(job);
+    pthread_mutex_lock(&executor->mutex);
+    executor->adopted_count--;
+    mark_slow(executor);
+    end_running(running);
+    serve(executor);
+}
+
+bool kl_executor_is_slow(const struct kl_executor *executor, int64_t now_ms)
+{
+    return now_ms < atomic_load_explicit(&executor->slow_until_ms, memory_order_relaxed);
+}
+
+void kl_executor_note_progress(void)
+{
+    if (current_job) {
+        atomic_store_explicit(&current_job->progress_ms, kl_monotonic_ms(), memory_order_relaxed);
+    }
 }
 
 /* Starts threads until each job has one or the limit is reached. Hold the mutex. */
@@ -218,12 +298,13 @@ struct kl_executor_stats kl_executor_stats(struct kl_executor *executor)
         .name = executor->name,
         .queued = executor->queued,
         .running = executor->running,
-        .oldest_queued_ms = executor->queue ? now_ms - executor->queue->queued_ms : 0,
+        .oldest_job_ms = executor->queue ? now_ms - executor->queue->queued_ms : 0,
+        .takeover_count = executor->takeover_count,
     };
-    if (executor->running > 0) {
-        stats.oldest_running_ms =
-            now_ms -
-            KL_CONTAINER_OF(executor->running_jobs.next, struct running_job, link)->started_ms;
+    KL_LIST_EACH(link, &executor->running_jobs) {
+        const struct kl_running_job *running = KL_CONTAINER_OF(link, struct kl_running_job, link);
+        stats.oldest_job_ms = KL_MAX(stats.oldest_job_ms, now_ms - running->submitted_ms);
+        stats.blocked_ms = KL_MAX(stats.blocked_ms, now_ms - atomic_load(&running->progress_ms));
     }
     pthread_mutex_unlock(&executor->mutex);
     return stats;

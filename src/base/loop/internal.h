@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <uv.h>
 
+#include "klamm/base/latch.h"
 #include "klamm/base/loop.h"
 #include "klamm/base/vec.h"
 
@@ -12,15 +13,26 @@ struct kl_loop {
     uv_loop_t uv;
     char name[16]; /* The kernel's limit for a thread's name. */
     size_t index;
-    pthread_t thread;
     bool has_thread;
+    /* The thread that was running the loop when it stopped sets last_thread, and opens the latch.
+     */
+    struct kl_latch has_stopped;
+    pthread_t last_thread;
     bool is_stopping;
 
     /* Tasks posted from the loop's own thread, oldest first. They run before the loop sleeps. */
     struct kl_task *local_tasks;
     struct kl_task **local_tasks_end;
+    struct kl_task *round; /* The rest of the tasks that are now being run. */
     uv_prepare_t before_sleep;
     uv_idle_t idle;
+
+    /* See watchdog.c. Without a watchdog, the loop has no inline jobs. */
+    struct kl_watchdog *watchdog;
+    struct kl_job *inline_jobs;
+    struct kl_job **inline_jobs_end;
+    struct kl_running_job *inline_running;
+    _Atomic uint64_t inline_sequence;
 
     void (*on_iteration)(void *arg, int64_t busy_ns);
     void *iteration_arg;
@@ -36,6 +48,24 @@ struct kl_loop {
     atomic_uint senders; /* The number of other threads that are inside kl_loop_post. */
     uv_async_t wake;
 };
+
+/* loop.c */
+
+void kl_loop_set_current(struct kl_loop *loop);
+
+/* Starts a thread that runs the loop until it stops. False if no thread can be created. */
+bool kl_loop_start_thread(struct kl_loop *loop);
+
+/* watchdog.c */
+
+/* Runs the first inline job. Returns false if the loop has moved to another thread meanwhile, in
+ * which case this thread must not touch the loop again. */
+bool kl_loop_run_inline_job(struct kl_loop *loop);
+
+/* Returns when no takeover is in progress. */
+void kl_watchdog_await_takeover(struct kl_watchdog *watchdog);
+
+/* timer.c */
 
 /* Sets the libuv timer to fire no later than the earliest deadline in timers. */
 void kl_loop_arm_uv_timer(struct kl_loop *loop);

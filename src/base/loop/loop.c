@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "klamm/base/alloc.h"
-#include "klamm/base/latch.h"
 #include "loop/internal.h"
 
 /* Tasks that keep posting more tasks run for at most this many rounds before the loop polls its
@@ -34,13 +33,26 @@ static void run_tasks(struct kl_task *task)
     }
 }
 
-static void run_local_tasks(struct kl_loop *loop)
+/* Runs the tasks that the loop has posted to itself, and after each the inline jobs that it
+ * submitted. Returns false if the loop has moved to another thread. */
+static bool run_local_work(struct kl_loop *loop)
 {
-    for (int round = 0; loop->local_tasks && round < MAX_TASK_ROUNDS; round++) {
-        struct kl_task *tasks = loop->local_tasks;
-        loop->local_tasks = NULL;
-        loop->local_tasks_end = &loop->local_tasks;
-        run_tasks(tasks);
+    for (int rounds = 0;;) {
+        if (loop->inline_jobs) {
+            if (!kl_loop_run_inline_job(loop)) {
+                return false;
+            }
+        } else if (loop->round) {
+            struct kl_task *task = loop->round;
+            loop->round = task->next;
+            task->run(task);
+        } else if (loop->local_tasks && rounds++ < MAX_TASK_ROUNDS) {
+            loop->round = loop->local_tasks;
+            loop->local_tasks = NULL;
+            loop->local_tasks_end = &loop->local_tasks;
+        } else {
+            return true;
+        }
     }
 }
 
@@ -78,8 +90,7 @@ void kl_loop_set_iteration_hook(struct kl_loop *loop, void (*on_iteration)(void 
 static void on_before_sleep(uv_prepare_t *prepare)
 {
     struct kl_loop *loop = prepare->data;
-    run_local_tasks(loop);
-    if (loop->local_tasks) {
+    if (loop->local_tasks || loop->inline_jobs) {
         uv_idle_start(&loop->idle, on_idle);
     }
     kl_loop_arm_uv_timer(loop);
@@ -95,6 +106,7 @@ struct kl_loop *kl_loop_new(const char *name)
     (void)snprintf(loop->name, sizeof(loop->name), "%s", name);
     loop->index = take_index();
     loop->local_tasks_end = &loop->local_tasks;
+    loop->inline_jobs_end = &loop->inline_jobs;
     loop->uv_timer_at_ms = INT64_MAX;
 
     if (uv_loop_init(&loop->uv) != 0 || uv_async_init(&loop->uv, &loop->wake, on_wake) != 0) {
@@ -111,8 +123,10 @@ struct kl_loop *kl_loop_new(const char *name)
 void kl_loop_join(struct kl_loop *loop)
 {
     if (loop->has_thread) {
-        pthread_join(loop->thread, NULL);
+        kl_latch_wait(&loop->has_stopped);
+        pthread_join(loop->last_thread, NULL);
         loop->has_thread = false;
+        loop->watchdog = NULL;
     }
 }
 
@@ -124,7 +138,7 @@ bool kl_loop_flush(struct kl_loop *loop)
     bool has_run = false;
     for (; loop->local_tasks || atomic_load(&loop->mailbox); has_run = true) {
         run_mailbox(loop);
-        run_local_tasks(loop);
+        run_local_work(loop);
     }
     current = outer;
     return has_run;
@@ -160,14 +174,25 @@ void kl_loop_free(struct kl_loop *loop)
     free(loop);
 }
 
+/* Returns true when the loop has stopped, and false if it has moved to another thread. */
+static bool run_until_stopped(struct kl_loop *loop)
+{
+    while (run_local_work(loop)) {
+        if (loop->is_stopping) {
+            loop->is_stopping = false;
+            return true;
+        }
+        uv_run(&loop->uv, UV_RUN_ONCE);
+    }
+    return false;
+}
+
 void kl_loop_run(struct kl_loop *loop)
 {
+    KL_ASSERT(!loop->watchdog);
     struct kl_loop *outer = current;
     current = loop;
-    while (!loop->is_stopping) {
-        uv_run(&loop->uv, UV_RUN_DEFAULT);
-    }
-    loop->is_stopping = false;
+    run_until_stopped(loop);
     current = outer;
 }
 
@@ -175,15 +200,30 @@ static void *run_thread(void *arg)
 {
     struct kl_loop *loop = arg;
     pthread_setname_np(pthread_self(), loop->name);
-    kl_loop_run(loop);
+    if (loop->watchdog) {
+        kl_watchdog_await_takeover(loop->watchdog);
+    }
+    current = loop;
+    if (run_until_stopped(loop)) {
+        current = NULL;
+        loop->last_thread = pthread_self();
+        kl_latch_open(&loop->has_stopped);
+    }
     return NULL;
+}
+
+bool kl_loop_start_thread(struct kl_loop *loop)
+{
+    pthread_t thread;
+    return pthread_create(&thread, NULL, run_thread, loop) == 0;
 }
 
 void kl_loop_start(struct kl_loop *loop)
 {
     KL_ASSERT(!loop->has_thread);
     loop->has_thread = true;
-    if (pthread_create(&loop->thread, NULL, run_thread, loop) != 0) {
+    kl_latch_init(&loop->has_stopped);
+    if (!kl_loop_start_thread(loop)) {
         kl_panic(__FILE__, __LINE__, "cannot start a thread");
     }
 }
@@ -195,8 +235,10 @@ static void on_step_over(struct kl_timer *timer)
 
 void kl_loop_step(struct kl_loop *loop, int64_t wait_ms)
 {
+    KL_ASSERT(!loop->watchdog);
     current = loop;
     const bool may_wait = wait_ms > 0 && !loop->local_tasks;
+    run_local_work(loop);
     struct kl_timer limit;
     kl_timer_init(&limit, loop, on_step_over);
     if (may_wait) {
@@ -205,14 +247,13 @@ void kl_loop_step(struct kl_loop *loop, int64_t wait_ms)
     kl_loop_arm_uv_timer(loop);
     uv_run(&loop->uv, may_wait ? UV_RUN_ONCE : UV_RUN_NOWAIT);
     kl_timer_stop(&limit);
-    run_local_tasks(loop);
+    run_local_work(loop);
 }
 
 static void stop(void *arg)
 {
     struct kl_loop *loop = arg;
     loop->is_stopping = true;
-    uv_stop(&loop->uv);
 }
 
 void kl_loop_stop(struct kl_loop *loop)
@@ -223,6 +264,11 @@ void kl_loop_stop(struct kl_loop *loop)
 struct kl_loop *kl_loop_current(void)
 {
     return current;
+}
+
+void kl_loop_set_current(struct kl_loop *loop)
+{
+    current = loop;
 }
 
 size_t kl_loop_index(const struct kl_loop *loop)

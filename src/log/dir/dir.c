@@ -10,8 +10,8 @@
 #define DEFAULT_RESERVE_DIVISOR 20
 
 static const char *const executor_names[KL_DISK_WORK_COUNT] = {
-    [KL_DISK_WRITES] = "disk-writes",
-    [KL_DISK_READS] = "disk-reads",
+    [KL_DISK_WRITES] = "disk-writes",         [KL_DISK_SYNCS] = "disk-syncs",
+    [KL_DISK_READS] = "disk-reads",           [KL_DISK_SENDS] = "disk-sends",
     [KL_DISK_BACKGROUND] = "disk-background",
 };
 

@@ -302,11 +302,23 @@ bool kl_log_manager_has_online_dir(const struct kl_log_manager *manager, struct 
     return false;
 }
 
-bool kl_log_manager_drain(struct kl_log_manager *manager)
+bool kl_log_manager_is_idle(const struct kl_log_manager *manager)
 {
-    bool has_waited = false;
+    bool is_idle = true;
+    for (size_t i = 0; i < manager->dir_count; i++) {
+        for (enum kl_disk_work work = 0; work < KL_DISK_WORK_COUNT; work++) {
+            const struct kl_executor_stats stats =
+                kl_executor_stats(kl_log_dir_executor(manager->dirs[i], work));
+            is_idle &= stats.queued + stats.running == 0;
+        }
+    }
+    return is_idle;
+}
+
+void kl_log_manager_drain(struct kl_log_manager *manager)
+{
     /* A job may submit another to an executor that has already been drained. */
-    for (bool is_busy = true; is_busy; has_waited |= is_busy) {
+    for (bool is_busy = true; is_busy;) {
         is_busy = false;
         for (size_t i = 0; i < manager->dir_count; i++) {
             for (enum kl_disk_work work = 0; work < KL_DISK_WORK_COUNT; work++) {
@@ -314,7 +326,6 @@ bool kl_log_manager_drain(struct kl_log_manager *manager)
             }
         }
     }
-    return has_waited;
 }
 
 void kl_log_manager_free(struct kl_log_manager *manager)

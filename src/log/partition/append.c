@@ -11,19 +11,8 @@
  * appends to different logs seldom write to the same counter. */
 #define CHARGE_STEP_BYTES ((int64_t)(64 * KL_KIB))
 
-/* Once this many bytes of one index are buffered in memory, a worker thread writes them. */
+/* Once this many bytes of one index are buffered in memory, a background job writes them. */
 #define MAX_INDEX_TAIL_BYTES (4 * KL_KIB)
-
-/* Consecutive whole batches that are appended to a segment with one write. */
-struct run {
-    struct kl_bytes bytes;
-    struct kl_stored_batch first;
-    int64_t last_offset;
-    int64_t max_timestamp;
-    bool may_use_reserve;
-    bool has_only_markers; /* Set only for a follower's append. */
-    bool is_catching_up;   /* A follower outside the ISR, whose batches may be old. */
-};
 
 static enum kl_status refuse(struct kl_appended *appended, enum kl_wire_error refusal)
 {
@@ -32,7 +21,7 @@ static enum kl_status refuse(struct kl_appended *appended, enum kl_wire_error re
 }
 
 static bool is_too_old(const struct kl_log_config *config, const struct kl_segment *segment,
-                       const struct run *run, int64_t now_ms)
+                       const struct kl_batch_run *run, int64_t now_ms)
 {
     int64_t max_age_ms = config->segment_ms;
     if (config->cleanup_compact) {
@@ -56,7 +45,7 @@ static bool is_index_full(const struct kl_log_config *config, const struct kl_se
            config->segment_index_bytes / (int64_t)kl_file_formats[type].entry_bytes;
 }
 
-static bool needs_roll(const struct kl_log *log, const struct run *run, int64_t now_ms)
+static bool needs_roll(const struct kl_log *log, const struct kl_batch_run *run, int64_t now_ms)
 {
     const struct kl_log_config *config = &log->config;
     const struct kl_segment *segment = kl_log_active_segment(log);
@@ -69,8 +58,8 @@ static bool needs_roll(const struct kl_log *log, const struct run *run, int64_t 
                                  is_index_full(config, segment, KL_TIME_INDEX, 1));
 }
 
-static enum kl_status check_ready(struct kl_log *log, const struct run *run, int64_t now_ms,
-                                  struct kl_error *error)
+static enum kl_status check_ready(struct kl_log *log, const struct kl_batch_run *run,
+                                  int64_t now_ms, struct kl_error *error)
 {
     const struct kl_log_dir *dir = log->dir;
     if (!run->may_use_reserve && !log->is_metadata) {
@@ -92,23 +81,9 @@ static enum kl_status check_ready(struct kl_log *log, const struct run *run, int
     return kl_log_active_segment(log)->handles[KL_SEGMENT_LOG] ? KL_OK : KL_AGAIN;
 }
 
-static enum kl_status write_run(struct kl_segment *segment, const struct run *run,
-                                struct kl_error *error)
-{
-    struct kl_cached_file *handle = segment->handles[KL_SEGMENT_LOG];
-    handle->was_used = true;
-    const enum kl_status status =
-        kl_file_write(&handle->file, segment->size, run->bytes.data, run->bytes.size, error);
-    /* Remove any partly written bytes. They must not reappear after a restart, or remain after the
-     * end of a later, shorter append. */
-    if (status != KL_OK && kl_file_truncate(&handle->file, segment->size, NULL) != KL_OK) {
-        return KL_IO;
-    }
-    return status;
-}
-
-static void account_for_batch(struct kl_log *log, struct kl_segment *segment, const struct run *run,
-                              const struct kl_stored_batch *parsed, int64_t now_ms)
+static void account_for_batch(struct kl_log *log, struct kl_segment *segment,
+                              const struct kl_batch_run *run, const struct kl_stored_batch *parsed,
+                              int64_t now_ms)
 {
     kl_segment_add_batch(segment, parsed, log->config.index_interval_bytes);
     kl_segment_remember_batch(segment, parsed);
@@ -122,8 +97,8 @@ static void account_for_batch(struct kl_log *log, struct kl_segment *segment, co
     }
 }
 
-static void account_for_run(struct kl_log *log, struct kl_segment *segment, const struct run *run,
-                            int64_t now_ms)
+static void account_for_run(struct kl_log *log, struct kl_segment *segment,
+                            const struct kl_batch_run *run, int64_t now_ms)
 {
     if (segment->size == 0) {
         segment->started_ms = now_ms;
@@ -150,24 +125,26 @@ static void account_for_run(struct kl_log *log, struct kl_segment *segment, cons
     }
 }
 
-static enum kl_status append_run(struct kl_log *log, const struct run *run,
-                                 struct kl_appended *appended, struct kl_error *error)
+static enum kl_status reserve_run(struct kl_log *log, const struct kl_batch_run *run,
+                                  int64_t now_ms, struct kl_appended *appended,
+                                  struct kl_error *error)
 {
-    const int64_t now_ms = kl_wall_ms();
     KL_TRY(check_ready(log, run, now_ms, error));
-    struct kl_segment *segment = kl_log_active_segment(log);
-    KL_TRY(write_run(segment, run, error));
-    account_for_run(log, segment, run, now_ms);
-    appended->first_offset = run->first.header.base_offset;
-    appended->last_offset = run->last_offset;
-    appended->max_timestamp = run->max_timestamp;
-    appended->size = run->bytes.size;
-    appended->needs_sync = kl_log_must_sync(log, run->last_offset + 1);
+    const struct kl_segment *segment = kl_log_active_segment(log);
+    log->has_reserved = true;
+    log->reserved = (struct kl_reserved_append){
+        .run = *run,
+        .handle = kl_cached_file_retain(segment->handles[KL_SEGMENT_LOG]),
+        .position = segment->size,
+        .now_ms = now_ms,
+    };
+    appended->is_reserved = true;
     return KL_OK;
 }
 
-static enum kl_status append_as_leader(struct kl_log *log, const void *request, struct run *run,
-                                       struct kl_appended *appended, struct kl_error *error)
+static enum kl_status reserve_as_leader(struct kl_log *log, const void *request,
+                                        struct kl_batch_run *run, struct kl_appended *appended,
+                                        struct kl_error *error)
 {
     const struct kl_append *append = request;
     struct kl_batch_header *header = &run->first.header;
@@ -188,8 +165,8 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
                 log->name.data, log->end);
         return refuse(appended, KL_WIRE_KAFKA_STORAGE_ERROR);
     }
+    const int64_t now_ms = kl_wall_ms();
     if (header->producer_id >= 0) {
-        const int64_t now_ms = kl_wall_ms();
         const struct kl_batch_metadata *original =
             append->origin == KL_APPEND_CLIENT
                 ? kl_producer_table_find_duplicate(log->producers, &run->first)
@@ -218,11 +195,12 @@ static enum kl_status append_as_leader(struct kl_log *log, const void *request, 
     header->leader_epoch = append->leader_epoch;
     run->last_offset = kl_batch_last_offset(header);
     kl_batch_assign(append->batch, log->end, append->leader_epoch);
-    return append_run(log, run, appended, error);
+    return reserve_run(log, run, now_ms, appended, error);
 }
 
-static enum kl_status append_as_follower(struct kl_log *log, const void *request, struct run *run,
-                                         struct kl_appended *appended, struct kl_error *error)
+static enum kl_status reserve_as_follower(struct kl_log *log, const void *request,
+                                          struct kl_batch_run *run, struct kl_appended *appended,
+                                          struct kl_error *error)
 {
     const struct kl_follower_append *copy = request;
     const int64_t first_offset = run->first.header.base_offset;
@@ -232,7 +210,7 @@ static enum kl_status append_as_follower(struct kl_log *log, const void *request
         return refuse(appended, KL_WIRE_FENCED_LEADER_EPOCH);
     }
     if (first_offset >= log->end) {
-        return append_run(log, run, appended, error);
+        return reserve_run(log, run, kl_wall_ms(), appended, error);
     }
     /* DeleteRecords can put the leader's log start offset, and so an empty follower's, in the
      * middle of a batch. The follower then restarts its log at the batch's base offset. */
@@ -245,51 +223,23 @@ static enum kl_status append_as_follower(struct kl_log *log, const void *request
     return refuse(appended, KL_WIRE_OFFSET_OUT_OF_RANGE);
 }
 
-static bool has_long_index_tail(const struct kl_segment *segment)
-{
-    for (size_t type = 0; type < KL_INDEX_COUNT; type++) {
-        if (segment->indexes[type].tail.size >= MAX_INDEX_TAIL_BYTES) {
-            return true;
-        }
-    }
-    return false;
-}
+typedef enum kl_status reserve_step(struct kl_log *log, const void *request,
+                                    struct kl_batch_run *run, struct kl_appended *appended,
+                                    struct kl_error *error);
 
-typedef enum kl_status append_step(struct kl_log *log, const void *request, struct run *run,
-                                   struct kl_appended *appended, struct kl_error *error);
-
-static enum kl_status attempt(struct kl_log *log, append_step *step, const void *request,
-                              struct run *run, struct kl_appended *appended, struct kl_error *error)
+static enum kl_status reserve(struct kl_log *log, reserve_step *step, const void *request,
+                              struct kl_batch_run *run, struct kl_appended *appended,
+                              struct kl_error *error)
 {
     pthread_mutex_lock(&log->mutex);
     enum kl_status status = kl_log_check_usable(log, error);
     if (status == KL_OK) {
-        status = log->state != KL_LOG_SERVING ? KL_AGAIN : step(log, request, run, appended, error);
+        status = log->state != KL_LOG_SERVING || log->has_reserved
+                     ? KL_AGAIN
+                     : step(log, request, run, appended, error);
     }
-    const bool needs_flush =
-        status == KL_OK && !log->is_flush_queued && has_long_index_tail(kl_log_active_segment(log));
     pthread_mutex_unlock(&log->mutex);
-    if (needs_flush) {
-        kl_log_schedule_flush(log);
-    }
     return appended->refusal != KL_WIRE_NONE ? status : kl_log_dir_report(log->dir, status, error);
-}
-
-static enum kl_status append_with_retries(struct kl_log *log, append_step *step,
-                                          const void *request, bool may_block, struct run *run,
-                                          struct kl_appended *appended, struct kl_error *error)
-{
-    struct kl_error own_error;
-    error = error ? error : &own_error;
-    for (;;) {
-        const enum kl_status status = attempt(log, step, request, run, appended, error);
-        const bool has_made_room = status == KL_NO_SPACE && may_block && log->is_metadata &&
-                                   kl_log_dir_release_reserve(log->dir);
-        if (!has_made_room && (status != KL_AGAIN || !may_block)) {
-            return status;
-        }
-        KL_TRY(kl_log_prepare_append(log, error));
-    }
 }
 
 static const struct kl_appended nothing_appended = {
@@ -298,11 +248,11 @@ static const struct kl_appended nothing_appended = {
     .max_timestamp = KL_NO_TIMESTAMP,
 };
 
-enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
-                             struct kl_appended *appended, struct kl_error *error)
+enum kl_status kl_log_reserve(struct kl_log *log, const struct kl_append *append,
+                              struct kl_appended *appended, struct kl_error *error)
 {
     *appended = nothing_appended;
-    struct run run = { .may_use_reserve = append->origin == KL_APPEND_COORDINATOR };
+    struct kl_batch_run run = { .may_use_reserve = append->origin == KL_APPEND_COORDINATOR };
     struct kl_bytes rest = { append->batch, append->size };
     if (kl_stored_batch_next(&rest, &run.bytes, &run.first) != KL_OK || rest.size > 0 ||
         run.first.is_legacy) {
@@ -310,18 +260,17 @@ enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
         return refuse(appended, KL_WIRE_INVALID_RECORD);
     }
     run.max_timestamp = run.first.header.max_timestamp;
-    return append_with_retries(log, append_as_leader, append, append->may_block, &run, appended,
-                               error);
+    return reserve(log, reserve_as_leader, append, &run, appended, error);
 }
 
 /* Validates the fetched batches, and fills run with as many of them as one append can take. */
-static enum kl_status gather_run(const struct kl_follower_append *copy, struct run *run,
+static enum kl_status gather_run(const struct kl_follower_append *copy, struct kl_batch_run *run,
                                  struct kl_appended *appended, struct kl_error *error)
 {
-    *run = (struct run){ .bytes = { copy->batches.data, 0 },
-                         .has_only_markers = true,
-                         .last_offset = -1,
-                         .max_timestamp = KL_NO_TIMESTAMP };
+    *run = (struct kl_batch_run){ .bytes = { copy->batches.data, 0 },
+                                  .has_only_markers = true,
+                                  .last_offset = -1,
+                                  .max_timestamp = KL_NO_TIMESTAMP };
     struct kl_bytes rest = copy->batches;
     while (rest.size > 0) {
         struct kl_bytes batch;
@@ -356,11 +305,11 @@ static enum kl_status gather_run(const struct kl_follower_append *copy, struct r
     return KL_OK;
 }
 
-enum kl_status kl_log_append_as_follower(struct kl_log *log, const struct kl_follower_append *copy,
-                                         struct kl_appended *appended, struct kl_error *error)
+enum kl_status kl_log_reserve_as_follower(struct kl_log *log, const struct kl_follower_append *copy,
+                                          struct kl_appended *appended, struct kl_error *error)
 {
     *appended = nothing_appended;
-    struct run run;
+    struct kl_batch_run run;
     KL_TRY(gather_run(copy, &run, appended, error));
     if (run.bytes.size == 0) {
         return KL_OK;
@@ -368,6 +317,111 @@ enum kl_status kl_log_append_as_follower(struct kl_log *log, const struct kl_fol
     run.may_use_reserve =
         copy->is_in_isr && (run.has_only_markers || kl_topic_is_internal(log->identity.topic));
     run.is_catching_up = !copy->is_in_isr;
-    return append_with_retries(log, append_as_follower, copy, copy->may_block, &run, appended,
-                               error);
+    return reserve(log, reserve_as_follower, copy, &run, appended, error);
+}
+
+void kl_log_write_reserved(struct kl_log *log)
+{
+    struct kl_reserved_append *reserved = &log->reserved;
+    const struct kl_file *file = &reserved->handle->file;
+    const struct kl_bytes bytes = reserved->run.bytes;
+    struct kl_error error;
+    enum kl_status status = kl_file_write(file, reserved->position, bytes.data, bytes.size, &error);
+    if (status == KL_OK) {
+        return;
+    }
+    /* Remove any partly written bytes. They must not reappear after a restart, or remain after the
+     * end of a later, shorter append. */
+    if (kl_file_truncate(file, reserved->position, NULL) != KL_OK) {
+        status = KL_IO;
+    }
+    reserved->status = kl_log_dir_report(log->dir, status, &error);
+    reserved->failure = kl_strdup(error.message);
+}
+
+static bool has_long_index_tail(const struct kl_segment *segment)
+{
+    for (size_t type = 0; type < KL_INDEX_COUNT; type++) {
+        if (segment->indexes[type].tail.size >= MAX_INDEX_TAIL_BYTES) {
+            return true;
+        }
+    }
+    return false;
+}
+
+enum kl_status kl_log_publish(struct kl_log *log, struct kl_appended *appended,
+                              struct kl_error *error)
+{
+    const struct kl_reserved_append *reserved = &log->reserved;
+    const struct kl_batch_run *run = &reserved->run;
+    const enum kl_status status = reserved->status;
+    *appended = nothing_appended;
+
+    pthread_mutex_lock(&log->mutex);
+    KL_ASSERT(log->has_reserved);
+    struct kl_segment *segment = kl_log_active_segment(log);
+    if (status == KL_OK) {
+        account_for_run(log, segment, run, reserved->now_ms);
+        appended->first_offset = run->first.header.base_offset;
+        appended->last_offset = run->last_offset;
+        appended->max_timestamp = run->max_timestamp;
+        appended->size = run->bytes.size;
+        appended->needs_sync = kl_log_must_sync(log, run->last_offset + 1);
+    } else {
+        kl_fail(error, status, "%s", reserved->failure);
+        free(reserved->failure);
+    }
+    const bool needs_flush = !log->is_flush_queued && has_long_index_tail(segment);
+    kl_cached_file_release(reserved->handle);
+    log->has_reserved = false;
+    if (log->state == KL_LOG_APPENDS_PAUSED) {
+        pthread_cond_signal(&log->is_published);
+    }
+    pthread_mutex_unlock(&log->mutex);
+    if (needs_flush) {
+        kl_log_schedule_flush(log);
+    }
+    return status;
+}
+
+/* Takes the result of a reservation, and does the other two steps. Returns whether the append must
+ * be repeated, which it has then prepared the log for. */
+static bool complete_or_prepare(struct kl_log *log, bool may_block, enum kl_status *status,
+                                struct kl_appended *appended, struct kl_error *error)
+{
+    if (appended->is_reserved) {
+        kl_log_write_reserved(log);
+        *status = kl_log_publish(log, appended, error);
+    }
+    const bool may_repeat =
+        may_block && (*status == KL_AGAIN || (*status == KL_NO_SPACE && log->is_metadata &&
+                                              kl_log_dir_release_reserve(log->dir)));
+    if (may_repeat) {
+        *status = kl_log_prepare_append(log, error);
+    }
+    return may_repeat && *status == KL_OK;
+}
+
+enum kl_status kl_log_append(struct kl_log *log, const struct kl_append *append,
+                             struct kl_appended *appended, struct kl_error *error)
+{
+    struct kl_error own_error;
+    error = error ? error : &own_error;
+    enum kl_status status;
+    do {
+        status = kl_log_reserve(log, append, appended, error);
+    } while (complete_or_prepare(log, append->may_block, &status, appended, error));
+    return status;
+}
+
+enum kl_status kl_log_append_as_follower(struct kl_log *log, const struct kl_follower_append *copy,
+                                         struct kl_appended *appended, struct kl_error *error)
+{
+    struct kl_error own_error;
+    error = error ? error : &own_error;
+    enum kl_status status;
+    do {
+        status = kl_log_reserve_as_follower(log, copy, appended, error);
+    } while (complete_or_prepare(log, copy->may_block, &status, appended, error));
+    return status;
 }

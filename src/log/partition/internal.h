@@ -34,10 +34,31 @@ struct kl_offset_range {
 
 enum kl_log_state {
     KL_LOG_SERVING,
-    KL_LOG_ROLLING, /* A new segment is being created. Appends wait, and reads go on. */
+    KL_LOG_APPENDS_PAUSED, /* Appends wait, and reads go on, as while a segment is created. */
     /* Appends and reads wait. The holder of layout_mutex may change the segments without the
      * mutex. */
     KL_LOG_FROZEN,
+};
+
+/* Consecutive whole batches that are appended to a segment with one write. */
+struct kl_batch_run {
+    struct kl_bytes bytes;
+    struct kl_stored_batch first;
+    int64_t last_offset;
+    int64_t max_timestamp;
+    bool may_use_reserve;
+    bool has_only_markers; /* Set only for a follower's append. */
+    bool is_catching_up;   /* A follower outside the ISR, whose batches may be old. */
+};
+
+/* An append between kl_log_reserve and kl_log_publish. It belongs to the caller of those. */
+struct kl_reserved_append {
+    struct kl_batch_run run;
+    struct kl_cached_file *handle; /* The active segment's file, retained. */
+    int64_t position;
+    int64_t now_ms;
+    enum kl_status status; /* The result of the write. */
+    char *failure;         /* The error message, if the write failed. */
 };
 
 struct kl_log {
@@ -81,6 +102,10 @@ struct kl_log {
     enum kl_log_state state; /* Changed only by the holder of layout_mutex. */
     uint64_t truncation_count;
 
+    bool has_reserved; /* Until it is cleared, no other thread changes the end of the log. */
+    pthread_cond_t is_published;
+    struct kl_reserved_append reserved;
+
     /* The offset at which an append that returned KL_AGAIN needs the log to roll, or to be fully
      * truncated. -1 if none. */
     int64_t requested_roll_offset;
@@ -111,6 +136,10 @@ struct kl_log {
 };
 
 /* log.c */
+
+/* Enters KL_LOG_APPENDS_PAUSED, and waits until a reserved append is published. Hold layout_mutex,
+ * and the mutex, which is released while waiting. */
+void kl_log_pause_appends(struct kl_log *log);
 
 /* kl_log_freeze takes layout_mutex and enters KL_LOG_FROZEN. kl_log_unfreeze undoes both. */
 void kl_log_freeze(struct kl_log *log);
@@ -151,7 +180,7 @@ void kl_log_replace_segments(struct kl_log *log, size_t index, size_t count,
 /* roll.c */
 
 /* Creates an empty segment, makes it the active segment, and sets the log end offset to
- * base_offset. Hold layout_mutex, with the log rolling, frozen or not yet in service. */
+ * base_offset. Hold layout_mutex, with appends paused, or the log frozen or not yet in service. */
 KL_MUST_USE enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset,
                                               struct kl_error *error);
 

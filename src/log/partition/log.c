@@ -20,6 +20,7 @@ struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t p
     pthread_mutex_init(&log->sync_mutex, NULL);
     pthread_mutex_init(&log->layout_mutex, NULL);
     pthread_mutex_init(&log->mutex, NULL);
+    pthread_cond_init(&log->is_published, NULL);
     log->config = kl_log_config_default();
     log->producers = kl_producer_table_new(kl_log_manager_producer_budget(kl_log_dir_manager(dir)));
     log->fence_epoch = -1;
@@ -53,6 +54,7 @@ void kl_log_release(struct kl_log *log)
     KL_VEC_FINI(&log->unchecked);
     kl_producer_table_free(log->producers);
     kl_epoch_cache_fini(&log->epochs);
+    pthread_cond_destroy(&log->is_published);
     pthread_mutex_destroy(&log->mutex);
     pthread_mutex_destroy(&log->layout_mutex);
     pthread_mutex_destroy(&log->sync_mutex);
@@ -109,22 +111,28 @@ enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
     return kl_log_dir_report(log->dir, status, error);
 }
 
-static void set_state(struct kl_log *log, enum kl_log_state state)
+void kl_log_pause_appends(struct kl_log *log)
 {
-    pthread_mutex_lock(&log->mutex);
-    log->state = state;
-    pthread_mutex_unlock(&log->mutex);
+    log->state = KL_LOG_APPENDS_PAUSED;
+    while (log->has_reserved) {
+        pthread_cond_wait(&log->is_published, &log->mutex);
+    }
 }
 
 void kl_log_freeze(struct kl_log *log)
 {
     pthread_mutex_lock(&log->layout_mutex);
-    set_state(log, KL_LOG_FROZEN);
+    pthread_mutex_lock(&log->mutex);
+    kl_log_pause_appends(log);
+    log->state = KL_LOG_FROZEN;
+    pthread_mutex_unlock(&log->mutex);
 }
 
 void kl_log_unfreeze(struct kl_log *log)
 {
-    set_state(log, KL_LOG_SERVING);
+    pthread_mutex_lock(&log->mutex);
+    log->state = KL_LOG_SERVING;
+    pthread_mutex_unlock(&log->mutex);
     pthread_mutex_unlock(&log->layout_mutex);
 }
 
@@ -289,6 +297,7 @@ int64_t kl_log_become_leader(struct kl_log *log, int32_t epoch)
     log->fence_epoch = KL_MAX(log->fence_epoch, epoch);
     log->requested_start_offset = -1;
     if (epoch > kl_epoch_cache_latest(&log->epochs).epoch) {
+        KL_ASSERT(!log->has_reserved);
         kl_epoch_cache_assign(&log->epochs, epoch, log->end);
     }
     const struct kl_epoch_offset latest = kl_epoch_cache_latest(&log->epochs);

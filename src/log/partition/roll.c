@@ -62,12 +62,13 @@ static enum kl_status roll(struct kl_log *log, bool force, bool *skipped_offsets
 {
     KL_TRY(kl_log_check_usable(log, error));
     pthread_mutex_lock(&log->mutex);
+    kl_log_pause_appends(log);
     const int64_t base_offset = force ? log->end : KL_MAX(log->end, log->requested_roll_offset);
     const bool is_due = (force || log->requested_roll_offset >= 0) &&
                         base_offset > kl_log_active_segment(log)->base_offset;
     *skipped_offsets = base_offset > log->end;
     log->requested_roll_offset = -1;
-    log->state = is_due ? KL_LOG_ROLLING : KL_LOG_SERVING;
+    log->state = is_due ? KL_LOG_APPENDS_PAUSED : KL_LOG_SERVING;
     pthread_mutex_unlock(&log->mutex);
     if (!is_due) {
         return KL_OK;

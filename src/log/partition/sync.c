@@ -134,7 +134,7 @@ void kl_log_sync_soon(struct kl_log *log)
     if (starts) {
         kl_log_retain(log);
         log->sync_job.work = run_sync;
-        kl_executor_submit(kl_log_executor(log, KL_DISK_WRITES), &log->sync_job, NULL);
+        kl_executor_submit(kl_log_executor(log, KL_DISK_SYNCS), &log->sync_job, NULL);
     }
 }
 

@@ -20,6 +20,10 @@
 #define SHORT_POLL_PERIOD_MS 1000
 #define SHORT_POLL_WAIT_MS 25
 
+/* How long the next fetch waits for the steps that a response started. It then goes ahead without
+ * their partitions, with short polls so that they can rejoin soon. */
+#define MAX_STEP_WAIT_MS 50
+
 static void start_round(struct kl_fetcher *fetcher);
 
 static const struct kl_config *config_of(const struct kl_fetcher *fetcher)
@@ -49,23 +53,25 @@ static void destroy(struct kl_fetcher *fetcher)
     kl_loop_call(replicas->options.control, on_destroyed, replicas);
 }
 
-void kl_fetcher_on_step_done(struct kl_fetcher *fetcher)
+void kl_fetcher_on_step_done(struct kl_fetcher *fetcher, uint64_t round)
 {
     fetcher->pending_steps--;
+    fetcher->awaited_steps -= round == fetcher->round;
     start_round(fetcher);
 }
 
-static void handle_response(struct kl_fetcher *fetcher, const struct kl_fetch_response *response)
+static void handle_response(struct kl_fetcher *fetcher, struct kl_reply *reply)
 {
+    const struct kl_fetch_response *response = reply->body;
     size_t bytes = 0;
     KL_EACH(topic, response->responses) {
         KL_EACH(answer, topic->partitions) {
             struct kl_fetcher_partition *followed =
                 kl_fetcher_partition_find(fetcher, topic->topic_id, answer->partition_index);
             bytes += answer->records.bytes.size;
-            if (followed && followed->is_in_session &&
+            if (followed && followed->is_in_session && !followed->step &&
                 followed->sent.leader_epoch == followed->leader_epoch) {
-                kl_fetcher_partition_on_response(fetcher, followed, answer);
+                kl_fetcher_partition_on_response(fetcher, followed, reply, answer);
             }
         }
     }
@@ -88,7 +94,10 @@ static void on_reply(void *arg, struct kl_reply *reply)
 
     if (reply->outcome == KL_REPLY_OK && response->error_code == KL_WIRE_NONE) {
         fetcher->backoff_ms = 0;
-        handle_response(fetcher, response);
+        handle_response(fetcher, reply);
+        if (fetcher->awaited_steps > 0) {
+            kl_timer_start(&fetcher->timer, MAX_STEP_WAIT_MS);
+        }
         start_round(fetcher);
         return;
     }
@@ -110,7 +119,7 @@ static void on_reply(void *arg, struct kl_reply *reply)
 static int32_t wait_ms(const struct kl_fetcher *fetcher, int64_t now_ms)
 {
     int64_t wait = kl_config_long(config_of(fetcher), KL_SET_REPLICA_FETCH_WAIT_MAX_MS);
-    if (now_ms < fetcher->short_polls_until_ms) {
+    if (now_ms < fetcher->short_polls_until_ms || fetcher->pending_steps > 0) {
         wait = KL_MIN(wait, SHORT_POLL_WAIT_MS);
     }
     return (int32_t)KL_MIN(wait, fetcher->next_resume_ms - now_ms);
@@ -147,11 +156,13 @@ static void send_fetch(struct kl_fetcher *fetcher, struct kl_fetch_request *requ
 /* Sends the next fetch, unless a round is still in progress. Frees a fetcher that is closing. */
 static void start_round(struct kl_fetcher *fetcher)
 {
-    if (fetcher->is_fetching || fetcher->pending_steps > 0) {
+    if (fetcher->is_fetching || fetcher->awaited_steps > 0) {
         return;
     }
     if (fetcher->is_closing) {
-        destroy(fetcher);
+        if (fetcher->pending_steps == 0) {
+            destroy(fetcher);
+        }
         return;
     }
     kl_timer_stop(&fetcher->timer);
@@ -171,6 +182,8 @@ static void on_timer(struct kl_timer *timer)
     if (fetcher->is_fetching) {
         kl_client_reset(fetcher->client);
     } else {
+        fetcher->round++;
+        fetcher->awaited_steps = 0;
         start_round(fetcher);
     }
 }

@@ -24,6 +24,8 @@ struct kl_fetcher_partition {
     int32_t leader_epoch;
     struct kl_list link;
     bool is_in_session;
+    const struct kl_fetcher_step
+        *step; /* Its unfinished step, or NULL. It is not fetched meanwhile. */
     struct kl_follower_log_position sent;
     int64_t delayed_until_ms; /* Zero unless the partition is delayed. */
     int64_t backoff_ms;       /* The last back-off delay; zero after a success. */
@@ -49,8 +51,11 @@ struct kl_fetcher {
     bool is_fetching;
     int64_t response_due_ms;      /* When the max_wait_ms of the request in flight expires. */
     int64_t short_polls_until_ms; /* Until this time, fetches use SHORT_POLL_WAIT_MS. */
-    /* Worker jobs and ListOffsets requests that the next round waits for. */
+    /* Unfinished appends, truncations and ListOffsets requests. The next fetch waits for those of
+     * the current round, but only briefly, so that one slow disk does not stop the others. */
     size_t pending_steps;
+    size_t awaited_steps;
+    uint64_t round;
     int64_t backoff_ms;
     struct kl_timer timer;
     bool is_closing;
@@ -58,8 +63,8 @@ struct kl_fetcher {
 
 /* fetcher.c */
 
-/* Call when one of pending_steps has finished. This may free the fetcher. */
-void kl_fetcher_on_step_done(struct kl_fetcher *fetcher);
+/* Call when a step that began in that round has finished. This may free the fetcher. */
+void kl_fetcher_on_step_done(struct kl_fetcher *fetcher, uint64_t round);
 
 /* The back-off delay that follows previous_ms, or the first delay if previous_ms is zero. */
 int64_t kl_fetcher_next_backoff_ms(const struct kl_fetcher *fetcher, int64_t previous_ms);
@@ -95,6 +100,7 @@ void kl_fetcher_session_fini(struct kl_fetcher *fetcher);
 
 /* response.c */
 
+/* answer is part of reply. */
 void kl_fetcher_partition_on_response(struct kl_fetcher *fetcher,
-                                      struct kl_fetcher_partition *followed,
+                                      struct kl_fetcher_partition *followed, struct kl_reply *reply,
                                       const struct kl_fetch_response_partition *answer);

@@ -3,6 +3,7 @@
 #include "fetcher/internal.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
+#include "klamm/log/append.h"
 #include "klamm/protocol/messages/list_offsets.h"
 
 #define LATEST_OFFSET (-1)
@@ -12,17 +13,19 @@
  * reached this delay. */
 #define QUIET_BACKOFF_MS 500
 
-/* An asynchronous step for one partition: a worker job or a ListOffsets request. It does not point
+/* An asynchronous step for one partition: a job or a ListOffsets request. It does not point
  * to the struct kl_fetcher_partition, which a command may remove meanwhile. */
-struct step {
+struct kl_fetcher_step {
     struct kl_fetcher *fetcher;
     struct kl_partition *partition; /* Retained. */
     struct kl_follower_log_position from;
+    uint64_t round;
     struct kl_job job;
     enum kl_status status;
     struct kl_error error;
 
-    struct kl_follower_log_update update; /* For an append. The step owns the batches. */
+    struct kl_follower_log_update update; /* For an append. */
+    struct kl_reply *reply;               /* Retained, because it holds the batches. */
     struct kl_epoch_offset target;        /* For a truncation. */
 
     struct kl_list_offsets_request list_offsets;
@@ -53,35 +56,46 @@ static void complete(struct kl_fetcher *fetcher, struct kl_fetcher_partition *fo
     }
 }
 
-static struct step *begin_step(struct kl_fetcher *fetcher,
-                               const struct kl_fetcher_partition *followed)
+static struct kl_fetcher_step *begin_step(struct kl_fetcher *fetcher,
+                                          struct kl_fetcher_partition *followed)
 {
-    struct step *step = KL_NEW(struct step);
+    struct kl_fetcher_step *step = KL_NEW(struct kl_fetcher_step);
     step->fetcher = fetcher;
     step->partition = followed->partition;
     step->from = followed->sent;
     kl_partition_retain(step->partition);
+    step->round = fetcher->round;
     fetcher->pending_steps++;
+    fetcher->awaited_steps++;
+    followed->step = step;
+    kl_fetcher_partition_mark_changed(fetcher, followed);
     return step;
 }
 
-static void end_step(struct step *step)
+static void end_step(struct kl_fetcher_step *step)
 {
     struct kl_fetcher *fetcher = step->fetcher;
-    struct kl_fetcher_partition *followed =
-        kl_fetcher_partition_find(fetcher, step->partition->topic_id, step->partition->index);
-    if (followed && followed->leader_epoch == step->from.leader_epoch) {
-        complete(fetcher, followed, step->status, &step->error);
+    const struct kl_fetcher_partition_key key = { step->partition->topic_id,
+                                                  step->partition->index };
+    struct kl_fetcher_partition *followed = kl_map_get(&fetcher->followed, KL_BYTES_OF(key));
+    if (followed && followed->step == step) {
+        followed->step = NULL;
+        const bool is_current =
+            followed->partition && followed->leader_epoch == step->from.leader_epoch;
+        complete(fetcher, followed, is_current ? step->status : KL_CANCELLED, &step->error);
     }
-    kl_bytes_free(step->update.batches);
+    if (step->reply) {
+        kl_reply_release(step->reply);
+    }
+    const uint64_t round = step->round;
     kl_partition_release(step->partition);
     free(step);
-    kl_fetcher_on_step_done(fetcher);
+    kl_fetcher_on_step_done(fetcher, round);
 }
 
-static struct step *step_of(struct kl_job *job)
+static struct kl_fetcher_step *step_of(struct kl_job *job)
 {
-    return KL_CONTAINER_OF(job, struct step, job);
+    return KL_CONTAINER_OF(job, struct kl_fetcher_step, job);
 }
 
 static void on_job_done(struct kl_job *job)
@@ -89,35 +103,48 @@ static void on_job_done(struct kl_job *job)
     end_step(step_of(job));
 }
 
-static void submit(struct step *step, void (*work)(struct kl_job *))
+static void submit(struct kl_fetcher_step *step, void (*work)(struct kl_job *))
 {
     step->job = (struct kl_job){ .work = work, .done = on_job_done };
-    kl_executor_submit(kl_partition_executor(step->partition, KL_DISK_WRITES), &step->job,
+    kl_executor_submit(kl_partition_executor(step->partition, KL_DISK_SYNCS), &step->job,
                        step->fetcher->loop);
 }
 
-static void append_on_worker(struct kl_job *job)
+static void append_and_sync(struct kl_job *job)
 {
-    struct step *step = step_of(job);
+    struct kl_fetcher_step *step = step_of(job);
     step->status =
-        kl_follower_log_append(step->partition, &step->from, &step->update, true, &step->error);
+        kl_follower_log_append(step->partition, &step->from, &step->update, &step->error);
 }
 
-static void truncate_on_worker(struct kl_job *job)
+static void write_reserved(struct kl_job *job)
 {
-    struct step *step = step_of(job);
+    kl_log_write_reserved(step_of(job)->partition->log);
+}
+
+static void on_written(struct kl_job *job)
+{
+    struct kl_fetcher_step *step = step_of(job);
+    step->status =
+        kl_follower_log_publish(step->partition, &step->from, &step->update, &step->error);
+    end_step(step);
+}
+
+static void truncate_log(struct kl_job *job)
+{
+    struct kl_fetcher_step *step = step_of(job);
     step->status =
         kl_follower_log_truncate(step->partition, &step->from, step->target, &step->error);
 }
 
-static void truncate_fully_on_worker(struct kl_job *job)
+static void truncate_log_fully(struct kl_job *job)
 {
-    struct step *step = step_of(job);
+    struct kl_fetcher_step *step = step_of(job);
     step->status = kl_follower_log_truncate_fully(step->partition, &step->from, step->target.offset,
                                                   &step->error);
 }
 
-static void send_list_offsets(struct step *step, int64_t which);
+static void send_list_offsets(struct kl_fetcher_step *step, int64_t which);
 
 static enum kl_status read_offset(const struct kl_reply *reply, int64_t *offset,
                                   struct kl_error *error)
@@ -144,7 +171,7 @@ static enum kl_status read_offset(const struct kl_reply *reply, int64_t *offset,
  * earliest offset is requested first. */
 static void on_list_offsets(void *arg, struct kl_reply *reply)
 {
-    struct step *step = arg;
+    struct kl_fetcher_step *step = arg;
     const bool is_earliest = step->list_offsets_partition.timestamp == EARLIEST_OFFSET;
     step->target.epoch = -1;
     step->status = read_offset(reply, &step->target.offset, &step->error);
@@ -152,11 +179,11 @@ static void on_list_offsets(void *arg, struct kl_reply *reply)
     if (step->status != KL_OK) {
         end_step(step);
     } else if (is_earliest && step->target.offset > step->from.end_offset) {
-        submit(step, truncate_fully_on_worker);
+        submit(step, truncate_log_fully);
     } else if (is_earliest) {
         send_list_offsets(step, LATEST_OFFSET);
     } else if (step->target.offset < step->from.end_offset) {
-        submit(step, truncate_on_worker);
+        submit(step, truncate_log);
     } else {
         step->status = kl_fail(&step->error, KL_INVALID, "it refuses offset %lld",
                                (long long)step->from.end_offset);
@@ -164,7 +191,7 @@ static void on_list_offsets(void *arg, struct kl_reply *reply)
     }
 }
 
-static void send_list_offsets(struct step *step, int64_t which)
+static void send_list_offsets(struct kl_fetcher_step *step, int64_t which)
 {
     struct kl_replica_manager *replicas = step->fetcher->replicas;
     step->list_offsets_partition = (struct kl_list_offsets_request_partition){
@@ -193,7 +220,7 @@ static void send_list_offsets(struct step *step, int64_t which)
 }
 
 static void append_records(struct kl_fetcher *fetcher, struct kl_fetcher_partition *followed,
-                           const struct kl_fetch_response_partition *answer)
+                           struct kl_reply *reply, const struct kl_fetch_response_partition *answer)
 {
     const struct kl_follower_log_update update = {
         .batches = answer->records.bytes,
@@ -205,13 +232,21 @@ static void append_records(struct kl_fetcher *fetcher, struct kl_fetcher_partiti
                            kl_loop_now_ms(fetcher->loop));
     }
     struct kl_error error;
-    const enum kl_status status =
-        kl_follower_log_append(followed->partition, &followed->sent, &update, false, &error);
-    if (status == KL_AGAIN) {
-        struct step *step = begin_step(fetcher, followed);
+    bool is_reserved;
+    const enum kl_status status = kl_follower_log_reserve(followed->partition, &followed->sent,
+                                                          &update, &is_reserved, &error);
+    if (is_reserved || status == KL_AGAIN) {
+        struct kl_fetcher_step *step = begin_step(fetcher, followed);
         step->update = update;
-        step->update.batches = kl_bytes_dup(update.batches);
-        submit(step, append_on_worker);
+        step->reply = reply;
+        kl_reply_retain(reply);
+        if (is_reserved) {
+            step->job = (struct kl_job){ .work = write_reserved, .done = on_written };
+            kl_executor_run_inline(kl_partition_executor(step->partition, KL_DISK_WRITES),
+                                   &step->job);
+        } else {
+            submit(step, append_and_sync);
+        }
     } else if (status != KL_OK || update.batches.size > 0 ||
                update.start_offset > followed->sent.start_offset) {
         complete(fetcher, followed, status, &error);
@@ -221,7 +256,7 @@ static void append_records(struct kl_fetcher *fetcher, struct kl_fetcher_partiti
 }
 
 void kl_fetcher_partition_on_response(struct kl_fetcher *fetcher,
-                                      struct kl_fetcher_partition *followed,
+                                      struct kl_fetcher_partition *followed, struct kl_reply *reply,
                                       const struct kl_fetch_response_partition *answer)
 {
     kl_follower_log_set_fetch_failed(followed->partition, answer->error_code != KL_WIRE_NONE);
@@ -234,11 +269,11 @@ void kl_fetcher_partition_on_response(struct kl_fetcher *fetcher,
         kl_follower_log_set_high_watermark(followed->partition, followed->leader_epoch,
                                            answer->high_watermark);
     } else if (answer->diverging_epoch.epoch >= 0 && answer->diverging_epoch.end_offset >= 0) {
-        struct step *step = begin_step(fetcher, followed);
+        struct kl_fetcher_step *step = begin_step(fetcher, followed);
         step->target = (struct kl_epoch_offset){ answer->diverging_epoch.epoch,
                                                  answer->diverging_epoch.end_offset };
-        submit(step, truncate_on_worker);
+        submit(step, truncate_log);
     } else {
-        append_records(fetcher, followed, answer);
+        append_records(fetcher, followed, reply, answer);
     }
 }

@@ -3,7 +3,7 @@
 #include "fetcher/internal.h"
 #include "klamm/base/alloc.h"
 
-/* The delay for a partition that is not ready, for example because its previous fetcher's worker is
+/* The delay for a partition that is not ready, for example because its previous fetcher is
  * still writing to it. */
 #define BUSY_DELAY_MS 10
 
@@ -152,6 +152,8 @@ bool kl_fetcher_session_fill(struct kl_fetcher *fetcher, struct kl_fetch_request
             forget(fetcher, request, followed);
             kl_map_remove(&fetcher->followed, KL_BYTES_OF(followed->key));
             free(followed);
+        } else if (followed->step) {
+            forget(fetcher, request, followed);
         } else if (is_ready(fetcher, followed, now_ms)) {
             list(fetcher, request, followed, partition_max_bytes);
         } else {

@@ -73,7 +73,7 @@ static void sync_log(struct kl_job *job)
     kl_partition_unlock(partition);
 
     if (syncs_again) {
-        kl_executor_submit(kl_partition_executor(partition, KL_DISK_WRITES), job, NULL);
+        kl_executor_submit(kl_partition_executor(partition, KL_DISK_SYNCS), job, NULL);
         return;
     }
     /* Schedule a retry: the high watermark waits for this fsync, and there may be no further append
@@ -84,22 +84,28 @@ static void sync_log(struct kl_job *job)
     kl_partition_release(partition);
 }
 
-static void start_job(struct kl_partition *partition, struct kl_job *job, bool *is_running,
-                      void (*work)(struct kl_job *))
+static void start_sync(struct kl_partition *partition)
 {
-    if (!*is_running) {
-        *is_running = true;
-        *job = (struct kl_job){ .work = work };
+    struct kl_partition_guarded *guarded = partition->guarded;
+    if (!guarded->is_syncing) {
+        guarded->is_syncing = true;
+        guarded->sync_job = (struct kl_job){ .work = sync_log };
         kl_partition_retain(partition);
-        kl_executor_submit(kl_partition_executor(partition, KL_DISK_WRITES), job, NULL);
+        kl_executor_submit(kl_partition_executor(partition, KL_DISK_SYNCS), &guarded->sync_job,
+                           NULL);
     }
+}
+
+static enum kl_wire_error check_leader(const struct kl_partition *partition)
+{
+    const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
+    return kl_partition_check(partition, access);
 }
 
 static enum kl_wire_error admit(const struct kl_partition *partition,
                                 const struct kl_leader_append *append)
 {
-    const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
-    const enum kl_wire_error error = kl_partition_check(partition, access);
+    const enum kl_wire_error error = check_leader(partition);
     if (error != KL_WIRE_NONE) {
         return error;
     }
@@ -118,7 +124,7 @@ static enum kl_wire_error admit(const struct kl_partition *partition,
     return KL_WIRE_NONE;
 }
 
-static void publish(struct kl_partition *partition, const struct kl_appended *appended)
+static void announce(struct kl_partition *partition, const struct kl_appended *appended)
 {
     const int64_t end_offset = appended->last_offset + 1;
     /* The time is needed only to track followers' lag. */
@@ -140,8 +146,7 @@ static void await_acknowledgement(struct kl_partition *partition, struct kl_lead
     append->log_start_offset = offsets.start;
 
     if (needs_sync) {
-        start_job(partition, &partition->guarded->sync_job, &partition->guarded->is_syncing,
-                  sync_log);
+        start_sync(partition);
     }
     if (append->acks == KL_ACKS_ALL && offsets.high_watermark < append->end_offset) {
         wait_in(&partition->guarded->awaiting_commit, append);
@@ -164,28 +169,39 @@ static void fail(struct kl_leader_append *append, enum kl_status status,
     complete(append, storage_error(status));
 }
 
-/* Returns false, and changes nothing, if the log must first be prepared on a worker. */
-static bool try_append(struct kl_partition *partition, struct kl_leader_append *append)
+static void take_offsets(struct kl_leader_append *append, const struct kl_appended *appended)
+{
+    append->base_offset = appended->first_offset;
+    append->end_offset = appended->last_offset + 1;
+    append->max_timestamp = appended->max_timestamp;
+}
+
+enum reservation {
+    RESERVED,          /* The append has left the queue, and must be written and published. */
+    NEEDS_NO_WRITE,    /* It has left the queue, because it was refused or is a duplicate. */
+    NEEDS_PREPARATION, /* Nothing has changed. See kl_log_prepare_append. */
+};
+
+static enum reservation reserve(struct kl_partition *partition, struct kl_leader_append *append)
 {
     const enum kl_wire_error refusal = admit(partition, append);
     if (refusal != KL_WIRE_NONE) {
         complete(append, refusal);
-        return true;
+        return NEEDS_NO_WRITE;
     }
     struct kl_append request = append->log;
     request.leader_epoch = partition->guarded->role_epoch;
-    request.may_block = false;
     struct kl_appended appended;
     struct kl_error error;
-    const enum kl_status status = kl_log_append(partition->log, &request, &appended, &error);
+    const enum kl_status status = kl_log_reserve(partition->log, &request, &appended, &error);
 
+    if (appended.is_reserved) {
+        kl_list_remove(&append->link);
+        kl_partition_begin_write(partition);
+        return RESERVED;
+    }
     if (status == KL_OK) {
-        append->base_offset = appended.first_offset;
-        append->end_offset = appended.last_offset + 1;
-        append->max_timestamp = appended.max_timestamp;
-        if (!appended.is_duplicate) {
-            publish(partition, &appended);
-        }
+        take_offsets(append, &appended);
         await_acknowledgement(partition, append);
     } else if (status == KL_INVALID) {
         append->message = kl_strdup(error.message);
@@ -194,53 +210,167 @@ static bool try_append(struct kl_partition *partition, struct kl_leader_append *
     } else if (status != KL_AGAIN) {
         fail(append, status, &error);
     }
-    return status != KL_AGAIN;
+    return status == KL_AGAIN ? NEEDS_PREPARATION : NEEDS_NO_WRITE;
 }
 
-/* Only this job removes appends from the queue, so the first append stays valid while the mutex is
- * released. */
-static void drain_queue(struct kl_job *job)
+static void publish(struct kl_partition *partition, struct kl_leader_append *append)
 {
-    struct kl_partition *partition =
-        KL_CONTAINER_OF(job, struct kl_partition_guarded, drain_job)->partition;
+    struct kl_partition_guarded *guarded = partition->guarded;
+    struct kl_appended appended;
+    struct kl_error error;
+    const enum kl_status status = kl_log_publish(partition->log, &appended, &error);
+    if (status != KL_OK) {
+        fail(append, status, &error);
+    } else if (guarded->role != KL_ROLE_LEADER) {
+        /* The leader epoch ended during the write. Like any batch that was not acknowledged, this
+         * one may be kept or truncated. */
+        complete(append, KL_WIRE_NOT_LEADER_OR_FOLLOWER);
+    } else {
+        take_offsets(append, &appended);
+        announce(partition, &appended);
+        await_acknowledgement(partition, append);
+    }
+    kl_partition_end_write(partition);
+}
 
-    kl_partition_lock(partition);
-    while (partition->guarded->role != KL_ROLE_OPENING &&
-           !kl_list_is_empty(&partition->guarded->queued)) {
-        struct kl_leader_append *append = append_at(partition->guarded->queued.next);
-        if (!try_append(partition, append)) {
-            struct kl_error error;
-            kl_partition_unlock(partition);
-            const enum kl_status status = kl_log_prepare_append(partition->log, &error);
-            kl_partition_lock(partition);
-            if (status == KL_OK) {
-                continue;
-            }
-            fail(append, status, &error);
-        }
+/* The queued append that may be reserved now, or NULL. */
+static struct kl_leader_append *next_in_queue(const struct kl_partition *partition)
+{
+    const struct kl_partition_guarded *guarded = partition->guarded;
+    const bool must_wait = guarded->is_writing || guarded->is_preparing ||
+                           guarded->role == KL_ROLE_OPENING || kl_list_is_empty(&guarded->queued);
+    return must_wait ? NULL : append_at(guarded->queued.next);
+}
+
+/* Has the loop of the next queued append call serve_queue. */
+static void resume_queue(const struct kl_partition *partition)
+{
+    struct kl_leader_append *append = next_in_queue(partition);
+    if (append) {
         kl_wakeup_signal(&append->wakeup);
     }
-    partition->guarded->is_draining = false;
-    kl_partition_unlock(partition);
+}
+
+/* Prepares the log, and does the append that needed it. Leaving that append to its loop would give
+ * the file cache time to close the segment again. */
+static void prepare_and_append(struct kl_job *job)
+{
+    struct kl_partition_guarded *guarded =
+        KL_CONTAINER_OF(job, struct kl_partition_guarded, prepare_job);
+    struct kl_partition *partition = guarded->partition;
+
+    for (bool is_preparing = true; is_preparing;) {
+        struct kl_error error;
+        const enum kl_status status = kl_log_prepare_append(partition->log, &error);
+        kl_partition_lock(partition);
+        guarded->is_preparing = false;
+        struct kl_leader_append *append = next_in_queue(partition);
+        enum reservation reservation = NEEDS_NO_WRITE;
+        if (append && status != KL_OK) {
+            fail(append, status, &error);
+        } else if (append) {
+            reservation = reserve(partition, append);
+        }
+        if (reservation == RESERVED) {
+            kl_partition_unlock(partition);
+            kl_log_write_reserved(partition->log);
+            kl_partition_lock(partition);
+            publish(partition, append);
+        }
+        is_preparing = guarded->is_preparing = reservation == NEEDS_PREPARATION;
+        if (append && !is_preparing) {
+            kl_wakeup_signal(&append->wakeup);
+        }
+        resume_queue(partition);
+        kl_partition_unlock(partition);
+    }
     kl_partition_release(partition);
 }
 
-static void start_draining(struct kl_partition *partition)
+static void start_preparing(struct kl_partition *partition)
 {
-    if (partition->guarded->role != KL_ROLE_OPENING &&
-        !kl_list_is_empty(&partition->guarded->queued)) {
-        start_job(partition, &partition->guarded->drain_job, &partition->guarded->is_draining,
-                  drain_queue);
+    struct kl_partition_guarded *guarded = partition->guarded;
+    guarded->is_preparing = true;
+    guarded->prepare_job = (struct kl_job){ .work = prepare_and_append };
+    kl_partition_retain(partition);
+    kl_executor_submit(kl_partition_executor(partition, KL_DISK_WRITES), &guarded->prepare_job,
+                       NULL);
+}
+
+static void release_append(struct kl_leader_append *append)
+{
+    kl_wakeup_cancel(&append->wakeup);
+    kl_partition_release(append->partition);
+}
+
+/* Tells the append's owner of a new stage. Hold no lock. Threads: the append's loop. */
+static void report_stage(struct kl_leader_append *append, enum kl_append_stage stage)
+{
+    if (stage == append->stage) {
+        return;
+    }
+    append->stage = stage;
+    if (stage == KL_APPEND_DONE) {
+        release_append(append);
+    }
+    append->on_progress(append);
+}
+
+static void write_batch(struct kl_job *job)
+{
+    kl_log_write_reserved(KL_CONTAINER_OF(job, struct kl_leader_append, job)->partition->log);
+}
+
+static void on_written(struct kl_job *job)
+{
+    struct kl_leader_append *append = KL_CONTAINER_OF(job, struct kl_leader_append, job);
+    struct kl_partition *partition = append->partition;
+    /* A coordinator needs its writes reported in order, which only the wake-ups' queue ensures. */
+    const bool reports_now =
+        append->loop == kl_loop_current() && append->log.origin == KL_APPEND_CLIENT;
+
+    kl_partition_lock(partition);
+    publish(partition, append);
+    const enum kl_append_stage stage = append->shared_stage;
+    if (!reports_now) {
+        kl_wakeup_signal(&append->wakeup);
+    }
+    resume_queue(partition);
+    kl_partition_unlock(partition);
+    if (reports_now) {
+        report_stage(append, stage);
+    }
+}
+
+/* Starts the write of the first queued append that needs one, whichever loop it came from, unless a
+ * write is in progress. Threads: any loop. */
+static void serve_queue(struct kl_partition *partition)
+{
+    for (struct kl_leader_append *append; (append = next_in_queue(partition)) != NULL;) {
+        switch (reserve(partition, append)) {
+        case RESERVED:
+            append->job = (struct kl_job){ .work = write_batch, .done = on_written };
+            kl_executor_run_inline(kl_partition_executor(partition, KL_DISK_WRITES), &append->job);
+            break;
+        case NEEDS_NO_WRITE:
+            kl_wakeup_signal(&append->wakeup);
+            break;
+        case NEEDS_PREPARATION:
+            start_preparing(partition);
+            break;
+        }
     }
 }
 
 void kl_appends_recheck(struct kl_partition *partition)
 {
-    const struct kl_partition_access access = { .leader_epoch = -1, .needs_leader = true };
-    const enum kl_wire_error error = kl_partition_check(partition, access);
+    const enum kl_wire_error error = check_leader(partition);
     if (error != KL_WIRE_NONE) {
         complete_up_to(&partition->guarded->awaiting_sync, INT64_MAX, error);
         complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX, error);
+        if (partition->guarded->role != KL_ROLE_OPENING) {
+            complete_up_to(&partition->guarded->queued, INT64_MAX, error);
+        }
     } else if (partition->guarded->connectivity != KL_CONNECTIVITY_FULL) {
         complete_up_to(&partition->guarded->awaiting_commit, INT64_MAX,
                        KL_WIRE_NOT_LEADER_OR_FOLLOWER);
@@ -251,10 +381,9 @@ void kl_appends_recheck(struct kl_partition *partition)
     }
     if (partition->guarded->sync_target > 0 &&
         kl_log_offsets(partition->log).synced < partition->guarded->sync_target) {
-        start_job(partition, &partition->guarded->sync_job, &partition->guarded->is_syncing,
-                  sync_log);
+        start_sync(partition);
     }
-    start_draining(partition);
+    resume_queue(partition);
 }
 
 void kl_partition_retry_sync(struct kl_partition *partition)
@@ -264,23 +393,35 @@ void kl_partition_retry_sync(struct kl_partition *partition)
     kl_partition_unlock(partition);
 }
 
-static void release_append(struct kl_leader_append *append)
-{
-    kl_wakeup_cancel(&append->wakeup);
-    kl_partition_release(append->partition);
-}
-
 static void on_woken(struct kl_wakeup *wakeup)
 {
     struct kl_leader_append *append = KL_CONTAINER_OF(wakeup, struct kl_leader_append, wakeup);
     kl_partition_lock(append->partition);
-    append->stage = append->shared_stage;
+    serve_queue(append->partition);
+    const enum kl_append_stage stage = append->shared_stage;
     kl_partition_unlock(append->partition);
+    report_stage(append, stage);
+}
 
-    if (append->stage == KL_APPEND_DONE) {
-        release_append(append);
+/* Runs as a task, because the loop runs an inline job as soon as a task returns. A reservation made
+ * while the loop is polling its sockets would hold up other loops until that ends. */
+static void enqueue(struct kl_task *task)
+{
+    struct kl_leader_append *append = KL_CONTAINER_OF(task, struct kl_leader_append, task);
+    struct kl_partition *partition = append->partition;
+    kl_partition_lock(partition);
+    const bool is_blocked = partition->guarded->is_writing || partition->guarded->is_preparing;
+    const enum kl_wire_error refusal = is_blocked && partition->guarded->role != KL_ROLE_OPENING
+                                           ? check_leader(partition)
+                                           : KL_WIRE_NONE;
+    if (refusal != KL_WIRE_NONE) {
+        complete(append, refusal);
+        kl_wakeup_signal(&append->wakeup);
+    } else {
+        kl_list_push_back(&partition->guarded->queued, &append->link);
+        serve_queue(partition);
     }
-    append->on_progress(append);
+    kl_partition_unlock(partition);
 }
 
 void kl_partition_append(struct kl_partition *partition, struct kl_leader_append *append)
@@ -289,22 +430,13 @@ void kl_partition_append(struct kl_partition *partition, struct kl_leader_append
     append->base_offset = append->end_offset = -1;
     append->log_start_offset = append->max_timestamp = -1;
     append->partition = partition;
-    append->shared_stage = KL_APPEND_QUEUED;
+    append->loop = kl_loop_current();
+    append->stage = append->shared_stage = KL_APPEND_QUEUED;
+    append->task.run = enqueue;
     kl_list_init(&append->link);
     kl_wakeup_init(&append->wakeup, partition->context->wakers, on_woken);
-
-    kl_partition_lock(partition);
-    if (partition->guarded->role == KL_ROLE_OPENING ||
-        !kl_list_is_empty(&partition->guarded->queued) || !try_append(partition, append)) {
-        kl_list_push_back(&partition->guarded->queued, &append->link);
-        start_draining(partition);
-    }
-    append->stage = append->shared_stage;
-    kl_partition_unlock(partition);
-
-    if (append->stage != KL_APPEND_DONE) {
-        kl_partition_retain(partition);
-    }
+    kl_partition_retain(partition);
+    kl_loop_post(append->loop, &append->task);
 }
 
 void kl_leader_append_expire(struct kl_leader_append *append)

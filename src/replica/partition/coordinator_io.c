@@ -10,7 +10,6 @@ struct write {
     struct kl_leader_append append;
     int64_t timeout_ms;
     struct kl_timer timer;
-    struct kl_wakeup done_at_once;
     void (*on_done)(void *arg, const struct kl_write_result *result);
     void *arg;
     uint8_t batch[];
@@ -46,11 +45,6 @@ static void on_write_progress(struct kl_leader_append *append)
     }
 }
 
-static void on_done_at_once(struct kl_wakeup *wakeup)
-{
-    finish_write(KL_CONTAINER_OF(wakeup, struct write, done_at_once));
-}
-
 void kl_partition_write(struct kl_partition *partition, const struct kl_partition_write *write,
                         void (*on_done)(void *arg, const struct kl_write_result *result), void *arg)
 {
@@ -74,15 +68,6 @@ void kl_partition_write(struct kl_partition *partition, const struct kl_partitio
     kl_timer_init(&self->timer, kl_loop_current(), on_write_expired);
 
     kl_partition_append(partition, &self->append);
-    if (self->append.stage == KL_APPEND_DONE) {
-        /* Use a wake-up rather than a task, so that this callback runs after those of the writes
-         * that were just committed. */
-        kl_wakeup_init(&self->done_at_once, partition->context->wakers, on_done_at_once);
-        kl_wakeup_signal(&self->done_at_once);
-        kl_wakeups_flush();
-    } else {
-        on_write_progress(&self->append);
-    }
 }
 
 struct read {

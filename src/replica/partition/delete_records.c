@@ -123,5 +123,5 @@ void kl_partition_delete_records(struct kl_partition *partition, int64_t offset,
     };
     kl_timer_init(&deletion->timer, loop, on_expired);
     kl_partition_retain(partition);
-    kl_executor_submit(kl_partition_executor(partition, KL_DISK_WRITES), &deletion->job, loop);
+    kl_executor_submit(kl_partition_executor(partition, KL_DISK_SYNCS), &deletion->job, loop);
 }

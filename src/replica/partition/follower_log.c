@@ -15,7 +15,7 @@ static bool follows_in(const struct kl_partition *partition, int32_t leader_epoc
 static bool is_still_at(const struct kl_partition *partition,
                         const struct kl_follower_log_position *from)
 {
-    return follows_in(partition, from->leader_epoch) && !partition->guarded->is_worker_writing &&
+    return follows_in(partition, from->leader_epoch) && !partition->guarded->is_writing &&
            kl_log_offsets(partition->log).end == from->end_offset;
 }
 
@@ -23,7 +23,7 @@ bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epo
                               struct kl_follower_log_position *position)
 {
     kl_partition_lock(partition);
-    bool is_ready = follows_in(partition, leader_epoch) && !partition->guarded->is_worker_writing;
+    bool is_ready = follows_in(partition, leader_epoch) && !partition->guarded->is_writing;
     /* A fetch acknowledges every record below its offset, so a required fsync must come first. */
     if (is_ready && partition->assignment.is_flushed && kl_log_needs_sync(partition->log)) {
         kl_log_sync_soon(partition->log);
@@ -45,23 +45,16 @@ bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epo
     return is_ready;
 }
 
-/* From begin_work to end_work, one worker may change the log without holding the mutex. */
+/* kl_partition_begin_write, unless from is out of date. */
 static bool begin_work(struct kl_partition *partition, const struct kl_follower_log_position *from)
 {
     kl_partition_lock(partition);
     const bool may_work = is_still_at(partition, from);
-    partition->guarded->is_worker_writing |= may_work;
+    if (may_work) {
+        kl_partition_begin_write(partition);
+    }
     kl_partition_unlock(partition);
     return may_work;
-}
-
-/* The partition is locked. */
-static void end_work(struct kl_partition *partition)
-{
-    partition->guarded->is_worker_writing = false;
-    if (partition->guarded->role == KL_ROLE_OPENING) {
-        kl_partition_update_role(partition);
-    }
 }
 
 /* A follower's high watermark never decreases. A new leader's may be lower than the previous
@@ -104,25 +97,30 @@ static void take_offsets(struct kl_partition *partition,
     kl_partition_notify(partition, changes);
 }
 
-static enum kl_status append_batches(struct kl_log *log,
-                                     const struct kl_follower_log_position *from,
-                                     struct kl_bytes batches, bool may_block,
-                                     struct kl_appended *appended, struct kl_error *error)
+static struct kl_follower_append append_of(const struct kl_follower_log_position *from,
+                                           const struct kl_follower_log_update *update)
 {
-    const struct kl_follower_append copy = { batches, from->leader_epoch, may_block,
-                                             from->is_in_isr };
-    *appended = (struct kl_appended){ 0 };
-    return batches.size > 0 ? kl_log_append_as_follower(log, &copy, appended, error) : KL_OK;
+    return (struct kl_follower_append){
+        .batches = update->batches,
+        .leader_epoch = from->leader_epoch,
+        .may_block = true,
+        .is_in_isr = from->is_in_isr,
+    };
 }
 
-/* A follower with a full disk still adopts the leader's log start offset, because that is how
- * DeleteRecords frees space on it. */
-static bool takes_offsets_after(enum kl_status append_status)
+/* Adopts the leader's offsets after an append with that result. A follower with a full disk adopts
+ * them too, because that is how DeleteRecords frees space on it. */
+static void finish_append(struct kl_partition *partition,
+                          const struct kl_follower_log_position *from,
+                          const struct kl_follower_log_update *update, enum kl_status status,
+                          const struct kl_appended *appended)
 {
-    return append_status == KL_OK || append_status == KL_NO_SPACE;
+    if ((status == KL_OK || status == KL_NO_SPACE) && follows_in(partition, from->leader_epoch)) {
+        take_offsets(partition, update, appended->size > 0);
+    }
 }
 
-static enum kl_status append_blocking(struct kl_partition *partition,
+enum kl_status kl_follower_log_append(struct kl_partition *partition,
                                       const struct kl_follower_log_position *from,
                                       const struct kl_follower_log_update *update,
                                       struct kl_error *error)
@@ -130,43 +128,57 @@ static enum kl_status append_blocking(struct kl_partition *partition,
     if (!begin_work(partition, from)) {
         return KL_CANCELLED;
     }
+    const struct kl_follower_append append = append_of(from, update);
     struct kl_appended appended;
-    enum kl_status status =
-        append_batches(partition->log, from, update->batches, true, &appended, error);
+    enum kl_status status = kl_log_append_as_follower(partition->log, &append, &appended, error);
     if (status == KL_OK && appended.needs_sync) {
         status = kl_log_sync(partition->log, INT64_MAX, error);
     }
     kl_partition_lock(partition);
-    if (takes_offsets_after(status) && follows_in(partition, from->leader_epoch)) {
-        take_offsets(partition, update, appended.size > 0);
-    }
-    end_work(partition);
+    finish_append(partition, from, update, status, &appended);
+    kl_partition_end_write(partition);
     kl_partition_unlock(partition);
     return status;
 }
 
-enum kl_status kl_follower_log_append(struct kl_partition *partition,
-                                      const struct kl_follower_log_position *from,
-                                      const struct kl_follower_log_update *update, bool may_block,
-                                      struct kl_error *error)
+enum kl_status kl_follower_log_reserve(struct kl_partition *partition,
+                                       const struct kl_follower_log_position *from,
+                                       const struct kl_follower_log_update *update,
+                                       bool *is_reserved, struct kl_error *error)
 {
-    if (may_block) {
-        return append_blocking(partition, from, update, error);
-    }
+    const struct kl_follower_append append = append_of(from, update);
+    struct kl_appended appended = { 0 };
+    enum kl_status status = KL_OK;
     kl_partition_lock(partition);
-    enum kl_status status = KL_CANCELLED;
-    if (is_still_at(partition, from)) {
-        /* The next fetch acknowledges these batches. If the topic's flush settings may require an
-         * fsync before that, a worker does the append. */
-        struct kl_appended appended = { 0 };
-        status =
-            update->batches.size > 0 && partition->assignment.is_flushed
-                ? KL_AGAIN
-                : append_batches(partition->log, from, update->batches, false, &appended, error);
-        if (takes_offsets_after(status)) {
-            take_offsets(partition, update, appended.size > 0);
-        }
+    if (!is_still_at(partition, from)) {
+        status = KL_CANCELLED;
+    } else if (update->batches.size > 0) {
+        /* The next fetch acknowledges these batches, and the topic's flush settings may require an
+         * fsync before that. */
+        status = partition->assignment.is_flushed
+                     ? KL_AGAIN
+                     : kl_log_reserve_as_follower(partition->log, &append, &appended, error);
     }
+    if (appended.is_reserved) {
+        kl_partition_begin_write(partition);
+    } else {
+        finish_append(partition, from, update, status, &appended);
+    }
+    kl_partition_unlock(partition);
+    *is_reserved = appended.is_reserved;
+    return status;
+}
+
+enum kl_status kl_follower_log_publish(struct kl_partition *partition,
+                                       const struct kl_follower_log_position *from,
+                                       const struct kl_follower_log_update *update,
+                                       struct kl_error *error)
+{
+    struct kl_appended appended;
+    kl_partition_lock(partition);
+    const enum kl_status status = kl_log_publish(partition->log, &appended, error);
+    finish_append(partition, from, update, status, &appended);
+    kl_partition_end_write(partition);
     kl_partition_unlock(partition);
     return status;
 }
@@ -175,7 +187,7 @@ static void end_truncation(struct kl_partition *partition, int64_t truncated_to)
 {
     kl_partition_lock(partition);
     kl_partition_notify_truncated(partition, truncated_to);
-    end_work(partition);
+    kl_partition_end_write(partition);
     kl_partition_unlock(partition);
 }
 
@@ -256,10 +268,10 @@ enum kl_status kl_follower_log_set_damaged_aside(struct kl_partition *partition,
     kl_partition_lock(partition);
     const struct kl_assignment *assignment = &partition->assignment;
     const bool may_work = partition->guarded->role == KL_ROLE_FOLLOWER &&
-                          !partition->guarded->is_worker_writing && !assignment->is_in_isr &&
+                          !partition->guarded->is_writing && !assignment->is_in_isr &&
                           assignment->leader_id != KL_NO_LEADER;
     if (may_work) {
-        partition->guarded->is_worker_writing = true;
+        kl_partition_begin_write(partition);
         partition->guarded->matches_leader = false;
     }
     kl_partition_unlock(partition);

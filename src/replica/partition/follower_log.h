@@ -1,6 +1,6 @@
 /* The changes that a follower makes to its own log. Each operation names the leader epoch and the
  * log end offset that it was planned for, and does nothing if either has changed.
- * Threads: any, except that the blocking operations need a worker. */
+ * Threads: any, except that the blocking operations need an executor. */
 #pragma once
 
 #include "partition/partition.h"
@@ -16,8 +16,8 @@ struct kl_follower_log_position {
     bool is_disk_full;
 };
 
-/* Returns false if the partition cannot fetch now: it is not a follower in that epoch, a worker is
- * writing to its log, or the log must be synced first. */
+/* Returns false if the partition cannot fetch now: it is not a follower in that epoch, its log is
+ * being written, or the log must be synced first. */
 bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epoch,
                               struct kl_follower_log_position *position);
 
@@ -36,13 +36,24 @@ struct kl_follower_log_update {
     int64_t start_offset;
 };
 
-/* Appends the leader's batches, and adopts its high watermark and log start offset. Returns
- * KL_CANCELLED if from is out of date. Without may_block, KL_AGAIN means that a worker must repeat
- * the call with may_block. */
+/* Appends the leader's batches, syncs them if the topic requires it, and adopts the leader's high
+ * watermark and log start offset. Returns KL_CANCELLED if from is out of date. Blocks. */
 KL_MUST_USE enum kl_status kl_follower_log_append(struct kl_partition *partition,
                                                   const struct kl_follower_log_position *from,
                                                   const struct kl_follower_log_update *update,
-                                                  bool may_block, struct kl_error *error);
+                                                  struct kl_error *error);
+
+/* kl_follower_log_append in steps that an event loop can take. KL_AGAIN means that it takes the
+ * blocking function. If *is_reserved is set, kl_log_write_reserved and kl_follower_log_publish must
+ * follow; otherwise the result is final. */
+KL_MUST_USE enum kl_status kl_follower_log_reserve(struct kl_partition *partition,
+                                                   const struct kl_follower_log_position *from,
+                                                   const struct kl_follower_log_update *update,
+                                                   bool *is_reserved, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_follower_log_publish(struct kl_partition *partition,
+                                                   const struct kl_follower_log_position *from,
+                                                   const struct kl_follower_log_update *update,
+                                                   struct kl_error *error);
 
 /* Truncates the log to where it last agrees with the leader, given the leader's diverging epoch and
  * its end offset. With an epoch of -1, truncates to that offset. Records that may have been

@@ -9,12 +9,13 @@
 #include "partition/partition.h"
 
 struct kl_partition_guarded {
-    struct kl_partition *partition; /* The owner, for the worker jobs below. Never changes. */
+    struct kl_partition *partition; /* The owner, for the jobs below. Never changes. */
     pthread_mutex_t mutex;          /* Guards the fields below. */
 
     enum kl_partition_role role;
-    /* A worker is appending to or truncating the log for a fetcher. */
-    bool is_worker_writing;
+    /* The log is being appended to or truncated, with the mutex released. */
+    bool is_writing;
+    int32_t writing_epoch; /* The epoch in which this broker leads for that write, or -1. */
     enum kl_connectivity connectivity;
     int32_t role_epoch; /* The leader epoch for which role was last computed. */
     int32_t led_epoch;  /* The last leader epoch that this process led in, or -1. */
@@ -42,9 +43,9 @@ struct kl_partition_guarded {
     struct kl_list awaiting_commit;
     /* Until the log is synced up to this offset, the high watermark stops at the synced offset. */
     int64_t sync_target;
-    bool is_draining;
+    bool is_preparing;
     bool is_syncing;
-    struct kl_job drain_job;
+    struct kl_job prepare_job;
     struct kl_job sync_job;
 };
 
@@ -86,6 +87,10 @@ void kl_partition_advance_high_watermark(struct kl_partition *partition, unsigne
 /* Schedules the AlterPartition request for the proposal that was just started. */
 void kl_partition_submit_proposal(struct kl_partition *partition);
 
+/* Between these two, the caller may append to or truncate the log without holding the mutex. */
+void kl_partition_begin_write(struct kl_partition *partition);
+void kl_partition_end_write(struct kl_partition *partition);
+
 /* read_index.c */
 
 /* Records a valid fetch that arrived at arrived_ns. Returns whether the leader must respond at
@@ -95,8 +100,8 @@ bool kl_read_index_on_fetch(struct kl_partition *partition, struct kl_follower_s
 
 /* append.c */
 
-/* Fails the waiting appends that can no longer succeed, and starts the worker jobs for queued
- * appends and for a pending fsync. */
+/* Fails the waiting appends that can no longer succeed, and resumes the queued
+ * appends and a pending fsync. */
 void kl_appends_recheck(struct kl_partition *partition);
 
 /* Completes the acks=all appends that end at or below high_watermark. */

@@ -194,9 +194,11 @@ static enum kl_partition_role wanted_role(const struct kl_partition *partition)
     if (partition->assignment.leader_id != partition->context->node_id) {
         return KL_ROLE_FOLLOWER;
     }
-    /* The new epoch's start offset is unknown until the worker has finished writing for the
-     * previous leader. */
-    return partition->guarded->is_worker_writing ? KL_ROLE_OPENING : KL_ROLE_LEADER;
+    /* A new epoch's start offset is unknown until a write from an earlier epoch has finished. */
+    const bool awaits_write =
+        partition->guarded->is_writing &&
+        partition->guarded->writing_epoch != partition->assignment.leader_epoch;
+    return awaits_write ? KL_ROLE_OPENING : KL_ROLE_LEADER;
 }
 
 static void update_leader_state(struct kl_partition *partition, bool is_new_epoch, int64_t now_ms)
@@ -268,6 +270,22 @@ void kl_partition_update_role(struct kl_partition *partition)
         kl_partition_notify(partition, changes);
     }
     kl_appends_recheck(partition);
+}
+
+void kl_partition_begin_write(struct kl_partition *partition)
+{
+    struct kl_partition_guarded *guarded = partition->guarded;
+    KL_ASSERT(!guarded->is_writing);
+    guarded->is_writing = true;
+    guarded->writing_epoch = guarded->role == KL_ROLE_LEADER ? guarded->role_epoch : -1;
+}
+
+void kl_partition_end_write(struct kl_partition *partition)
+{
+    partition->guarded->is_writing = false;
+    if (partition->guarded->role == KL_ROLE_OPENING) {
+        kl_partition_update_role(partition);
+    }
 }
 
 void kl_partition_assign(struct kl_partition *partition, const struct kl_assignment *assignment)
@@ -426,7 +444,7 @@ void kl_partition_inspect_log(struct kl_partition *partition,
                               void *arg)
 {
     kl_partition_lock(partition);
-    if (!partition->guarded->is_worker_writing) {
+    if (!partition->guarded->is_writing) {
         inspect(arg, partition);
     }
     kl_partition_unlock(partition);

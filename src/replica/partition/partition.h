@@ -144,8 +144,8 @@ bool kl_partition_has_working_leader(struct kl_partition *partition);
  * ISR too small. See kl_isr_can_replace_leader. */
 bool kl_partition_can_resign(struct kl_partition *partition);
 
-/* Calls inspect with the mutex held, so that the log's end stays fixed. Does nothing while a worker
- * is appending to or truncating the log for a fetcher. */
+/* Calls inspect with the mutex held, so that the log's end stays fixed. Does nothing while the log
+ * is being appended to or truncated. */
 void kl_partition_inspect_log(struct kl_partition *partition,
                               void (*inspect)(void *arg, const struct kl_partition *partition),
                               void *arg);
