@@ -22,6 +22,7 @@ replica_dep = declare_dependency(
     'manager/replica_manager.c',
     'manager/table.c',
     'partition/append.c',
+    'partition/cold_read.c',
     'partition/connectivity.c',
     'partition/coordinator_io.c',
     'partition/delete_records.c',

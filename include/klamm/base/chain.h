@@ -17,7 +17,7 @@ struct kl_executor;
 struct kl_pin {
     struct kl_ref ref;
     int fd;
-    struct kl_executor *reads; /* Runs the operations on the file that may wait for its disk. */
+    struct kl_executor *executor; /* Runs the sends from the file that may wait for its disk. */
     /* Lowered when the file is truncated. A reply that still has to send bytes beyond this
      * position can never be completed, so its connection must close. */
     _Atomic int64_t intact_size;
@@ -37,6 +37,12 @@ struct kl_extent {
     int64_t position;
     size_t size;
 };
+
+/* Whether the file has not been truncated below the extent's end. */
+static inline bool kl_extent_is_intact(struct kl_extent extent)
+{
+    return extent.position + (int64_t)extent.size <= extent.pin->intact_size;
+}
 
 struct kl_splice {
     size_t at; /* The extent is sent before this offset of the chain's buffer. */

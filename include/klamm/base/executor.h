@@ -58,6 +58,9 @@ KL_MUST_USE bool kl_executor_try_submit(struct kl_executor *executor, struct kl_
  * Threads: any loop. */
 void kl_executor_run_inline(struct kl_executor *executor, struct kl_job *job);
 
+/* If job is waiting for a thread, skips its work, so that done follows soon. */
+void kl_executor_cancel(struct kl_executor *executor, struct kl_job *job);
+
 /* Tells the executor that this thread's job, if it is running one, has got as far as another
  * blocking call. That distinguishes a long job from a blocked one. */
 void kl_executor_note_progress(void);

@@ -279,6 +279,25 @@ bool kl_executor_try_submit(struct kl_executor *executor, struct kl_job *job, st
     return submit(executor, job, loop, KL_EXECUTOR_MAX_QUEUED);
 }
 
+void kl_executor_cancel(struct kl_executor *executor, struct kl_job *job)
+{
+    KL_ASSERT(job->done);
+    pthread_mutex_lock(&executor->mutex);
+    struct kl_job **link = &executor->queue;
+    while (*link && *link != job) {
+        link = &(*link)->next;
+    }
+    if (*link) {
+        *link = job->next;
+        executor->queue_end = job->next ? executor->queue_end : link;
+        if (--executor->queued == 0 && executor->running == 0) {
+            pthread_cond_broadcast(&executor->is_idle);
+        }
+        report_back(job);
+    }
+    pthread_mutex_unlock(&executor->mutex);
+}
+
 bool kl_executor_drain(struct kl_executor *executor)
 {
     bool has_waited = false;

@@ -126,7 +126,7 @@ enum kl_status kl_log_open_file(struct kl_log *log, int64_t base_offset, enum kl
     KL_TRY(kl_file_open(&file, path.text, KL_FILE_WRITE, error));
     pthread_mutex_lock(&log->mutex);
     kl_file_cache_fill(kl_log_manager_file_cache(log->manager), &segment->handles[type],
-                       &log->mutex, file, kl_log_executor(log, KL_DISK_READS));
+                       &log->mutex, file, kl_log_executor(log, KL_DISK_SENDS));
     *handle = kl_cached_file_retain(segment->handles[type]);
     pthread_mutex_unlock(&log->mutex);
     return KL_OK;

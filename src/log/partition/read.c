@@ -187,11 +187,6 @@ static enum kl_status load_extent(const struct reading *reading, struct kl_buf *
     return kl_file_prefetch(file, extent.position, extent.size, error);
 }
 
-static bool is_intact(struct kl_extent extent)
-{
-    return extent.position + (int64_t)extent.size <= atomic_load(&extent.pin->intact_size);
-}
-
 static enum kl_status read_once(struct kl_log *log, const struct kl_read_request *read,
                                 struct kl_buf *out, struct kl_read_result *result,
                                 struct kl_error *error)
@@ -208,7 +203,7 @@ static enum kl_status read_once(struct kl_log *log, const struct kl_read_request
         return KL_OK;
     }
     const enum kl_status status = load_extent(&reading, out, error);
-    if (!is_intact(result->extent)) {
+    if (!kl_extent_is_intact(result->extent)) {
         return KL_AGAIN;
     }
     KL_TRY(kl_log_dir_report(log->dir, status, error));

@@ -47,7 +47,7 @@ enum kl_status kl_log_add_segment(struct kl_log *log, int64_t base_offset, struc
     }
     KL_VEC_PUSH(&log->segments, segment);
     kl_file_cache_fill(kl_log_manager_file_cache(log->manager), &segment->handles[KL_SEGMENT_LOG],
-                       &log->mutex, file, kl_log_executor(log, KL_DISK_READS));
+                       &log->mutex, file, kl_log_executor(log, KL_DISK_SENDS));
     log->end = base_offset;
     log->has_unsynced_dir_entries = true;
     log->requested_roll_offset = -1;

@@ -36,7 +36,7 @@ static void on_unpinned(struct kl_pin *pin)
     /* On an event loop, the last pin belonged to a response, and the segment may have been deleted.
      * Closing a deleted file frees its blocks, which can be slow, so an executor does it. */
     if (kl_loop_current()) {
-        kl_executor_submit(pin->reads, &handle->close_job, NULL);
+        kl_executor_submit(pin->executor, &handle->close_job, NULL);
     } else {
         close_handle(&handle->close_job);
     }
@@ -92,14 +92,14 @@ bool kl_file_cache_make_room(struct kl_file_cache *cache)
 
 void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_cached_file **slot,
                         pthread_mutex_t *owner_mutex, struct kl_file file,
-                        struct kl_executor *reads)
+                        struct kl_executor *executor)
 {
     KL_ASSERT(*slot == NULL);
     struct kl_cached_file *handle = KL_NEW(struct kl_cached_file);
     kl_ref_init(&handle->pin.ref);
     atomic_init(&handle->pin.intact_size, INT64_MAX);
     handle->pin.fd = file.fd;
-    handle->pin.reads = reads;
+    handle->pin.executor = executor;
     handle->pin.on_unpinned = on_unpinned;
     handle->file = file;
     handle->was_used = true;

@@ -44,11 +44,11 @@ void kl_file_cache_fini(struct kl_file_cache *cache);
 /* Evicts files until one more fits. Returns false if too many are pinned. Hold no owner's mutex. */
 bool kl_file_cache_make_room(struct kl_file_cache *cache);
 
-/* Consumes file, and stores it in the slot, which must be empty. reads is the executor for the
- * file's uncached reads. Hold owner_mutex. */
+/* Consumes file, and stores it in the slot, which must be empty. executor is for its pin. Hold
+ * owner_mutex. */
 void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_cached_file **slot,
                         pthread_mutex_t *owner_mutex, struct kl_file file,
-                        struct kl_executor *reads);
+                        struct kl_executor *executor);
 
 /* Empties the slot, which may already be empty. The file is closed when its last pin is released.
  * Hold the owner's mutex. */

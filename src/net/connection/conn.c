@@ -161,7 +161,12 @@ static void release_resources(struct kl_conn *conn)
     /* Close the socket last, so that the slot and the memory are already released when the peer
      * sees the close and reconnects. */
     kl_watch_close(conn->watch);
-    kl_stream_close(&conn->stream);
+    if (conn->file_send) {
+        /* The job's completion closes the socket. */
+        kl_executor_cancel(conn->file_send->send.extent.pin->executor, &conn->file_send->job);
+    } else {
+        kl_stream_close(&conn->stream);
+    }
 }
 
 void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "connection/processor_internal.h"
+#include "klamm/base/executor.h"
 #include "klamm/security/access.h"
 #include "transport/output.h"
 
@@ -37,6 +38,14 @@ enum kl_conn_peer_state {
     KL_CONN_PEER_GONE,
 };
 
+/* A job that sends the next part of a reply from a file. It has the connection's stream to itself,
+ * so process_events does nothing until it is done. */
+struct kl_conn_file_send {
+    struct kl_conn *conn; /* Holds a reference. */
+    struct kl_job job;
+    struct kl_file_send send;
+};
+
 struct kl_conn {
     enum kl_conn_state state;
     enum kl_close_reason closing_reason; /* Set on entering KL_CONN_CLOSING. */
@@ -54,7 +63,8 @@ struct kl_conn {
     struct kl_watch *watch;
     struct kl_input input;
     struct kl_output output;
-    size_t decoded_bytes; /* Memory that the open calls hold besides their frames. */
+    struct kl_conn_file_send *file_send; /* NULL unless one is in progress. */
+    size_t decoded_bytes;                /* Memory that the open calls hold besides their frames. */
     /* What is charged to the budget for decoded_bytes and unsent output. Updated at the end of
      * process_events. */
     size_t charged_bytes;
@@ -67,7 +77,8 @@ struct kl_conn {
 
     bool is_running; /* process_events is running, so no task needs to be posted. */
     bool is_task_posted;
-    bool is_socket_full;
+    bool is_socket_full;    /* Output remains, which cannot be sent now. */
+    bool needs_file_send;   /* The reason is that its next bytes are in a file. */
     bool has_next_frame;    /* A complete frame waits for open calls that have another API key. */
     bool has_deferred_read; /* The socket became readable while reading was not allowed. */
     bool awaits_budget;     /* Reading is paused until the memory budget has room. */

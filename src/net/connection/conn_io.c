@@ -25,6 +25,8 @@
  * connections. */
 #define TIME_SLICE_NS 10000000
 
+static void process_events(struct kl_conn *conn, unsigned events);
+
 static int64_t now_ms(const struct kl_conn *conn)
 {
     return kl_loop_now_ms(conn->processor->loop);
@@ -116,17 +118,58 @@ static void receive(struct kl_conn *conn)
     }
 }
 
+static void on_sent(struct kl_conn *conn, size_t size, enum kl_status status,
+                    const struct kl_error *error)
+{
+    count_progress(conn, size);
+    kl_series_add(conn->listener->metrics.sent_bytes, (int64_t)size);
+    conn->needs_file_send = status == KL_BUSY;
+    conn->is_socket_full = status == KL_AGAIN || conn->needs_file_send;
+    if (status != KL_OK && !conn->is_socket_full) {
+        close_after_failure(conn, status, error);
+    }
+}
+
 static void send_replies(struct kl_conn *conn)
 {
     size_t size = 0;
     struct kl_error error;
     const enum kl_status status = kl_output_send(&conn->output, &conn->stream, &size, &error);
-    count_progress(conn, size);
-    kl_series_add(conn->listener->metrics.sent_bytes, (int64_t)size);
-    conn->is_socket_full = status == KL_AGAIN;
-    if (status != KL_OK && status != KL_AGAIN) {
-        close_after_failure(conn, status, &error);
+    on_sent(conn, size, status, &error);
+}
+
+static void run_file_send(struct kl_job *job)
+{
+    kl_file_send_run(&KL_CONTAINER_OF(job, struct kl_conn_file_send, job)->send);
+}
+
+static void on_file_sent(struct kl_job *job)
+{
+    struct kl_conn_file_send *file_send = KL_CONTAINER_OF(job, struct kl_conn_file_send, job);
+    struct kl_file_send *send = &file_send->send;
+    struct kl_conn *conn = file_send->conn;
+    conn->file_send = NULL;
+    const enum kl_status status =
+        kl_file_send_end(send, kl_conn_is_closed(conn) ? NULL : &conn->output);
+    if (kl_conn_is_closed(conn)) {
+        kl_stream_close(&conn->stream);
+    } else {
+        on_sent(conn, send->sent_bytes, status, &send->error);
+        process_events(conn, status == KL_OK ? KL_WRITABLE : 0);
     }
+    free(file_send);
+    kl_conn_release(conn);
+}
+
+static void start_file_send(struct kl_conn *conn)
+{
+    struct kl_conn_file_send *file_send = kl_alloc(sizeof(*file_send));
+    file_send->conn = conn;
+    file_send->job = (struct kl_job){ .work = run_file_send, .done = on_file_sent };
+    kl_file_send_begin(&file_send->send, &conn->output, &conn->stream);
+    conn->file_send = file_send;
+    conn->references++;
+    kl_executor_run_inline(file_send->send.extent.pin->executor, &file_send->job);
 }
 
 /* Returns false if no request is ready to start. */
@@ -318,6 +361,12 @@ static void update_watch_and_timer(struct kl_conn *conn)
 
 static void process_events(struct kl_conn *conn, unsigned events)
 {
+    if (conn->file_send) {
+        if (events != 0) {
+            kl_watch_set(conn->watch, 0);
+        }
+        return;
+    }
     conn->references++;
     conn->is_running = true;
     if (events & KL_WRITABLE) {
@@ -329,7 +378,7 @@ static void process_events(struct kl_conn *conn, unsigned events)
      * read. */
     if (events & KL_FAILED) {
         conn->peer_state = KL_CONN_PEER_GONE;
-        conn->is_socket_full = false;
+        conn->is_socket_full = conn->needs_file_send = false;
         kl_output_drop_all(&conn->output);
         kl_buf_fini(&conn->stream.unsent);
     }
@@ -350,7 +399,9 @@ static void process_events(struct kl_conn *conn, unsigned events)
     if (!kl_conn_is_closed(conn)) {
         limit_small_frames(conn);
     }
-    if (!kl_conn_is_closed(conn)) {
+    if (!kl_conn_is_closed(conn) && conn->needs_file_send) {
+        start_file_send(conn);
+    } else if (!kl_conn_is_closed(conn)) {
         update_watch_and_timer(conn);
     }
     conn->is_running = false;

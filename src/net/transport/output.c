@@ -1,7 +1,7 @@
 /* Writes queued messages to a stream, with vectored writes and sendfile. */
 #include "transport/output.h"
 
-#include <unistd.h>
+#include <sys/uio.h>
 
 #define MAX_PIECES 128
 #define STAGING_BYTES (64 * KL_KIB)
@@ -20,12 +20,12 @@ struct piece {
     size_t size; /* Zero at the end of the chain. */
 };
 
-/* The data for one vectored write, optionally followed by an extent for sendfile. */
+/* The data for one vectored write. */
 struct batch {
     struct iovec pieces[MAX_PIECES];
     size_t count;
     size_t size;
-    struct kl_extent extent;
+    bool precedes_file_send;
     size_t staged_bytes;
     uint8_t staging[STAGING_BYTES];
 };
@@ -66,50 +66,64 @@ static void advance(const struct kl_chain *chain, struct kl_chain_cursor *at, si
 
 static enum kl_status check_intact(struct kl_extent extent, struct kl_error *error)
 {
-    if (extent.position + (int64_t)extent.size > extent.pin->intact_size) {
+    if (!kl_extent_is_intact(extent)) {
         return kl_fail(error, KL_IO, "the log was truncated under a queued reply");
     }
     return KL_OK;
 }
 
+static bool uses_sendfile(const struct kl_stream *stream, struct kl_extent extent)
+{
+    return !stream->tls && extent.size >= SENDFILE_MIN_BYTES;
+}
+
+/* Copies the start of extent into buffer, and fills it. flags are for preadv2. */
+static enum kl_status read_extent(struct kl_extent extent, struct iovec buffer, int flags,
+                                  struct kl_error *error)
+{
+    const ssize_t size = preadv2(extent.pin->fd, &buffer, 1, extent.position, flags);
+    /* Check after reading, because a truncated file may already hold different records at that
+     * position. */
+    const enum kl_status status = check_intact(extent, error);
+    if (status == KL_OK && size != (ssize_t)buffer.iov_len) {
+        return kl_fail(error, flags == RWF_NOWAIT ? KL_BUSY : KL_IO,
+                       "the records of a queued reply can no longer be read");
+    }
+    return status;
+}
+
 /* Reads as much of the piece's extent as fits into the staging buffer, and points the piece at
- * that copy. */
+ * that copy. KL_BUSY if the read might block. */
 static enum kl_status stage(struct batch *batch, struct piece *piece, struct kl_error *error)
 {
     piece->data = batch->staging + batch->staged_bytes;
     piece->size = KL_MIN(piece->size, STAGING_BYTES - batch->staged_bytes);
     batch->staged_bytes += piece->size;
-    const ssize_t size =
-        pread(piece->extent.pin->fd, piece->data, piece->size, piece->extent.position);
-    /* Check after reading, because a truncated file may already hold different records at that
-     * position. */
-    const enum kl_status status = check_intact(piece->extent, error);
-    if (status == KL_OK && size != (ssize_t)piece->size) {
-        return kl_fail(error, KL_IO, "the records of a queued reply can no longer be read");
-    }
-    return status;
+    return read_extent(piece->extent, (struct iovec){ piece->data, piece->size }, RWF_NOWAIT,
+                       error);
 }
 
-static enum kl_status gather(struct kl_output *output, bool can_sendfile, struct batch *batch,
-                             struct kl_error *error)
+static enum kl_status gather(struct kl_output *output, const struct kl_stream *stream,
+                             struct batch *batch, struct kl_error *error)
 {
     batch->count = batch->size = batch->staged_bytes = 0;
-    batch->extent.pin = NULL;
+    batch->precedes_file_send = false;
     KL_LIST_EACH(link, &output->queue) {
         const struct kl_outgoing *outgoing = KL_CONTAINER_OF(link, struct kl_outgoing, link);
         struct kl_chain_cursor at = outgoing->sent;
         for (struct piece piece = piece_at(&outgoing->chain, at); piece.size > 0;
              piece = piece_at(&outgoing->chain, at)) {
-            if (!piece.data && can_sendfile && piece.size >= SENDFILE_MIN_BYTES) {
-                batch->extent = piece.extent;
-                return check_intact(piece.extent, error);
-            }
             if (batch->count == MAX_PIECES || batch->staged_bytes == STAGING_BYTES) {
                 return KL_OK;
             }
-            const enum kl_status status = piece.data ? KL_OK : stage(batch, &piece, error);
+            enum kl_status status = KL_OK;
+            if (!piece.data) {
+                status =
+                    uses_sendfile(stream, piece.extent) ? KL_BUSY : stage(batch, &piece, error);
+            }
             if (status != KL_OK) {
-                return status;
+                batch->precedes_file_send = status == KL_BUSY;
+                return batch->precedes_file_send ? KL_OK : status;
             }
             batch->pieces[batch->count++] = (struct iovec){ piece.data, piece.size };
             batch->size += piece.size;
@@ -130,6 +144,7 @@ static void pop(struct kl_output *output)
 
 static void mark_sent(struct kl_output *output, size_t size)
 {
+    output->turn_bytes += size;
     while (size > 0) {
         struct kl_outgoing *head = KL_CONTAINER_OF(output->queue.next, struct kl_outgoing, link);
         const size_t piece_size = piece_at(&head->chain, head->sent).size;
@@ -147,23 +162,14 @@ static void mark_sent(struct kl_output *output, size_t size)
 static enum kl_status send_batch(struct kl_stream *stream, struct batch *batch, size_t *size,
                                  struct kl_error *error)
 {
-    const struct kl_extent extent = batch->extent;
     if (batch->count > 0) {
-        const enum kl_status status =
-            kl_stream_write(stream, batch->pieces, batch->count, extent.pin != NULL, size, error);
+        const enum kl_status status = kl_stream_write(stream, batch->pieces, batch->count,
+                                                      batch->precedes_file_send, size, error);
         if (status != KL_OK || *size < batch->size) {
             return status == KL_OK ? KL_AGAIN : status;
         }
     }
-    if (!extent.pin) {
-        return KL_OK;
-    }
-    const size_t wanted = KL_MIN(extent.size, MAX_SEND_BYTES);
-    size_t taken = 0;
-    const enum kl_status status =
-        kl_stream_send_file(stream, extent.pin->fd, extent.position, wanted, &taken, error);
-    *size += taken;
-    return status == KL_OK && taken < wanted ? KL_AGAIN : status;
+    return batch->precedes_file_send ? KL_BUSY : KL_OK;
 }
 
 void kl_output_init(struct kl_output *output)
@@ -190,19 +196,67 @@ void kl_output_drop_all(struct kl_output *output)
 enum kl_status kl_output_send(struct kl_output *output, struct kl_stream *stream, size_t *size,
                               struct kl_error *error)
 {
-    size_t total_sent = 0;
     enum kl_status status = kl_stream_flush(stream, error);
     while (status == KL_OK && output->count > 0) {
         struct batch batch;
         size_t sent = 0;
         status =
-            total_sent < MAX_SEND_BYTES ? gather(output, !stream->tls, &batch, error) : KL_AGAIN;
+            output->turn_bytes < MAX_SEND_BYTES ? gather(output, stream, &batch, error) : KL_AGAIN;
         if (status == KL_OK) {
             status = send_batch(stream, &batch, &sent, error);
         }
         mark_sent(output, sent);
-        total_sent += sent;
+        *size += sent;
     }
-    *size += total_sent;
+    if (status != KL_BUSY) {
+        output->turn_bytes = 0;
+    }
     return status;
+}
+
+void kl_file_send_begin(struct kl_file_send *send, struct kl_output *output,
+                        struct kl_stream *stream)
+{
+    const struct kl_outgoing *head = KL_CONTAINER_OF(output->queue.next, struct kl_outgoing, link);
+    send->stream = stream;
+    send->extent = piece_at(&head->chain, head->sent).extent;
+    send->sent_bytes = 0;
+    send->status = KL_CANCELLED;
+    kl_ref_acquire(&send->extent.pin->ref);
+}
+
+void kl_file_send_run(struct kl_file_send *send)
+{
+    const struct kl_extent extent = send->extent;
+    size_t wanted = 0;
+    if (uses_sendfile(send->stream, extent)) {
+        wanted = KL_MIN(extent.size, MAX_SEND_BYTES);
+        send->status = check_intact(extent, &send->error);
+        if (send->status == KL_OK) {
+            send->status = kl_stream_send_file(send->stream, extent.pin->fd, extent.position,
+                                               wanted, &send->sent_bytes, &send->error);
+        }
+    } else {
+        uint8_t staging[STAGING_BYTES];
+        wanted = KL_MIN(extent.size, sizeof(staging));
+        struct iovec copy = { staging, wanted };
+        send->status = read_extent(extent, copy, 0, &send->error);
+        if (send->status == KL_OK) {
+            send->status =
+                kl_stream_write(send->stream, &copy, 1, false, &send->sent_bytes, &send->error);
+        }
+    }
+    if (send->status == KL_OK && send->sent_bytes < wanted) {
+        send->status = KL_AGAIN;
+    }
+}
+
+enum kl_status kl_file_send_end(struct kl_file_send *send, struct kl_output *output)
+{
+    kl_pin_release(send->extent.pin);
+    if (output) {
+        mark_sent(output, send->sent_bytes);
+        output->turn_bytes = send->status == KL_OK ? output->turn_bytes : 0;
+    }
+    return send->status;
 }

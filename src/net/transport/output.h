@@ -1,6 +1,7 @@
 /* A socket's queue of outgoing messages. Consecutive messages are written with one system call.
  * Large file extents are sent with sendfile; small extents, and all extents under TLS, are read
- * into memory and written with the rest.
+ * into memory and written with the rest. Neither is allowed to block the loop, although a page may
+ * have left the cache since the extent was made: see struct kl_file_send.
  * Threads: the connection's loop. */
 #pragma once
 
@@ -26,6 +27,7 @@ struct kl_output {
     struct kl_list queue;
     size_t count;
     size_t memory_bytes; /* The total buffer size of the queued chains, without extents. */
+    size_t turn_bytes;   /* Sent since the connection last yielded, or ran out of output. */
 };
 
 void kl_output_init(struct kl_output *output);
@@ -33,7 +35,29 @@ void kl_output_push(struct kl_output *output, struct kl_outgoing *outgoing);
 void kl_output_drop_all(struct kl_output *output);
 
 /* Sends as much as possible, and adds the number of bytes to *size. Returns KL_AGAIN if output
- * remains, because the socket is full or the connection must yield to others. Returns KL_IO if
- * an extent's file was truncated or cannot be read. */
+ * remains, because the socket is full or the connection must yield to others. Returns KL_BUSY if
+ * the next bytes need a struct kl_file_send, and KL_IO if an extent's file was truncated. */
 KL_MUST_USE enum kl_status kl_output_send(struct kl_output *output, struct kl_stream *stream,
                                           size_t *size, struct kl_error *error);
+
+/* Sends the part of an extent that is next in the output, by sendfile or by a read that is allowed
+ * to wait for the disk. Nothing else may use the stream from begin to end. The output may be pushed
+ * to or dropped meanwhile. */
+struct kl_file_send {
+    struct kl_stream *stream;
+    struct kl_extent extent; /* Holds a reference to the pin. */
+    size_t sent_bytes;
+    enum kl_status status;
+    struct kl_error error;
+};
+
+/* Call it after kl_output_send has returned KL_BUSY. */
+void kl_file_send_begin(struct kl_file_send *send, struct kl_output *output,
+                        struct kl_stream *stream);
+
+/* May block. Threads: any. */
+void kl_file_send_run(struct kl_file_send *send);
+
+/* Takes the sent bytes off output, which is NULL if it has been dropped. Returns KL_OK if
+ * kl_output_send may go on, KL_AGAIN if the socket is full, or a failure with send->error. */
+KL_MUST_USE enum kl_status kl_file_send_end(struct kl_file_send *send, struct kl_output *output);

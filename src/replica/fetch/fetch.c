@@ -16,12 +16,20 @@
  * acknowledged usually sends more. */
 #define HIGH_WATERMARK_LINGER_MS 2
 
+/* A fetch waits for the partitions whose logs are being opened or read from disk. If it has
+ * something to return from other partitions, it waits only briefly, so that a slow disk does not
+ * hold those up. Otherwise it waits even beyond max_wait_ms, because a client that asked again
+ * would only start another read. */
+#define SHORT_DISK_WAIT_MS 100
+#define LONG_DISK_WAIT_MS 5000
+
 /* What one pass over the active entries has found so far. */
 struct progress {
-    struct kl_list *cursor;
     size_t bytes;
+    size_t cold_bytes; /* The most that the running cold reads will return. */
+    /* When the latest disk operation that the fetch should wait for began; INT64_MIN if none. */
+    int64_t disk_since_ms;
     bool must_respond;
-    bool is_opening;
     bool has_new_high_watermark;
 };
 
@@ -33,6 +41,7 @@ struct kl_fetch {
     bool is_incremental;
     size_t min_bytes;
     size_t max_bytes;
+    int64_t started_ms;
     int64_t deadline_ms;
 
     /* One for each entry that has been read, in that order. */
@@ -42,9 +51,6 @@ struct kl_fetch {
 
     struct kl_wakeup wakeup;
     struct kl_timer timer;
-    struct kl_job job;
-    bool is_on_worker; /* A worker currently owns the set, the results and the progress. */
-    bool is_stale;     /* A wake-up arrived while the worker was reading. */
     bool is_abandoned;
 };
 
@@ -74,11 +80,21 @@ static void count_bytes(const struct kl_fetch *fetch, int64_t now_ms)
     }
 }
 
+/* A follower's session keeps its running cold reads for the next request, which follows at once. A
+ * consumer may never send another, and the reads would keep their files open. */
+static bool keeps_cold_reads(const struct kl_fetch *fetch)
+{
+    return fetch->has_session && fetch->options.is_trusted_follower;
+}
+
 static void leave_session(struct kl_fetch *fetch, int64_t now_ms)
 {
     for (const struct kl_fetch_result *result = fetch->results; result; result = result->next) {
         struct kl_fetch_entry *entry = result->entry;
         entry->result = NULL;
+        if (!result->is_loading || !keeps_cold_reads(fetch)) {
+            kl_cold_read_drop(&entry->cold_read);
+        }
         /* Move partitions that returned records to the back, so that the others are served first
          * next time (KIP-227). */
         if (result->read.extent.size > 0) {
@@ -91,6 +107,16 @@ static void leave_session(struct kl_fetch *fetch, int64_t now_ms)
     kl_session_cache_check_in(fetch->replicas->sessions, &fetch->set->slot, now_ms);
 }
 
+/* A full response must include every partition, even one whose log is still being opened. */
+static void give_up_on_opening_logs(const struct kl_fetch *fetch)
+{
+    for (struct kl_fetch_result *result = fetch->results; result; result = result->next) {
+        if (result->is_opening) {
+            result->error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
+        }
+    }
+}
+
 static void finish(struct kl_fetch *fetch)
 {
     struct kl_arena *arena = fetch->options.arena;
@@ -100,6 +126,9 @@ static void finish(struct kl_fetch *fetch)
     kl_fetch_set_collect(fetch->set, NULL);
     kl_wakeup_cancel(&fetch->wakeup);
     kl_timer_stop(&fetch->timer);
+    if (!fetch->is_incremental) {
+        give_up_on_opening_logs(fetch);
+    }
     if (!fetch->is_abandoned) {
         kl_fetch_response_fill(&response, fetch->results, fetch->is_incremental, arena);
         count_bytes(fetch, now_ms);
@@ -130,8 +159,7 @@ static void look_up(struct kl_fetch *fetch, struct kl_fetch_topic *topic)
     }
 }
 
-/* Looks up each active entry's partition and gives the entry a result. This part of a pass must run
- * on the loop. */
+/* Looks up each active entry's partition and gives the entry a result. */
 static void prepare_entries(struct kl_fetch *fetch)
 {
     fetch->set->pass++;
@@ -165,7 +193,13 @@ static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry
     const bool needs_response = kl_fetch_result_needs_response(result);
 
     progress->bytes += result->read.extent.size;
-    progress->is_opening |= result->is_opening;
+    if (result->is_loading) {
+        progress->cold_bytes += (size_t)entry->position.max_bytes;
+        progress->disk_since_ms =
+            KL_MAX(progress->disk_since_ms, kl_cold_read_started_ms(entry->cold_read));
+    } else if (result->is_opening && !fetch->is_incremental) {
+        progress->disk_since_ms = KL_MAX(progress->disk_since_ms, fetch->started_ms);
+    }
     /* Only whole batches are returned, so a response can be full and still below min_bytes. */
     progress->must_respond |=
         needs_response || result->is_probed || (result->read.has_more && progress->bytes > 0);
@@ -181,29 +215,41 @@ static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry
     }
 }
 
-/* Reads the active entries from the progress cursor on. Returns false if it stopped at an entry
- * that needs a disk read. */
-static bool read_entries(struct kl_fetch *fetch, bool may_block, int64_t now_ms)
+static void read_entries(struct kl_fetch *fetch, int64_t now_ms)
 {
     struct progress *progress = &fetch->progress;
-    while (progress->cursor != &fetch->set->active) {
-        struct kl_fetch_entry *entry =
-            KL_CONTAINER_OF(progress->cursor, struct kl_fetch_entry, active_link);
+    *progress = (struct progress){ .disk_since_ms = INT64_MIN };
+    KL_LIST_EACH(link, &fetch->set->active) {
+        struct kl_fetch_entry *entry = KL_CONTAINER_OF(link, struct kl_fetch_entry, active_link);
+        const size_t max_bytes = fetch->max_bytes - KL_MIN(progress->bytes, fetch->max_bytes);
         const struct kl_fetch_limits limits = {
-            .max_bytes = fetch->max_bytes - KL_MIN(progress->bytes, fetch->max_bytes),
+            .max_bytes = max_bytes,
+            .max_cold_bytes = max_bytes - KL_MIN(progress->cold_bytes, max_bytes),
             .at_least_one = progress->bytes == 0,
-            .may_block = may_block,
             .listen = fetch->has_session || (!has_enough(fetch) && now_ms < fetch->deadline_ms),
             .now_ms = now_ms,
         };
-        if (entry->partition && !kl_fetch_entry_read(entry, &limits)) {
-            kl_fetch_result_clear(entry->result);
-            return false;
+        if (entry->partition) {
+            kl_fetch_entry_read(entry, &limits);
         }
-        progress->cursor = progress->cursor->next;
         update_progress(fetch, entry);
     }
-    return true;
+}
+
+/* The time before which the fetch should not respond, for the sake of partitions that are waiting
+ * for their disks. Each of those wakes the fetch when it is ready. */
+static int64_t disk_deadline_ms(const struct kl_fetch *fetch)
+{
+    const struct progress *progress = &fetch->progress;
+    if (progress->disk_since_ms == INT64_MIN) {
+        return INT64_MIN;
+    }
+    if (progress->bytes == 0 && !progress->must_respond && !progress->has_new_high_watermark) {
+        return progress->disk_since_ms + LONG_DISK_WAIT_MS;
+    }
+    return fetch->is_incremental && keeps_cold_reads(fetch)
+               ? INT64_MIN
+               : progress->disk_since_ms + SHORT_DISK_WAIT_MS;
 }
 
 /* Completes the fetch and returns true, or leaves it waiting and returns false. */
@@ -215,18 +261,14 @@ static bool finish_or_wait(struct kl_fetch *fetch)
             fetch->set->params.wants_no_records ? 0 : HIGH_WATERMARK_LINGER_MS;
         fetch->deadline_ms = KL_MIN(fetch->deadline_ms, now_ms + linger_ms);
     }
-    const bool is_due =
-        has_enough(fetch) || now_ms >= fetch->deadline_ms || fetch->set->entry_count == 0;
-
-    /* A full response must include every partition, so it waits for logs that are being opened.
-     * Each of those wakes the fetch when it is ready. */
-    if (is_due && (fetch->is_incremental || !fetch->progress.is_opening)) {
+    const bool is_ready = has_enough(fetch) || fetch->set->entry_count == 0;
+    const int64_t due_ms = KL_MAX(is_ready ? now_ms : fetch->deadline_ms, disk_deadline_ms(fetch));
+    if (now_ms >= due_ms) {
         finish(fetch);
         return true;
     }
-    if (!is_due &&
-        (!kl_timer_is_active(&fetch->timer) || fetch->timer.deadline.at_ms != fetch->deadline_ms)) {
-        kl_timer_start_at(&fetch->timer, fetch->deadline_ms);
+    if (!kl_timer_is_active(&fetch->timer) || fetch->timer.deadline.at_ms != due_ms) {
+        kl_timer_start_at(&fetch->timer, due_ms);
     }
     return false;
 }
@@ -234,42 +276,10 @@ static bool finish_or_wait(struct kl_fetch *fetch)
 /* Reads the active entries once. Returns true if the fetch has completed. */
 static bool run_pass(struct kl_fetch *fetch)
 {
-    if (fetch->is_on_worker) {
-        fetch->is_stale = true;
-        return false;
-    }
     kl_fetch_set_collect(fetch->set, &fetch->wakeup);
     prepare_entries(fetch);
-    fetch->progress = (struct progress){ .cursor = fetch->set->active.next };
-    if (read_entries(fetch, false, kl_loop_now_ms(fetch->timer.loop))) {
-        return finish_or_wait(fetch);
-    }
-    /* The worker reads all remaining entries in order, so that partitions outside the page cache
-     * keep their share of max_bytes. */
-    fetch->is_on_worker = true;
-    const struct kl_fetch_entry *cold =
-        KL_CONTAINER_OF(fetch->progress.cursor, struct kl_fetch_entry, active_link);
-    kl_executor_submit(kl_partition_executor(cold->partition, KL_DISK_READS), &fetch->job,
-                       fetch->timer.loop);
-    return false;
-}
-
-static void read_on_worker(struct kl_job *job)
-{
-    read_entries(KL_CONTAINER_OF(job, struct kl_fetch, job), true, kl_monotonic_ms());
-}
-
-static void on_worker_done(struct kl_job *job)
-{
-    struct kl_fetch *fetch = KL_CONTAINER_OF(job, struct kl_fetch, job);
-    const bool is_stale = fetch->is_stale;
-    fetch->is_on_worker = false;
-    fetch->is_stale = false;
-    if (fetch->is_abandoned) {
-        finish(fetch);
-    } else if (!finish_or_wait(fetch) && is_stale) {
-        run_pass(fetch);
-    }
+    read_entries(fetch, kl_loop_now_ms(fetch->timer.loop));
+    return finish_or_wait(fetch);
 }
 
 static void on_woken(struct kl_wakeup *wakeup)
@@ -285,9 +295,7 @@ static void on_expired(struct kl_timer *timer)
 void kl_fetch_abandon(struct kl_fetch *fetch)
 {
     fetch->is_abandoned = true;
-    if (!fetch->is_on_worker) {
-        finish(fetch);
-    }
+    finish(fetch);
 }
 
 static void open_session(struct kl_fetch *fetch, int64_t now_ms)
@@ -400,9 +408,9 @@ struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
         .options = *options,
         .min_bytes = (size_t)KL_MAX(min_bytes, 0),
         .max_bytes = (size_t)KL_MAX(max_bytes, 0),
+        .started_ms = now_ms,
         .deadline_ms = now_ms + request->max_wait_ms,
         .results_end = &fetch->results,
-        .job = { .work = read_on_worker, .done = on_worker_done },
     };
     if (options->is_trusted_follower) {
         kl_table_note_peer(kl_replica_manager_table(replicas), params.replica_id, KL_PEER_FETCHED,

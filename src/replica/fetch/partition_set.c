@@ -76,6 +76,7 @@ void kl_fetch_entry_bind(struct kl_fetch_entry *entry, struct kl_partition *part
     if (entry->partition == partition) {
         return;
     }
+    kl_cold_read_drop(&entry->cold_read);
     if (entry->has_listened) {
         kl_partition_remove_listener(entry->partition, &entry->listener);
         entry->has_listened = false;
@@ -89,7 +90,7 @@ void kl_fetch_entry_bind(struct kl_fetch_entry *entry, struct kl_partition *part
     }
 }
 
-bool kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_limits *limits)
+void kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_limits *limits)
 {
     const struct kl_fetch_set *set = entry->topic->set;
     const struct kl_partition_fetch request = {
@@ -98,11 +99,11 @@ bool kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_lim
         .session_id = set->slot.id,
         .arrived_ns = set->arrived_ns,
         .listener = &entry->listener,
+        .cold_read = &entry->cold_read,
         .result = entry->result,
     };
-    const bool is_done = kl_partition_fetch(entry->partition, &request, limits);
+    kl_partition_fetch(entry->partition, &request, limits);
     entry->has_listened |= limits->listen || entry->result->is_opening;
-    return is_done;
 }
 
 struct kl_fetch_set *kl_fetch_set_transient(const struct kl_fetch_request *request,

@@ -42,6 +42,7 @@ struct kl_fetch_entry {
     struct kl_partition *partition;
     /* The result for the current request; NULL until the entry is read. */
     struct kl_fetch_result *result;
+    struct kl_cold_read *cold_read;
     struct kl_partition_listener listener;
     struct kl_list changed_link;
     struct kl_list active_link;
@@ -96,5 +97,5 @@ void kl_fetch_entry_activate(struct kl_fetch_entry *entry);
 /* Points entry at partition, which may be NULL. */
 void kl_fetch_entry_bind(struct kl_fetch_entry *entry, struct kl_partition *partition);
 
-/* Fills in the entry's result from its partition. Returns what kl_partition_fetch does. */
-bool kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_limits *limits);
+/* Fills in the entry's result from its partition. */
+void kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_limits *limits);

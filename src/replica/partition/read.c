@@ -81,6 +81,7 @@ static bool update_follower(struct kl_partition *partition,
         kl_isr_follower(&partition->guarded->isr, params->replica_id);
     const int64_t old_start = follower->start_offset;
     const int64_t old_end = follower->end_offset;
+    const unsigned old_stuck_count = follower->stuck_count;
     const bool was_disk_full = follower->is_disk_full;
     const struct kl_follower_fetch fetch = {
         .broker_epoch = params->broker_epoch,
@@ -92,7 +93,9 @@ static bool update_follower(struct kl_partition *partition,
         result->error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
         return false;
     }
-    if (follower->stuck_count == SUSPICIOUS_FETCH_COUNT) {
+    if (*request->cold_read && follower->end_offset == old_end) {
+        follower->stuck_count = old_stuck_count; /* It has not been sent these records yet. */
+    } else if (follower->stuck_count == SUSPICIOUS_FETCH_COUNT) {
         kl_log_request_scrub(partition->log, follower->end_offset);
     }
     if (kl_isr_propose_expansion(&partition->guarded->isr, params->replica_id,
@@ -160,29 +163,43 @@ static bool validate_fetch(struct kl_partition *partition, const struct kl_parti
            request->position->offset < kl_read_bound_offset(result->read.offsets, bound_of(params));
 }
 
-/* Reads with the mutex released. Discards the result if the role or leader epoch changed meanwhile,
- * since the log may have been truncated. */
-static enum kl_status read_unlocked(struct kl_partition *partition,
-                                    const struct kl_read_request *query,
-                                    struct kl_read_result *read, struct kl_error *error)
+/* kl_log_read, through a cold read where that is needed. KL_AGAIN while one is running. */
+static enum kl_status read_log(struct kl_partition *partition,
+                               const struct kl_partition_fetch *request,
+                               const struct kl_fetch_limits *limits, struct kl_read_request query,
+                               struct kl_read_result *read, struct kl_error *error)
 {
-    const enum kl_partition_role role = partition->guarded->role;
-    const int32_t epoch = partition->guarded->role_epoch;
-
-    kl_partition_unlock(partition);
-    const enum kl_status status = kl_log_read(partition->log, query, read, error);
-    kl_partition_lock(partition);
-
-    if (partition->guarded->role != role || partition->guarded->role_epoch != epoch) {
-        kl_read_result_fini(read);
-        return KL_CLOSED;
+    struct kl_cold_read **cold = request->cold_read;
+    if (*cold && kl_cold_read_matches(*cold, &query)) {
+        read->offsets = request->result->read.offsets;
+        const enum kl_status status = kl_cold_read_result(*cold, &query, read, error);
+        /* If the cold read reached the end of the log, more may have been appended since. */
+        struct kl_read_result newer;
+        if (status == KL_OK && !read->has_more &&
+            read->next_offset < kl_read_bound_offset(read->offsets, query.bound) &&
+            kl_log_read(partition->log, &query, &newer, NULL) == KL_OK) {
+            kl_read_result_fini(read);
+            *read = newer;
+        }
+        return status;
     }
-    return status;
+    kl_cold_read_drop_locked(cold);
+    const enum kl_status status = kl_log_read(partition->log, &query, read, error);
+    if (status != KL_AGAIN) {
+        return status;
+    }
+    if (limits->max_cold_bytes == 0 && limits->max_bytes > 0) {
+        *read =
+            (struct kl_read_result){ .has_more = true, .offsets = request->result->read.offsets };
+        return KL_OK;
+    }
+    query.max_bytes = KL_MIN(query.max_bytes, limits->max_cold_bytes);
+    *cold = kl_cold_read_start(partition, &query, request->listener, limits->now_ms);
+    return *cold ? KL_AGAIN : KL_LIMIT;
 }
 
-static enum kl_status read_records(struct kl_partition *partition,
-                                   const struct kl_partition_fetch *request,
-                                   const struct kl_fetch_limits *limits)
+static void read_records(struct kl_partition *partition, const struct kl_partition_fetch *request,
+                         const struct kl_fetch_limits *limits)
 {
     struct kl_fetch_result *result = request->result;
     const struct kl_read_request query = {
@@ -190,18 +207,15 @@ static enum kl_status read_records(struct kl_partition *partition,
         .max_bytes = KL_MIN(limits->max_bytes, (size_t)request->position->max_bytes),
         .bound = bound_of(request->params),
         .at_least_one = limits->at_least_one,
-        .may_block = limits->may_block,
     };
     result->needs_reread = true;
     if (query.max_bytes == 0 && !query.at_least_one) {
         result->read.has_more = true;
-        return KL_OK;
+        return;
     }
     struct kl_read_result read = { 0 };
     struct kl_error error;
-    const enum kl_status status = query.may_block
-                                      ? read_unlocked(partition, &query, &read, &error)
-                                      : kl_log_read(partition->log, &query, &read, &error);
+    const enum kl_status status = read_log(partition, request, limits, query, &read, &error);
     if (status == KL_OK) {
         result->read = read;
     } else if (status == KL_NOT_FOUND) {
@@ -210,19 +224,19 @@ static enum kl_status read_records(struct kl_partition *partition,
         result->error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
     } else if (status == KL_CORRUPT) {
         result->error = KL_WIRE_CORRUPT_MESSAGE;
-    } else if (status != KL_AGAIN && status != KL_LIMIT) {
+    } else if (status == KL_AGAIN) {
+        result->is_loading = true;
+    } else if (status != KL_LIMIT) {
         KL_LOG_LIMITED(REPLICA, WARN, "cannot read %s-%d: %s", partition->topic.data,
                        partition->index, error.message);
         result->error = KL_WIRE_KAFKA_STORAGE_ERROR;
     }
-    return status;
 }
 
-bool kl_partition_fetch(struct kl_partition *partition, const struct kl_partition_fetch *request,
+void kl_partition_fetch(struct kl_partition *partition, const struct kl_partition_fetch *request,
                         const struct kl_fetch_limits *limits)
 {
     const struct kl_fetch_params *params = request->params;
-
     struct kl_fetch_result *result = request->result;
 
     kl_partition_lock(partition);
@@ -230,15 +244,15 @@ bool kl_partition_fetch(struct kl_partition *partition, const struct kl_partitio
     kl_list_remove(&request->listener->link);
     const bool has_records = validate_fetch(partition, request, limits->now_ms);
     if (limits->listen || result->is_opening) {
-
         kl_partition_listen(partition, request->listener,
                             params->replica_id >= 0 && !params->wants_no_records);
     }
-    const enum kl_status status = has_records ? read_records(partition, request, limits) : KL_OK;
+    if (has_records) {
+        read_records(partition, request, limits);
+    }
     kl_partition_unlock(partition);
 
     if (result->error != KL_WIRE_NONE) {
         result->read.offsets = no_offsets;
     }
-    return status != KL_AGAIN;
 }

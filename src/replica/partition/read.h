@@ -4,6 +4,7 @@
 #pragma once
 
 #include "klamm/log/read.h"
+#include "partition/cold_read.h"
 #include "partition/partition.h"
 
 /* The parameters of a Fetch request that apply to all of its partitions. */
@@ -39,6 +40,7 @@ struct kl_fetch_result {
     struct kl_read_result read; /* read.offsets are all -1 if there is an error. */
 
     bool is_opening;   /* The log is still being opened, so there is no result yet. */
+    bool is_loading;   /* A cold read is running, so there are no records yet. */
     bool is_throttled; /* The records count against the leader's replication throttle. */
     bool needs_reread; /* The partition must be read again even if it does not change. */
     /* Respond at once: the leader needs this follower's next fetch to confirm its leadership. */
@@ -51,8 +53,8 @@ void kl_fetch_result_clear(struct kl_fetch_result *result);
 struct kl_fetch_limits {
     size_t max_bytes;
     bool at_least_one;
-    bool may_block;
-    bool listen; /* Register the listener for the first change after this read. */
+    size_t max_cold_bytes; /* The most for which a cold read may be started. */
+    bool listen;           /* Register the listener for the first change after this read. */
     int64_t now_ms;
 };
 
@@ -63,11 +65,12 @@ struct kl_partition_fetch {
     int32_t session_id;
     int64_t arrived_ns; /* When the request arrived, if it is from a follower. */
     struct kl_partition_listener *listener;
+    struct kl_cold_read **cold_read; /* Starts as NULL. The caller drops it. */
     struct kl_fetch_result *result;
 };
 
 /* Fills in request->result, which must be clear. A follower's fetch also updates the leader's
- * record of that follower. Returns false if the read must be repeated on a worker with
- * may_block. */
-bool kl_partition_fetch(struct kl_partition *partition, const struct kl_partition_fetch *request,
+ * record of that follower. Never waits for the disk: it starts a cold read instead, and uses that
+ * in a later call. */
+void kl_partition_fetch(struct kl_partition *partition, const struct kl_partition_fetch *request,
                         const struct kl_fetch_limits *limits);

@@ -235,6 +235,7 @@ static uint8_t *open_rig_with_file(void)
     ck_assert_int_eq(write(pin.fd, contents, FILE_BYTES), FILE_BYTES);
     rig.handler = reply_from_file;
     rig_open("");
+    pin.executor = rig.executors->of[KL_WORK_METADATA];
     return contents;
 }
 
