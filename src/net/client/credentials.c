@@ -2,15 +2,72 @@
  * nodes. */
 #include "client/credentials.h"
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "klamm/base/assert.h"
+#include "klamm/base/logging.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
 #include "security/node_tls.h"
 
 /* Incremented by each reload, which makes the credentials of all clients in the process stale. */
 static atomic_uint generation;
+
+/* The last logins that loaded, for brokers and for controllers. A JAAS file that is shared between
+ * nodes can be damaged on all of them at once, and new connections must still log in. */
+static struct login {
+    struct kl_config *config;
+    struct kl_sasl_context *context;
+} last_logins[2];
+static pthread_mutex_t last_logins_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void release_login(struct login *login)
+{
+    if (login->context) {
+        kl_sasl_context_release(login->context);
+        kl_config_release(login->config);
+    }
+    *login = (struct login){ 0 };
+}
+
+/* A check may be of settings that are never applied, so it only fills a place that is empty. */
+static void remember_login(const struct kl_credentials *credentials, bool is_for_controller,
+                           bool is_check)
+{
+    pthread_mutex_lock(&last_logins_mutex);
+    struct login *login = &last_logins[is_for_controller];
+    if (!is_check || !login->context) {
+        release_login(login);
+        kl_sasl_context_retain(credentials->contexts.sasl);
+        *login =
+            (struct login){ kl_config_retain(credentials->config), credentials->contexts.sasl };
+    }
+    pthread_mutex_unlock(&last_logins_mutex);
+}
+
+/* Returns the last login that loaded, retained, or NULL if it was for other settings. */
+static struct kl_sasl_context *recall_login(const struct kl_config *config, bool is_for_controller)
+{
+    struct kl_sasl_context *context = NULL;
+    pthread_mutex_lock(&last_logins_mutex);
+    const struct login *login = &last_logins[is_for_controller];
+    if (login->context && !kl_security_settings_differ(login->config, config)) {
+        context = login->context;
+        kl_sasl_context_retain(context);
+    }
+    pthread_mutex_unlock(&last_logins_mutex);
+    return context;
+}
+
+void kl_credentials_forget_logins(void)
+{
+    pthread_mutex_lock(&last_logins_mutex);
+    for (size_t i = 0; i < KL_COUNT_OF(last_logins); i++) {
+        release_login(&last_logins[i]);
+    }
+    pthread_mutex_unlock(&last_logins_mutex);
+}
 
 void kl_credentials_expire_all(void)
 {
@@ -64,8 +121,28 @@ static enum kl_status take_tls(const struct kl_config *config, const char *liste
     return KL_OK;
 }
 
-enum kl_status kl_credentials_init(struct kl_credentials *credentials, struct kl_config *config,
-                                   bool is_for_controller, struct kl_error *error)
+static enum kl_status load_login(struct kl_credentials *credentials, bool is_for_controller,
+                                 bool is_check, struct kl_error *error)
+{
+    const struct kl_config *config = credentials->config;
+    const enum kl_status status =
+        kl_sasl_client_context_new(config, listener_for(config, is_for_controller),
+                                   kl_config_text(config, mechanism_setting(is_for_controller)),
+                                   &credentials->contexts.sasl, error);
+    if (status == KL_OK) {
+        remember_login(credentials, is_for_controller, is_check);
+        return KL_OK;
+    }
+    credentials->contexts.sasl = is_check ? NULL : recall_login(config, is_for_controller);
+    if (!credentials->contexts.sasl) {
+        return status;
+    }
+    KL_LOG_LIMITED(NET, WARN, "connecting with the previous login: %s", error->message);
+    return KL_OK;
+}
+
+static enum kl_status load(struct kl_credentials *credentials, struct kl_config *config,
+                           bool is_for_controller, bool is_check, struct kl_error *error)
 {
     *credentials =
         (struct kl_credentials){ .config = kl_config_retain(config), .generation = generation };
@@ -76,10 +153,7 @@ enum kl_status kl_credentials_init(struct kl_credentials *credentials, struct kl
                           &credentials->contexts.tls, error);
     }
     if (status == KL_OK && kl_protocol_has_sasl(protocol)) {
-        status =
-            kl_sasl_client_context_new(config, listener_for(config, is_for_controller),
-                                       kl_config_text(config, mechanism_setting(is_for_controller)),
-                                       &credentials->contexts.sasl, error);
+        status = load_login(credentials, is_for_controller, is_check, error);
     }
     if (status != KL_OK) {
         kl_credentials_fini(credentials);
@@ -88,6 +162,12 @@ enum kl_status kl_credentials_init(struct kl_credentials *credentials, struct kl
                         listener_for(config, is_for_controller));
     }
     return status;
+}
+
+enum kl_status kl_credentials_init(struct kl_credentials *credentials, struct kl_config *config,
+                                   bool is_for_controller, struct kl_error *error)
+{
+    return load(credentials, config, is_for_controller, false, error);
 }
 
 void kl_credentials_fini(struct kl_credentials *credentials)
@@ -126,7 +206,7 @@ static enum kl_status check_target(struct kl_config *config, bool is_for_control
     }
     struct kl_credentials credentials = { 0 };
     if (status == KL_OK) {
-        status = kl_credentials_init(&credentials, config, is_for_controller, error);
+        status = load(&credentials, config, is_for_controller, true, error);
     }
     kl_credentials_fini(&credentials);
     return status;

@@ -23,7 +23,11 @@ bool kl_credentials_are_fresh(const struct kl_credentials *credentials,
 /* Marks all credentials loaded so far as stale. Threads: any. */
 void kl_credentials_expire_all(void);
 
-/* A failure leaves credentials zeroed. Threads: any that may block. */
+/* Frees the logins that kl_credentials_init keeps. Threads: any. */
+void kl_credentials_forget_logins(void);
+
+/* If the SASL login cannot be loaded, this uses the last one that loaded with the same settings. A
+ * failure leaves credentials zeroed. Threads: any that may block. */
 KL_MUST_USE enum kl_status kl_credentials_init(struct kl_credentials *credentials,
                                                struct kl_config *config, bool is_for_controller,
                                                struct kl_error *error);

@@ -48,6 +48,7 @@ enum kl_status kl_node_tls_open(struct kl_config *config, struct kl_error *error
 void kl_node_tls_close(void)
 {
     publish(NULL);
+    kl_credentials_forget_logins();
     kl_config_release(node_tls.last_tried);
     kl_config_release(node_tls.pending);
     node_tls.last_tried = node_tls.pending = NULL;

@@ -134,3 +134,28 @@ def test_a_key_file_that_cannot_be_used_stops_the_start(new_broker, root, secret
     write_volume(secret, tls_secret(root.issue()))
     node = new_broker(from_secret(secret) | change, listeners={"TLS": "SSL"}, start=False)
     assert_refused(node, cause)
+
+
+def test_a_damaged_jaas_file_leaves_the_nodes_with_their_old_login(new_cluster, secret, topic):
+    module = jaas("PLAIN", username="node", password="n", user_node="n")
+    write_volume(secret, {"jaas.conf": f"KafkaServer {{ {module} }};"})
+    cluster = new_cluster(
+        2,
+        POLLING
+        | {
+            "klamm.jaas.file": secret / "jaas.conf",
+            "sasl.enabled.mechanisms": "PLAIN",
+            "sasl.mechanism.inter.broker.protocol": "PLAIN",
+            "inter.broker.listener.name": "PEERS",
+            "min.insync.replicas": 2,
+        },
+        listeners={"PLAINTEXT": "PLAINTEXT", "PEERS": "SASL_PLAINTEXT"},
+    )
+    write_volume(secret, {"jaas.conf": "KafkaServer { oops"})
+    for node in cluster.brokers:
+        node.wait_for_log("ERROR .*the JAAS file")
+
+    # The follower has had nothing to fetch so far, so this is its first connection to the leader.
+    cluster.create_topic(topic, assignment=[[1, 2]])
+    with cluster[1].connect() as client:
+        assert client.produce(topic, [b"one"]).error_code == Error.NONE
