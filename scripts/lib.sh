@@ -4,6 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/klamm
 venv=$cache/venv
+libraft_version=0.22.1
 PATH=$PATH:$cache/bin:/usr/sbin
 
 die() {
@@ -69,6 +70,24 @@ need_unpacked() {
     rm -rf "$scratch"
 }
 
+# need_conda NAME PACKAGE...: installs programs that Debian lacks from conda-forge, into
+# $cache/NAME/bin.
+need_conda() {
+    local prefix=$cache/$1
+    shift
+    [ "$(cat "$prefix/.packages" 2>/dev/null)" != "$*" ] || return 0
+    has micromamba || die "install micromamba, which is needed to fetch $*"
+    rm -rf "$prefix"
+    micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@" >&2
+    echo "$*" >"$prefix/.packages"
+}
+
+has_libraft() {
+    pkg-config --atleast-version="$libraft_version" raft 2>/dev/null
+}
+
+# Any arguments are for scripts/install-libraft.
+# shellcheck disable=SC2120 # Most callers have none.
 need_build_tools() {
     need cc=gcc '/usr/include/stdio.h=libc6-dev' meson=meson ninja=ninja-build \
         pkg-config=pkg-config python3=python3 \
@@ -77,7 +96,7 @@ need_build_tools() {
         pc:snappy=libsnappy-dev pc:libmicrohttpd=libmicrohttpd-dev pc:jansson=libjansson-dev \
         pc:libpcre2-8=libpcre2-dev pc:krb5-gssapi=libkrb5-dev pc:libcurl=libcurl4-openssl-dev \
         sasl:plain=libsasl2-modules sasl:gssapiv2=libsasl2-modules-gssapi-mit
-    "$root/scripts/install-libraft"
+    "$root/scripts/install-libraft" "$@"
 }
 
 # Leaves the pinned Python packages in $venv.
@@ -106,7 +125,9 @@ configure() {
 }
 
 configure_release() {
-    configure build --buildtype=debugoptimized -Db_lto=true -Db_lto_threads="$(nproc)"
+    # Naming the option makes a build from before libraft was installed be configured again.
+    configure build --buildtype=debugoptimized -Db_lto=true -Db_lto_threads="$(nproc)" \
+        -Dlibraft="$(has_libraft && echo enabled || echo disabled)"
 }
 
 # configure_sanitized asan|tsan
