@@ -1,21 +1,18 @@
 # From the top of the checkout: docker build -f config/Dockerfile -t klamm .
 FROM debian:trixie-slim AS build
 COPY . /src
-RUN /src/scripts/package
+RUN /src/scripts/package /dist && /src/scripts/image-root /dist/*.tar.gz /image
 
-FROM debian:trixie-slim
-# The id is fixed, so that a volume keeps its owner from one image to the next.
-RUN --mount=from=build,source=/src/dist,target=/dist \
-    useradd --uid 1000 --user-group --home-dir /var/lib/klamm klamm \
-    && apt-get update \
-    && apt-get install -y --no-install-recommends ca-certificates libsasl2-modules-gssapi-mit \
-        /dist/klamm_*.deb \
-    && rm -rf /var/lib/apt/lists/* \
-    && chmod 0755 /etc/klamm \
-    && install -d -o klamm -g klamm /var/lib/klamm
-COPY config/package/container.properties /etc/klamm/server.properties
+FROM scratch
+COPY --from=build /image/ /
+# The user id and the directories are those of Apache Kafka's image, so that its volumes carry over.
+# The group is root, for platforms that choose a user id of their own.
+RUN mkdir -p /var/lib/kafka/data /var/lib/klamm /bitnami/kafka/data /etc/kafka/secrets /tmp /var/tmp \
+    && chown -R 1000:0 /var/lib/kafka /var/lib/klamm /bitnami /etc/kafka/secrets \
+    && chmod -R g+w /var/lib/kafka /var/lib/klamm /bitnami \
+    && chmod 1777 /tmp /var/tmp
+ENV PATH=/bin:/opt/kafka/bin
 USER 1000:1000
-VOLUME /var/lib/klamm
+VOLUME /var/lib/kafka/data
 EXPOSE 9092 9404
-ENTRYPOINT ["klamm"]
-CMD ["/etc/klamm/server.properties"]
+CMD ["/etc/kafka/docker/run"]

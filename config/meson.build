@@ -19,11 +19,22 @@ if meson.can_run_host_binaries()
   )
 endif
 
-install_subdir('examples', install_dir: datadir / 'doc' / 'klamm')
-install_subdir('monitoring', install_dir: datadir / 'doc' / 'klamm')
-install_subdir('..' / 'docs', install_dir: datadir / 'doc' / 'klamm')
-install_data('..' / 'CHANGELOG.md', install_dir: datadir / 'doc' / 'klamm')
-install_data('..' / 'LICENSE', install_dir: datadir / 'doc' / 'klamm', rename: 'copyright')
+# The manual and all that it links to, laid out as in the source tree so that the links resolve.
+docdir = datadir / 'doc' / 'klamm'
+foreach folder : ['chart', 'compose', 'examples', 'monitoring']
+  install_subdir(folder, install_dir: docdir / 'config')
+endforeach
+install_subdir('..' / 'docs', install_dir: docdir)
+foreach page : [
+  'CHANGELOG.md',
+  'LICENSE',
+  'README.md',
+  'src/protocol/schema/README.md',
+  'tests/support/README.md',
+]
+  install_data('..' / page, install_dir: docdir, rename: page)
+endforeach
+install_data('..' / 'LICENSE', install_dir: docdir, rename: 'copyright')
 
 # All that `meson install --no-rebuild` needs, which leaves out the Check suites.
 alias_target('installable', klamm, generated)

@@ -63,10 +63,9 @@ def round_trip(node):
     return cli.json("topic", "describe", "orders")["partitions"]
 
 
-@pytest.mark.parametrize("name", ["examples/single-node", "package/container"])
-def test_one_node(new_broker, name):
+def test_one_node(new_broker):
     node = new_broker(start=False)
-    adopt(node, read(name))
+    adopt(node, read("examples/single-node"))
     node.start()
     assert [row["replicas"] for row in round_trip(node)] == [[1]]
     assert "WARN  config: " not in node.log

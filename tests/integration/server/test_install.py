@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import tempfile
@@ -36,6 +37,18 @@ def home():
 @pytest.fixture(scope="module")
 def installable():
     run(["ninja", "-C", KLAMM_BINARY.parent, "installable"])
+
+
+@pytest.mark.usefixtures("installable")
+def test_the_links_of_the_installed_manual_resolve(tmp_path):
+    run(["meson", "install", "-C", KLAMM_BINARY.parent, "--no-rebuild", "--destdir", tmp_path])
+    links = [
+        page.parent / name
+        for page in tmp_path.rglob("*.md")
+        for name in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text())
+    ]
+    assert any("config" in link.parts for link in links)
+    assert [link for link in links if not link.exists()] == []
 
 
 @pytest.mark.usefixtures("installable")
@@ -106,7 +119,7 @@ def test_the_package(home, tmp_path):
     require_program("systemd-analyze", "systemd")
     require_program("man", "man-db")
     env = os.environ | {"KLAMM_BINARY": str(KLAMM_BINARY)}
-    package = Path(run([ROOT / "scripts" / "package", tmp_path], env=env).stdout.strip())
+    package = Path(run([ROOT / "scripts" / "package", tmp_path], env=env).stdout.split("\n")[0])
     version, architecture, depends = (
         run(["dpkg-deb", "--field", package, field]).stdout.strip()
         for field in ("Version", "Architecture", "Depends")
