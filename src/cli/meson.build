@@ -24,6 +24,12 @@ cli_sources = files(
   'help/help.c',
   'help/man_page.c',
   'main.c',
+  'migrate/commands.c',
+  'migrate/next_step.c',
+  'migrate/role_files.c',
+  'migrate/split.c',
+  'migrate/status.c',
+  'migrate/stopped_node.c',
   'output.c',
 )
 cli_dep = declare_dependency(

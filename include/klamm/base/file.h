@@ -84,6 +84,10 @@ KL_MUST_USE enum kl_status kl_path_link(const char *from, const char *to, struct
 KL_MUST_USE enum kl_status kl_path_rename(const char *from, const char *to, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_path_remove(const char *path, struct kl_error *error);
 
+/* Makes two existing paths trade places in one atomic step, which is not durable until both their
+ * directories are synced. Some file systems, such as NFS, cannot do it. */
+KL_MUST_USE enum kl_status kl_path_exchange(const char *a, const char *b, struct kl_error *error);
+
 /* Creates missing parents too. Succeeds if the directory exists. */
 KL_MUST_USE enum kl_status kl_dir_create(const char *path, struct kl_error *error);
 KL_MUST_USE enum kl_status kl_dir_sync(const char *path, struct kl_error *error);

@@ -33,3 +33,12 @@ KL_MUST_USE enum kl_status kl_properties_read(const char *path, struct kl_arena 
 
 /* The last entry for key, which overrides earlier ones, or NULL. */
 const struct kl_property *kl_properties_find(struct kl_properties properties, struct kl_str key);
+
+/* Appends a file's text without its entries for the given keys. The rest is copied byte for byte,
+ * so that Java and Klamm each read it as before. Only UTF-16 is converted, to UTF-8. */
+KL_MUST_USE enum kl_status kl_properties_copy_without(struct kl_bytes text,
+                                                      const struct kl_str *keys, size_t key_count,
+                                                      struct kl_buf *out, struct kl_error *error);
+
+/* Appends an entry in ASCII, which reads the same in any encoding. value is UTF-8. */
+void kl_properties_append(struct kl_buf *out, const char *key, struct kl_str value);

@@ -8,6 +8,9 @@
 
 #define KL_METADATA_LOG_NAME "__cluster_metadata-0"
 
+/* The subdirectory of a log directory to which `klamm migrate split` moves the metadata log. */
+#define KL_SPLIT_CONTROLLER_DIR_NAME "__cluster_metadata-1"
+
 /* Whether the metadata log in that log directory belongs to a quorum of several Klamm voters, so
  * that Kafka cannot start on it before a hand-back. */
 bool kl_handover_is_held_by_klamm(const char *metadata_dir);
@@ -16,7 +19,11 @@ bool kl_handover_is_held_by_klamm(const char *metadata_dir);
  * leaves that file, which makes a start fail where an empty log would be created. */
 bool kl_handover_has_placeholder(const char *dir);
 
-/* Fails if a controller must not start because of a split, or of an unfinished hand-back. */
+/* Fails if a controller with these settings would find a placeholder. */
+KL_MUST_USE enum kl_status kl_handover_check_not_split(const struct kl_node_config *node,
+                                                       struct kl_error *error);
+
+/* Runs that check, and also fails if a hand-back is unfinished. */
 KL_MUST_USE enum kl_status kl_handover_check_start(const struct kl_node_config *node,
                                                    struct kl_error *error);
 

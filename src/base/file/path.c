@@ -128,6 +128,15 @@ enum kl_status kl_path_rename(const char *from, const char *to, struct kl_error 
     return KL_OK;
 }
 
+enum kl_status kl_path_exchange(const char *a, const char *b, struct kl_error *error)
+{
+    if (kl_file_step_fails(KL_STEP_RENAME, a) ||
+        renameat2(AT_FDCWD, a, AT_FDCWD, b, RENAME_EXCHANGE) != 0) {
+        return kl_fail_errno(error, errno, "cannot exchange %s and %s (RENAME_EXCHANGE)", a, b);
+    }
+    return KL_OK;
+}
+
 enum kl_status kl_path_remove(const char *path, struct kl_error *error)
 {
     if (kl_file_step_fails(KL_STEP_REMOVE, path)) {

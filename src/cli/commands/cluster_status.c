@@ -221,46 +221,54 @@ static bool describe_cluster(struct kl_cli *cli,
                             "cannot describe the cluster");
 }
 
-void kl_cluster_status(struct kl_cli *cli)
+bool kl_cluster_survey(struct kl_cli *cli, struct kl_cluster_survey *survey)
 {
-    const struct kl_describe_cluster_response *cluster;
-    const struct kl_metadata_response *metadata;
-    if (!describe_cluster(cli, &cluster, &metadata)) {
-        return;
+    *survey = (struct kl_cluster_survey){ .health.arena = cli->arena };
+    if (!describe_cluster(cli, &survey->cluster, &survey->metadata)) {
+        return false;
     }
-    struct kl_health health = { .arena = cli->arena };
-    const struct kl_describe_quorum_response *response = check_quorum(cli, &health);
-    const struct kl_describe_quorum_response_partition *quorum = kl_health_quorum_of(response);
+    survey->quorum = check_quorum(cli, &survey->health);
     /* The metadata fetched above is used only if no controller answers. Fetch it again, so that
      * it is as recent as the state of the quorum. */
-    if (quorum && !describe_cluster(cli, &cluster, &metadata)) {
-        return;
+    if (kl_health_quorum_of(survey->quorum)) {
+        if (!describe_cluster(cli, &survey->cluster, &survey->metadata)) {
+            return false;
+        }
+        check_log_dirs(cli, survey->metadata, &survey->health);
     }
-    if (quorum) {
-        check_log_dirs(cli, metadata, &health);
+    survey->unhealthy_partitions =
+        check_partitions(survey->metadata, &survey->health, &survey->partition_count);
+    KL_EACH(broker, survey->cluster->brokers) {
+        kl_health_check_broker(&survey->health, broker->broker_id, broker->is_fenced, true);
     }
-    size_t partition_count = 0;
-    json_t *unhealthy = check_partitions(metadata, &health, &partition_count);
-    json_t *brokers = json_array();
-    KL_EACH(broker, cluster->brokers) {
-        json_array_append_new(brokers, broker_row(broker, metadata, cli->arena));
-        kl_health_check_broker(&health, broker->broker_id, broker->is_fenced, true);
-    }
-
-    const bool is_healthy = kl_health_is_good(&health);
-    kl_output_key_values(cli, KL_JSON_OBJECT({ "cluster_id", kl_json_text(cluster->cluster_id) },
-                                             { "healthy", json_boolean(is_healthy) },
-                                             { "topics", kl_json_count(metadata->topics.count) },
-                                             { "partitions", kl_json_count(partition_count) }));
-    kl_output_table(cli, "problems", kl_health_json(&health), 0, NULL);
-    kl_output_table(cli, "brokers", brokers, 1, NULL);
-    kl_output_table(cli, "controllers", voter_rows(quorum, &health), 1, NULL);
-    kl_output_table(cli, "unhealthy", unhealthy, 2, NULL);
 
     /* A node that does not answer makes the cluster unhealthy; it is not a failure of the
      * command. */
-    cli->status = is_healthy ? KL_EXIT_OK : KL_EXIT_UNHEALTHY;
-    if (response && response->error_code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED) {
+    cli->status = kl_health_is_good(&survey->health) ? KL_EXIT_OK : KL_EXIT_UNHEALTHY;
+    if (survey->quorum && survey->quorum->error_code == KL_WIRE_CLUSTER_AUTHORIZATION_FAILED) {
         cli->status = KL_EXIT_DENIED;
     }
+    return true;
+}
+
+void kl_cluster_status(struct kl_cli *cli)
+{
+    struct kl_cluster_survey survey;
+    if (!kl_cluster_survey(cli, &survey)) {
+        return;
+    }
+    json_t *brokers = json_array();
+    KL_EACH(broker, survey.cluster->brokers) {
+        json_array_append_new(brokers, broker_row(broker, survey.metadata, cli->arena));
+    }
+    kl_output_key_values(
+        cli, KL_JSON_OBJECT({ "cluster_id", kl_json_text(survey.cluster->cluster_id) },
+                            { "healthy", json_boolean(kl_health_is_good(&survey.health)) },
+                            { "topics", kl_json_count(survey.metadata->topics.count) },
+                            { "partitions", kl_json_count(survey.partition_count) }));
+    kl_output_table(cli, "problems", kl_health_json(&survey.health), 0, NULL);
+    kl_output_table(cli, "brokers", brokers, 1, NULL);
+    kl_output_table(cli, "controllers",
+                    voter_rows(kl_health_quorum_of(survey.quorum), &survey.health), 1, NULL);
+    kl_output_table(cli, "unhealthy", survey.unhealthy_partitions, 2, NULL);
 }

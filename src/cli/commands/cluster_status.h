@@ -2,6 +2,23 @@
 #pragma once
 
 #include "command.h"
+#include "klamm/protocol/messages/describe_cluster.h"
+#include "klamm/protocol/messages/metadata.h"
+#include "klamm/server/health.h"
+
+/* What the cluster answered, in the command's arena, and the problems found in that. */
+struct kl_cluster_survey {
+    const struct kl_describe_cluster_response *cluster;
+    const struct kl_metadata_response *metadata;
+    const struct kl_describe_quorum_response *quorum; /* May be NULL, or hold an error. */
+    struct kl_health health;
+    size_t partition_count;
+    json_t *unhealthy_partitions; /* The rows of a table. The caller owns them. */
+};
+
+/* Sets the command's exit status by the cluster's health. Returns false, after reporting a
+ * problem, if the cluster could not be described. */
+bool kl_cluster_survey(struct kl_cli *cli, struct kl_cluster_survey *survey);
 
 /* Runs klamm cluster status. */
 void kl_cluster_status(struct kl_cli *cli);

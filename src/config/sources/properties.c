@@ -1,4 +1,4 @@
-/* Parses Java properties files. */
+/* Parses and edits Java properties files. */
 #include "klamm/config/properties.h"
 
 #include <iconv.h>
@@ -15,11 +15,12 @@ static void append_byte(struct kl_buf *out, uint32_t byte)
     *kl_buf_extend(out, 1) = (uint8_t)byte;
 }
 
-/* Appends text as UTF-8. False if it is not valid in that encoding; what came before the fault has
- * then been appended. */
-static bool convert(const char *encoding, struct kl_str text, struct kl_buf *out)
+/* Appends text in the target encoding. False if it is not valid in its own; what came before the
+ * fault has then been appended. */
+static bool convert_to(const char *target, const char *encoding, struct kl_str text,
+                       struct kl_buf *out)
 {
-    iconv_t converter = iconv_open("UTF-8", encoding);
+    iconv_t converter = iconv_open(target, encoding);
     if ((intptr_t)converter == -1) {
         return false;
     }
@@ -31,6 +32,11 @@ static bool convert(const char *encoding, struct kl_str text, struct kl_buf *out
     out->size += (size_t)(to - start);
     iconv_close(converter);
     return is_valid;
+}
+
+static bool convert(const char *encoding, struct kl_str text, struct kl_buf *out)
+{
+    return convert_to("UTF-8", encoding, text, out);
 }
 
 /* Java reads every properties file as Latin-1, but today's editors save UTF-8. */
@@ -90,6 +96,11 @@ static struct kl_str next_line(struct reader *reader)
     reader->rest = skip(rest, kl_str_starts_with(rest, KL_STR("\r\n")) ? 2 : rest.size > 0);
     reader->line++;
     return trim(line);
+}
+
+static bool is_entry(struct kl_str line)
+{
+    return line.size > 0 && line.data[0] != '#' && line.data[0] != '!';
 }
 
 /* Whether the entry continues on the next line. Unlike in Java, it does even if spaces follow
@@ -212,7 +223,7 @@ static enum kl_status parse_entries(struct kl_str text, struct kl_arena *arena,
 
     while (status == KL_OK && reader.rest.size > 0) {
         const struct kl_str line = next_line(&reader);
-        if (line.size == 0 || line.data[0] == '#' || line.data[0] == '!') {
+        if (!is_entry(line)) {
             continue;
         }
         struct kl_property property = { .line = reader.line };
@@ -278,4 +289,54 @@ const struct kl_property *kl_properties_find(struct kl_properties properties, st
         }
     }
     return NULL;
+}
+
+enum kl_status kl_properties_copy_without(struct kl_bytes text, const struct kl_str *keys,
+                                          size_t key_count, struct kl_buf *out,
+                                          struct kl_error *error)
+{
+    struct reader reader = { .rest = kl_bytes_str(text) };
+    struct kl_buf utf8 = { 0 };
+    if (strcmp(encoding_of(reader.rest), "UTF-16") == 0 && convert("UTF-16", reader.rest, &utf8)) {
+        reader.rest = kl_buf_str(&utf8);
+    }
+    struct kl_arena arena = { 0 };
+    struct kl_buf entry = { 0 };
+    enum kl_status status = KL_OK;
+    while (status == KL_OK && reader.rest.size > 0) {
+        const struct kl_str start = reader.rest;
+        const struct kl_str line = next_line(&reader);
+        bool is_kept = true;
+        if (is_entry(line)) {
+            struct kl_property property = { 0 };
+            entry.size = 0;
+            join_lines(&reader, line, &entry);
+            status = parse_entry(kl_buf_str(&entry), &arena, &property, error);
+            for (size_t i = 0; i < key_count; i++) {
+                is_kept &= !kl_str_equal(property.key, keys[i]);
+            }
+        }
+        kl_buf_append(out, start.data, is_kept ? start.size - reader.rest.size : 0);
+    }
+    kl_buf_fini(&entry);
+    kl_buf_fini(&utf8);
+    kl_arena_fini(&arena);
+    return status;
+}
+
+void kl_properties_append(struct kl_buf *out, const char *key, struct kl_str value)
+{
+    struct kl_buf units = { 0 };
+    convert_to("UTF-16BE", "UTF-8", value, &units);
+    kl_buf_printf(out, "%s=", key);
+    for (size_t i = 0; i < units.size; i += 2) {
+        const unsigned unit = (uint16_t)kl_load_i16(units.data + i);
+        if (unit < ' ' || unit > '~' || unit == '\\') {
+            kl_buf_printf(out, "\\u%04x", unit);
+        } else {
+            append_byte(out, unit);
+        }
+    }
+    append_byte(out, '\n');
+    kl_buf_fini(&units);
 }

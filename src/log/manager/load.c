@@ -168,7 +168,8 @@ static void take_subdirectory(struct dir_loading *dir_load, const char *name)
     } else if (kl_str_ends_with(text, KL_STR("-delete")) && strchr(name, '.')) {
         kl_log_dir_delete_later(dir_load->dir,
                                 kl_path_of("%s/%s", kl_log_dir_path(dir_load->dir), name).text, 0);
-    } else if (!kl_str_is(text, KL_METADATA_TOPIC "-0") && !kl_str_is(text, "lost+found")) {
+    } else if (!kl_str_starts_with(text, KL_STR(KL_METADATA_TOPIC "-")) &&
+               !kl_str_is(text, "lost+found")) {
         KL_WARN(STORAGE, "%s/%s is not a live partition, and is left alone",
                 kl_log_dir_path(dir_load->dir), name);
     }

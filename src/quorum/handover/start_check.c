@@ -31,7 +31,8 @@ bool kl_handover_has_placeholder(const char *dir)
     return is_file;
 }
 
-enum kl_status kl_handover_check_start(const struct kl_node_config *node, struct kl_error *error)
+enum kl_status kl_handover_check_not_split(const struct kl_node_config *node,
+                                           struct kl_error *error)
 {
     bool has_placeholder = kl_handover_has_placeholder(node->metadata_log_dir);
     for (size_t i = 0; node->is_broker && i < node->log_dirs.count; i++) {
@@ -49,10 +50,15 @@ enum kl_status kl_handover_check_start(const struct kl_node_config *node, struct
                        "was interrupted, run it again",
                        node->metadata_log_dir);
     }
+    return KL_OK;
+}
+
+enum kl_status kl_handover_check_start(const struct kl_node_config *node, struct kl_error *error)
+{
     if (owner_of(node->metadata_log_dir) == KL_QUORUM_STATE_HANDING_BACK) {
         return kl_fail(error, KL_INVALID,
                        "`klamm migrate hand-back` was interrupted in %s; run it again",
                        node->metadata_log_dir);
     }
-    return KL_OK;
+    return kl_handover_check_not_split(node, error);
 }

@@ -53,7 +53,9 @@ enum kl_status kl_inspect_metadata_image(const char *metadata_dir, const struct 
     const char *dir = kl_arena_format(&arena, "%s/" KL_METADATA_LOG_NAME, metadata_dir).data;
     struct kl_dir_listing listing = { 0 };
     struct kl_loader *loader = NULL;
-    enum kl_status status = kl_dir_list(dir, &arena, &listing, error);
+    enum kl_status status = kl_handover_has_placeholder(metadata_dir)
+                                ? KL_NOT_FOUND
+                                : kl_dir_list(dir, &arena, &listing, error);
     const bool has_log = status != KL_NOT_FOUND;
     if (status == KL_OK || !has_log) {
         status = load_newest_snapshot(dir, listing, &loader, error);
