@@ -3,7 +3,7 @@ config_dep = declare_dependency(
     'config.c',
     'defaults/derived.c',
     'defaults/machine.c',
-    'defaults/memory_budget.c',
+    'defaults/memory_shares.c',
     'node/address.c',
     'node/listeners.c',
     'node/node.c',

@@ -5,7 +5,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "defaults/memory_shares.h"
 #include "klamm/base/assert.h"
+#include "klamm/config/budget.h"
 #include "klamm/config/placeholder.h"
 #include "sources/environment.h"
 #include "validation/value.h"
@@ -128,6 +130,24 @@ static void resolve_all(struct kl_config *config)
     }
 }
 
+static void on_memory_limit(void *arg, enum kl_setting id, int64_t limit)
+{
+    struct kl_config *config = arg;
+    if (id == KL_SET_QUEUED_MAX_REQUEST_BYTES) {
+        /* Its default stays Kafka's -1, which is also what many files say. */
+        const int64_t configured = kl_config_long(config, id);
+        config->budget_bytes = (size_t)(configured > 0 ? configured : limit);
+    } else {
+        set_default(config, id, text_within_range(config, kl_setting_row(id), limit));
+        resolve(config, id);
+    }
+}
+
+size_t kl_config_budget_bytes(const struct kl_config *config)
+{
+    return config->budget_bytes;
+}
+
 static void derive_defaults(struct kl_config *config)
 {
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
@@ -142,6 +162,7 @@ static void derive_defaults(struct kl_config *config)
 enum kl_status kl_config_finish(struct kl_config *config, struct kl_error *error)
 {
     resolve_all(config);
+    kl_memory_divide(kl_config_long(config, KL_SET_KLAMM_MEMORY_BYTES), on_memory_limit, config);
     const enum kl_status status = kl_config_derive_node(config, error);
     if (status != KL_OK) {
         return status;

@@ -27,6 +27,7 @@ struct kl_config {
     struct kl_value defaults[KL_SET_COUNT];
     struct kl_value values[KL_SET_COUNT];
     struct kl_node_config node;
+    size_t budget_bytes;
 
     enum kl_setting rejected; /* The setting that kl_config_reject last named. */
 };

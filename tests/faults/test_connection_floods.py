@@ -8,40 +8,21 @@ import struct
 
 import pytest
 
-from support.configs import Resource, entries
 from support.fetching import wanted
 from support.long_arrays import LongArrayRequest
-from support.memory_limit import BUDGET_BYTES, CANARY, DERIVED, MemoryLimitedBroker
+from support.memory_limit import BUDGET_BYTES, CANARY, CAP_BYTES, MemoryLimitedBroker, push
 from support.pki import new_authority
-from support.resource_usage import is_sanitized
 from support.util import wait_until
 from support.wire import encode_request, frame
 
 ANNOUNCEMENT = struct.pack(">i", 100_000_000)
 
 
-def push(clients, data, most, until):
-    """Sends data again and again on each, up to that many bytes, until a condition holds."""
-    sent = dict.fromkeys(clients, 0)
-
-    def send_what_fits():
-        for client in clients:
-            with contextlib.suppress(BlockingIOError, ConnectionError):
-                while sent[client] < most:
-                    at = sent[client] % len(data)
-                    sent[client] += client.socket.send(memoryview(data)[at:][: most - sent[client]])
-        return until(list(sent.values()))
-
-    wait_until(send_what_fits, "the flood to take effect")
-
-
 def test_the_default_limits_follow_the_cap(lab):
-    if is_sanitized():
-        pytest.skip("a sanitized build runs without the cap")
     capped = MemoryLimitedBroker(lab)
-    with capped.connect() as client:
-        settings = entries(client, Resource.BROKER, capped.node.node_id)
-    assert {key: int(settings[key].value) for key in DERIVED} == DERIVED
+    assert capped.limit("klamm.memory.bytes") == CAP_BYTES
+    assert capped.limit("socket.request.max.bytes") == 32 << 20
+    assert capped.limit("klamm.max.partitions") == 10_000
     assert capped.metric("klamm_network_max_buffered_bytes", server="broker") == BUDGET_BYTES
 
 

@@ -12,7 +12,7 @@ from support.configs import Resource
 from support.errors import Error
 from support.fetching import wanted
 from support.groups import ClassicMember
-from support.memory_limit import CANARY, DERIVED, MemoryLimitedBroker
+from support.memory_limit import CANARY, MemoryLimitedBroker, push
 from support.records import build_batch
 from support.resource_usage import is_sanitized
 from support.util import wait_until
@@ -93,7 +93,7 @@ def flood_sessions(capped, padding):
     topics = wanted(padding, {0: 0}) if padding else wanted(CANARY, dict.fromkeys(range(1, 20), 0))
     ask = ("fetch", 12, {"session_epoch": 0, "topics": topics})
     assert flood(capped, lambda _: ask, lambda reply: reply.session_id == 0).responses
-    limit = DERIVED["klamm.fetch.session.cache.bytes"]
+    limit = capped.limit("klamm.fetch.session.cache.bytes")
     assert 0.99 * limit < capped.metric("klamm_fetch_session_bytes") <= limit
 
 
@@ -181,13 +181,13 @@ def flood_producer_ids(capped, count):
             body = head + b"".join(map(written_by, range(first, first + 1000)))
             client.send_bytes(frame(encode_request("produce", 7, body)))
             client.receive_frame()
-        assert client.list_offset("many").offset == DERIVED["klamm.max.producer.states"]
+        assert client.list_offset("many").offset == capped.limit("klamm.max.producer.states")
 
 
-@pytest.mark.parametrize("count", [63_000, pytest.param(1_000_000, marks=pytest.mark.full)])
+@pytest.mark.parametrize("count", [30_000, pytest.param(1_000_000, marks=pytest.mark.full)])
 def test_only_so_many_producer_ids_are_remembered(capped, count):
     flood_producer_ids(capped, count)
-    assert capped.metric("klamm_log_producer_states") == DERIVED["klamm.max.producer.states"]
+    assert capped.metric("klamm_log_producer_states") == capped.limit("klamm.max.producer.states")
     with capped.connect() as client:
         repeated = [{"name": "many", "partition_indexes": [0] * 100}]
         client.send("describe_producers", 0, topics=repeated)
@@ -300,11 +300,21 @@ def flood_topics(capped):
             names = (f"{n:0249}" for n in range(first, first + 1000))
             if create(client, dict.fromkeys(names, 1))[-1].error_code == Error.POLICY_VIOLATION:
                 break
-        assert len(client.metadata().topics) > 20_000
+        assert len(client.metadata().topics) > 9_900
 
 
 @pytest.mark.full
 @pytest.mark.timeout(900)
-def test_a_flood_of_topics_stops_past_20000(capped):
+def test_all_the_floods_together_fit_in_the_memory(capped):
+    flood_producer_ids(capped, 30_000)
+    for what in ("members", "transactional ids", "sessions", "acls"):
+        FLOODS[what](capped, LONG)
     flood_topics(capped)
+    ask_at_once(capped, "metadata", 12, {"topics": None})
+    large = frame(bytes(capped.limit("socket.request.max.bytes")))
+    unfinished = capped.send_on_many(20, b"")
+    push(unfinished, large, len(large) - 1, lambda sent: max(sent) == len(large) - 1)
+    assert capped.metric("klamm_log_producer_states") == capped.limit("klamm.max.producer.states")
+    for client in unfinished:
+        client.close()
     capped.assert_serves()

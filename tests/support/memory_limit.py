@@ -5,26 +5,17 @@ import contextlib
 import os
 import resource
 
+from support.configs import Resource, entries
 from support.errors import Error
 from support.fetching import values
 from support.resource_usage import is_sanitized, status_bytes
+from support.util import wait_until
 from support.wire import ClosedError
 
 CAP_BYTES = 256_000_000
 
-# The defaults that Klamm derives from the memory limit. A sanitizer's shadow memory does not fit
-# under any limit, so a sanitized build runs without one and is given these settings explicitly.
-DERIVED = {
-    "socket.request.max.bytes": 32 << 20,
-    "klamm.fetch.session.cache.bytes": 16_000_000,
-    "klamm.group.max.memory.bytes": 32_000_000,
-    "klamm.transaction.max.memory.bytes": 16_000_000,
-    "klamm.max.producer.states": 62_500,
-    "klamm.max.partitions": 21_000,
-    "klamm.max.metadata.bytes": 4_000_000,
-    "log.cleaner.dedupe.buffer.size": 16_000_000,
-}
-BUDGET_BYTES = 32_000_000
+# The budget that Klamm derives from that limit.
+BUDGET_BYTES = 16 << 20
 
 # The name of the well-behaved client's topic and group.
 CANARY = "canary"
@@ -40,7 +31,8 @@ class MemoryLimitedBroker:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         config = {"num.network.threads": 2, **(config or {})}
         if is_sanitized():
-            config = DERIVED | {"queued.max.request.bytes": BUDGET_BYTES} | config
+            # A sanitizer's shadow memory does not fit under any limit.
+            config["klamm.memory.bytes"] = CAP_BYTES
         else:
             options["wrapper"] = ["prlimit", f"--data={CAP_BYTES}"]
         self.node = manager.broker(config, **options)
@@ -49,6 +41,11 @@ class MemoryLimitedBroker:
             self.topic_id = client.create_topic(CANARY)
             client.wait_for_group_coordinator(CANARY)
             assert client.commit_offset(CANARY, CANARY, 0) == Error.NONE
+
+    def limit(self, setting):
+        """The value of a numeric setting, such as one whose default depends on the memory."""
+        with self.connect() as client:
+            return int(entries(client, Resource.BROKER, self.node.node_id)[setting].value)
 
     def metric(self, name, **labels):
         return self.node.metrics().total(name, **labels)
@@ -76,6 +73,21 @@ class MemoryLimitedBroker:
             with contextlib.suppress(BlockingIOError, ConnectionError):
                 client.socket.send(data)
         return clients
+
+
+def push(clients, data, most, until):
+    """Sends data again and again on each, up to that many bytes, until a condition holds."""
+    sent = dict.fromkeys(clients, 0)
+
+    def send_what_fits():
+        for client in clients:
+            with contextlib.suppress(BlockingIOError, ConnectionError):
+                while sent[client] < most:
+                    at = sent[client] % len(data)
+                    sent[client] += client.socket.send(memoryview(data)[at:][: most - sent[client]])
+        return until(list(sent.values()))
+
+    wait_until(send_what_fits, "the flood to take effect")
 
 
 def reply_size(client, request):

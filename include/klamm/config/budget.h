@@ -7,5 +7,5 @@
 
 struct kl_config;
 
-/* queued.max.request.bytes if that is positive, or else the default for this machine's memory. */
+/* queued.max.request.bytes if that is positive, or else its share of klamm.memory.bytes. */
 size_t kl_config_budget_bytes(const struct kl_config *config);

@@ -74,7 +74,8 @@ struct kl_setting_row {
     enum kl_setting_change change;
     enum kl_setting_prefix prefix;
 
-    /* The default is the first of these that applies; with none, the value is null. */
+    /* The default is the first of these that applies. With none, the value is null, unless the
+     * setting has a share of the memory in src/config/defaults/memory_shares.c. */
     const char *default_without_file; /* When the node was started with no file. */
     int64_t (*machine_default)(void); /* Measured; see src/config/defaults/machine.h. */
     const char *default_value;

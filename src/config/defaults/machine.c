@@ -1,7 +1,6 @@
 /* Measures the machine's CPUs, memory and listen backlog, for the defaults that depend on them. */
 #include "defaults/machine.h"
 
-#include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -61,69 +60,20 @@ int64_t kl_machine_max_backlog(void)
     return read_numbers("/proc/sys/net/core/somaxconn", &backlog, 1) ? backlog : SOMAXCONN;
 }
 
-static int64_t memory_bytes;
-
-static void lower_memory_to(uint64_t limit)
+static int64_t lower_to(int64_t bytes, uint64_t limit)
 {
-    if (limit > 0 && limit < (uint64_t)memory_bytes) {
-        memory_bytes = (int64_t)limit;
-    }
+    return limit > 0 && limit < (uint64_t)bytes ? (int64_t)limit : bytes;
 }
 
-static void measure_memory(void)
+int64_t kl_machine_memory_bytes(void)
 {
-    memory_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    int64_t bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     /* Newer versions of libuv find the limit of a service's own control group too. */
-    lower_memory_to(uv_get_constrained_memory());
+    bytes = lower_to(bytes, uv_get_constrained_memory());
     int64_t limit;
     if (read_numbers("/sys/fs/cgroup/memory.max", &limit, 1)) {
-        lower_memory_to((uint64_t)limit);
+        bytes = lower_to(bytes, (uint64_t)limit);
     }
     struct rlimit data;
-    if (getrlimit(RLIMIT_DATA, &data) == 0) {
-        lower_memory_to(data.rlim_cur);
-    }
-}
-
-static int64_t memory_share(int64_t divisor, int64_t least, int64_t most)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, measure_memory);
-    return KL_MIN(KL_MAX(memory_bytes / divisor, least), most);
-}
-
-int64_t kl_machine_memory_eighth(void)
-{
-    return memory_share(8, 0, INT64_MAX);
-}
-
-int64_t kl_machine_memory_sixteenth(void)
-{
-    return memory_share(16, 0, INT64_MAX);
-}
-
-int64_t kl_machine_cache_bytes(void)
-{
-    return memory_share(16, 0, 128 * KL_MIB);
-}
-
-int64_t kl_machine_metadata_bytes(void)
-{
-    return memory_share(64, 0, INT64_MAX);
-}
-
-int64_t kl_machine_request_bytes(void)
-{
-    /* 32 MiB holds any message between voters except a snapshot. */
-    return memory_share(8, 32 * KL_MIB, 100 * KL_MIB);
-}
-
-int64_t kl_machine_partition_count(void)
-{
-    return memory_share(16 * KL_KIB, 21000, INT32_MAX);
-}
-
-int64_t kl_machine_producer_count(void)
-{
-    return memory_share(4 * KL_KIB, 0, INT64_MAX);
+    return getrlimit(RLIMIT_DATA, &data) == 0 ? lower_to(bytes, data.rlim_cur) : bytes;
 }

@@ -11,12 +11,6 @@ int64_t kl_machine_processor_count(void);
 /* net.core.somaxconn. */
 int64_t kl_machine_max_backlog(void);
 
-/* The functions below scale with the memory, which is the least of the machine's, the
- * container's limit and RLIMIT_DATA. */
-int64_t kl_machine_memory_eighth(void);
-int64_t kl_machine_memory_sixteenth(void);
-int64_t kl_machine_cache_bytes(void);
-int64_t kl_machine_metadata_bytes(void);
-int64_t kl_machine_request_bytes(void);
-int64_t kl_machine_partition_count(void);
-int64_t kl_machine_producer_count(void);
+/* The least of the machine's memory, the container's limit and RLIMIT_DATA. For a limit that scales
+ * with it, add a row to the table in memory_shares.c. */
+int64_t kl_machine_memory_bytes(void);
