@@ -58,6 +58,22 @@ bool kl_ip_range_parse(struct kl_str text, struct kl_ip_range *range)
     return true;
 }
 
+struct kl_ip_range kl_ip_range_of(struct kl_ip ip, unsigned prefix_bits)
+{
+    for (unsigned i = prefix_bits / 8; i < sizeof(ip.bytes); i++) {
+        ip.bytes[i] &= i == prefix_bits / 8 ? (uint8_t)(0xff00 >> prefix_bits % 8) : 0;
+    }
+    return (struct kl_ip_range){ ip, prefix_bits };
+}
+
+int kl_ip_range_compare(const struct kl_ip_range *a, const struct kl_ip_range *b)
+{
+    if (a->prefix_bits != b->prefix_bits) {
+        return a->prefix_bits < b->prefix_bits ? -1 : 1;
+    }
+    return memcmp(a->base.bytes, b->base.bytes, sizeof(a->base.bytes));
+}
+
 bool kl_ip_range_contains(const struct kl_ip_range *range, const struct kl_ip *ip)
 {
     const unsigned whole_bytes = range->prefix_bits / 8;

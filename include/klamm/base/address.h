@@ -36,6 +36,12 @@ bool kl_ip_parse(struct kl_str text, struct kl_ip *ip);
 /* Parses an address, optionally followed by "/" and a prefix length. */
 bool kl_ip_range_parse(struct kl_str text, struct kl_ip_range *range);
 
+/* The range of that length that contains ip, with zeros after the prefix. */
+struct kl_ip_range kl_ip_range_of(struct kl_ip ip, unsigned prefix_bits);
+
+/* Orders ranges from kl_ip_range_of by prefix length, and then by address. */
+int kl_ip_range_compare(const struct kl_ip_range *a, const struct kl_ip_range *b);
+
 bool kl_ip_range_contains(const struct kl_ip_range *range, const struct kl_ip *ip);
 bool kl_ip_is_v4(const struct kl_ip *ip);
 

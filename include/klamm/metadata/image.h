@@ -10,6 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "klamm/base/address.h"
 #include "klamm/base/ref.h"
 #include "klamm/base/slice.h"
 #include "klamm/base/uuid.h"
@@ -226,7 +227,12 @@ struct kl_acl_image {
     struct kl_str host;
     int8_t operation;
     int8_t permission_type;
+    struct kl_ip_range addresses; /* kl_acl_addresses(host). */
 };
+
+/* The key by which ACLs are found for a client's address: the range that an ACL's host denotes, or
+ * every address if the host is the wildcard or a name. */
+struct kl_ip_range kl_acl_addresses(struct kl_str host);
 
 struct kl_scram_image {
     struct kl_tree_entry entry;
@@ -268,14 +274,15 @@ struct kl_image {
     size_t stored_bytes;
     struct kl_voters_image *voters; /* May be NULL. Read it through voters.h. */
 
-    struct kl_tree features;          /* kl_feature_image by name. */
-    struct kl_tree brokers;           /* kl_node_image by id. */
-    struct kl_tree controllers;       /* kl_node_image by id. */
-    struct kl_tree topics;            /* kl_topic_image by name. */
-    struct kl_tree topics_by_id;      /* The same entries, ordered by id. */
-    struct kl_tree configs;           /* kl_config_image by resource type, then name. */
-    struct kl_tree quotas;            /* kl_quota_image by entity. */
-    struct kl_tree acls;              /* kl_acl_image by resource type, pattern type, name, id. */
+    struct kl_tree features;     /* kl_feature_image by name. */
+    struct kl_tree brokers;      /* kl_node_image by id. */
+    struct kl_tree controllers;  /* kl_node_image by id. */
+    struct kl_tree topics;       /* kl_topic_image by name. */
+    struct kl_tree topics_by_id; /* The same entries, ordered by id. */
+    struct kl_tree configs;      /* kl_config_image by resource type, then name. */
+    struct kl_tree quotas;       /* kl_quota_image by entity. */
+    /* kl_acl_image by resource type, pattern type, name, principal, addresses and id. */
+    struct kl_tree acls;
     struct kl_tree acls_by_id;        /* The same entries, ordered by id. */
     struct kl_tree scram_credentials; /* kl_scram_image by user, then mechanism. */
     struct kl_tree delegation_tokens; /* kl_token_image by id. */

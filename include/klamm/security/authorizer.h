@@ -30,8 +30,8 @@ struct kl_authorizer *kl_authorizer_new(const struct kl_config *config);
 /* Does nothing for NULL. */
 void kl_authorizer_free(struct kl_authorizer *authorizer);
 
-/* Authorizes one action. The cost is a few tree lookups, plus one step for each ACL whose pattern
- * matches the resource name. */
+/* Authorizes one action. The cost is a few tree lookups for each pattern that matches the resource
+ * name. ACLs for other principals or other addresses are not read. */
 enum kl_authorization_result kl_authorizer_authorize(const struct kl_authorizer *authorizer,
                                                      const struct kl_image *image,
                                                      const struct kl_acl_action *action);

@@ -15,12 +15,13 @@ static bool is_stored(const struct kl_image *image, const struct kl_acl_image *w
     KL_TREE_EACH_FROM(struct kl_acl_image, acl, &image->acls, wanted) {
         if (acl->resource_type != wanted->resource_type ||
             acl->pattern_type != wanted->pattern_type ||
-            !kl_str_equal(acl->resource_name, wanted->resource_name)) {
+            !kl_str_equal(acl->resource_name, wanted->resource_name) ||
+            !kl_str_equal(acl->principal, wanted->principal) ||
+            kl_ip_range_compare(&acl->addresses, &wanted->addresses) != 0) {
             break;
         }
         if (acl->operation == wanted->operation &&
             acl->permission_type == wanted->permission_type &&
-            kl_str_equal(acl->principal, wanted->principal) &&
             kl_str_equal(acl->host, wanted->host)) {
             return true;
         }
@@ -39,6 +40,7 @@ static struct kl_api_error create_one(struct kl_operation *op,
         .host = creation->host,
         .operation = creation->operation,
         .permission_type = creation->permission_type,
+        .addresses = kl_acl_addresses(creation->host),
     };
     const char *fault = kl_acl_validation_error(&acl);
     if (fault) {

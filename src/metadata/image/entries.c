@@ -221,6 +221,13 @@ struct kl_quota_image *kl_quota_image_new(const struct kl_quota_image *source)
     return quota;
 }
 
+struct kl_ip_range kl_acl_addresses(struct kl_str host)
+{
+    struct kl_ip_range range;
+    return kl_ip_range_parse(host, &range) ? kl_ip_range_of(range.base, range.prefix_bits)
+                                           : (struct kl_ip_range){ 0 };
+}
+
 struct kl_acl_image *kl_acl_image_new(const struct kl_acl_image *source)
 {
     char *tail;
@@ -230,6 +237,7 @@ struct kl_acl_image *kl_acl_image_new(const struct kl_acl_image *source)
     copy_str_to_tail(&tail, &acl->resource_name);
     copy_str_to_tail(&tail, &acl->principal);
     copy_str_to_tail(&tail, &acl->host);
+    acl->addresses = kl_acl_addresses(acl->host);
     return acl;
 }
 

@@ -82,6 +82,8 @@ static int compare_acl_resources(const void *left, const void *right)
     int order = kl_compare_i64(a->resource_type, b->resource_type);
     order = order ? order : kl_compare_i64(a->pattern_type, b->pattern_type);
     order = order ? order : kl_str_compare(a->resource_name, b->resource_name);
+    order = order ? order : kl_str_compare(a->principal, b->principal);
+    order = order ? order : kl_ip_range_compare(&a->addresses, &b->addresses);
     return order ? order : compare_acl_ids(a, b);
 }
 

@@ -1,9 +1,12 @@
 /* Evaluates the ACLs in a metadata image for an action. DENY takes precedence over ALLOW. */
 #include "klamm/security/authorizer.h"
 
+#include "klamm/base/buf.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
 #include "klamm/security/acl.h"
+
+#define ANY_USER KL_STR("User:*")
 
 struct kl_authorizer {
     bool allows_without_acls;
@@ -79,7 +82,7 @@ static bool applies(const struct kl_acl_image *acl, const struct kl_acl_action *
 {
     return covers_operation(acl, action->operation) &&
            (is_principal(acl->principal, &action->principal) ||
-            kl_str_equal(acl->principal, KL_STR("User:*"))) &&
+            kl_str_equal(acl->principal, ANY_USER)) &&
            kl_acl_host_covers(acl->host, action->host);
 }
 
@@ -97,10 +100,56 @@ static bool has_same_types(const struct kl_acl_image *acl, const struct kl_acl_i
            acl->pattern_type == probe->pattern_type;
 }
 
-/* Evaluates the ACLs with exactly this pattern type and name, and updates search. Returns the first
- * ACL with the same resource type and pattern type and a greater name, or NULL. */
-static const struct kl_acl_image *match_pattern(struct search *search, enum kl_acl_pattern pattern,
-                                                struct kl_str name)
+/* Evaluates one principal's ACLs on a pattern. They are ordered by the prefix length of their
+ * hosts, and for each length only one range can contain the client's address, so the others are
+ * skipped. */
+static void match_principal(struct search *search, const struct kl_acl_image *pattern,
+                            struct kl_str principal)
+{
+    struct kl_acl_image probe = {
+        .resource_type = pattern->resource_type,
+        .pattern_type = pattern->pattern_type,
+        .resource_name = pattern->resource_name,
+        .principal = principal,
+    };
+    struct kl_tree_cursor cursor;
+    const struct kl_acl_image *acl = kl_tree_seek(&cursor, search->acls, &probe);
+    while (has_same_types(acl, &probe) && kl_str_equal(acl->principal, principal) &&
+           kl_str_equal(acl->resource_name, probe.resource_name)) {
+        const unsigned prefix_bits = acl->addresses.prefix_bits;
+        if (prefix_bits > 0) {
+            probe.addresses =
+                kl_ip_range_of(kl_acl_addresses(search->action->host).base, prefix_bits);
+        }
+        const int order = kl_ip_range_compare(&acl->addresses, &probe.addresses);
+        if (order > 0) {
+            probe.addresses = (struct kl_ip_range){ .prefix_bits = prefix_bits + 1 };
+        } else if (order == 0 && applies(acl, search->action)) {
+            search->is_allowed |= acl->permission_type == KL_PERMISSION_ALLOW;
+            search->is_denied |= acl->permission_type != KL_PERMISSION_ALLOW;
+        }
+        acl = order == 0 ? kl_tree_next(&cursor) : kl_tree_seek(&cursor, search->acls, &probe);
+    }
+}
+
+/* Evaluates the ACLs that have the same resource pattern as this one, and updates search. */
+static void match_pattern(struct search *search, const struct kl_acl_image *pattern)
+{
+    const struct kl_principal *principal = &search->action->principal;
+    struct kl_buf text = { 0 };
+    kl_buf_append_str(&text, principal->type);
+    kl_buf_append_str(&text, KL_STR(":"));
+    kl_buf_append_str(&text, principal->name);
+    search->has_acls = true;
+    match_principal(search, pattern, kl_buf_str(&text));
+    match_principal(search, pattern, ANY_USER);
+    kl_buf_fini(&text);
+}
+
+/* The first ACL of the action's resource type and of this pattern type whose name is not less than
+ * name, or NULL. */
+static const struct kl_acl_image *seek_pattern(const struct search *search,
+                                               enum kl_acl_pattern pattern, struct kl_str name)
 {
     const struct kl_acl_image probe = {
         .resource_type = (int8_t)search->action->type,
@@ -109,17 +158,15 @@ static const struct kl_acl_image *match_pattern(struct search *search, enum kl_a
     };
     struct kl_tree_cursor cursor;
     const struct kl_acl_image *acl = kl_tree_seek(&cursor, search->acls, &probe);
-    for (; has_same_types(acl, &probe); acl = kl_tree_next(&cursor)) {
-        if (!kl_str_equal(acl->resource_name, name)) {
-            return acl;
-        }
-        search->has_acls = true;
-        if (applies(acl, search->action)) {
-            search->is_allowed |= acl->permission_type == KL_PERMISSION_ALLOW;
-            search->is_denied |= acl->permission_type != KL_PERMISSION_ALLOW;
-        }
+    return has_same_types(acl, &probe) ? acl : NULL;
+}
+
+static void match_literal(struct search *search, struct kl_str name)
+{
+    const struct kl_acl_image *acl = seek_pattern(search, KL_PATTERN_LITERAL, name);
+    if (acl && kl_str_equal(acl->resource_name, name)) {
+        match_pattern(search, acl);
     }
-    return NULL;
 }
 
 static size_t common_prefix_size(struct kl_str a, struct kl_str b)
@@ -138,12 +185,15 @@ static void match_prefixes(struct search *search, struct kl_str name)
 {
     for (size_t size = 0; size <= name.size;) {
         const struct kl_acl_image *next =
-            match_pattern(search, KL_PATTERN_PREFIXED, (struct kl_str){ name.data, size });
+            seek_pattern(search, KL_PATTERN_PREFIXED, (struct kl_str){ name.data, size });
         const size_t shared = next ? common_prefix_size(next->resource_name, name) : 0;
         if (!next || shared < size) {
             return;
         }
-        size = shared == next->resource_name.size ? shared : shared + 1;
+        if (shared == next->resource_name.size) {
+            match_pattern(search, next);
+        }
+        size = shared + 1;
     }
 }
 
@@ -158,8 +208,8 @@ enum kl_authorization_result kl_authorizer_authorize(const struct kl_authorizer 
         return KL_DENIED_UNTIL_LOADED;
     }
     struct search search = { .acls = &image->acls, .action = action };
-    match_pattern(&search, KL_PATTERN_LITERAL, action->name);
-    match_pattern(&search, KL_PATTERN_LITERAL, KL_STR(KL_ACL_WILDCARD));
+    match_literal(&search, action->name);
+    match_literal(&search, KL_STR(KL_ACL_WILDCARD));
     match_prefixes(&search, action->name);
     if (search.is_denied) {
         return KL_DENIED_BY_ACL;
@@ -176,10 +226,10 @@ static bool allows_some_resource(const struct kl_image *image, const struct kl_a
         return false;
     }
     struct search search = { .acls = &image->acls, .action = action };
-    match_pattern(&search, KL_PATTERN_LITERAL, KL_STR(KL_ACL_WILDCARD));
+    match_literal(&search, KL_STR(KL_ACL_WILDCARD));
     match_prefixes(&search, acl->resource_name);
     if (acl->pattern_type == KL_PATTERN_LITERAL) {
-        match_pattern(&search, KL_PATTERN_LITERAL, acl->resource_name);
+        match_literal(&search, acl->resource_name);
     }
     return !search.is_denied;
 }

@@ -1,3 +1,5 @@
+#include <stdio.h>
+
 #include "images.h"
 #include "klamm/config/config.h"
 #include "klamm/security/acl.h"
@@ -150,12 +152,13 @@ static struct kl_str random_name(struct kl_rng *rng, char *text)
     return kl_str_from(text);
 }
 
-static bool scan_allows(struct kl_str topic)
+static bool scan_allows(struct kl_str topic, struct kl_str address)
 {
     bool is_allowed = false;
     bool is_denied = false;
     KL_TREE_EACH(struct kl_acl_image, acl, &image_now()->acls) {
-        if (acl->resource_type == KL_RESOURCE_TOPIC &&
+        if (acl->resource_type == KL_RESOURCE_TOPIC && kl_acl_host_covers(acl->host, address) &&
+            (kl_str_is(acl->principal, "User:ann") || kl_str_is(acl->principal, "User:*")) &&
             (acl->pattern_type == KL_PATTERN_PREFIXED
                  ? kl_str_starts_with(topic, acl->resource_name)
                  : kl_str_equal(topic, acl->resource_name))) {
@@ -166,23 +169,60 @@ static bool scan_allows(struct kl_str topic)
     return is_allowed && !is_denied;
 }
 
+#define PICK(rng, choices) (choices)[kl_rng_below((rng), KL_COUNT_OF(choices))]
+
 START_TEST(searching_the_tree_agrees_with_reading_every_acl)
 {
+    static const char *const principals[] = { "User:ann", "User:ann",  "User:*",
+                                              "User:an",  "User:anna", "Group:ann" };
+    static const char *const addresses[] = { "10.0.0.7", "10.0.1.7", "10.128.0.1", "::1",
+                                             "fd00::7" };
+    static const char *const hosts[] = {
+        "*",           "name",        "10.0.0.7",
+        "10.0.0.6",    "10.0.0.8",    "::ffff:10.0.1.7",
+        "10.0.0.9/24", "10.0.0.0/23", "10.0.2.0/23",
+        "10.0.0.0/9",  "9.0.0.0/9",   "0.0.0.0/0",
+        "::/0",        "fd00::/7",    "0:0:0:0:0:0:0:1",
+    };
     struct kl_rng rng = unit_rng();
     rng.state += (uint64_t)_i;
     char text[8];
-    for (int added = 0; added < 40; added++) {
-        const int permission = kl_rng_below(&rng, 4) ? KL_PERMISSION_ALLOW : KL_PERMISSION_DENY;
+    for (int added = 0; added < 200; added++) {
+        const int permission = kl_rng_below(&rng, 6) ? KL_PERMISSION_ALLOW : KL_PERMISSION_DENY;
         const int pattern = kl_rng_below(&rng, 4) ? KL_PATTERN_PREFIXED : KL_PATTERN_LITERAL;
         const int type = kl_rng_below(&rng, 4) ? KL_RESOURCE_TOPIC : KL_RESOURCE_GROUP;
-        add_acl(permission, "User:ann", "*", KL_ACL_READ, pattern, type, random_name(&rng, text));
-        for (int asked = 0; asked < 50; asked++) {
-            const bool expected = scan_allows(random_name(&rng, text));
-            if (may("ann", KL_ACL_READ, text) != expected) {
-                ck_abort_msg("wrong for %s after %d ACLs", text, added + 1);
+        add_acl(permission, PICK(&rng, principals), PICK(&rng, hosts), KL_ACL_READ, pattern, type,
+                random_name(&rng, text));
+        for (int asked = 0; asked < 20; asked++) {
+            random_name(&rng, text);
+            struct kl_acl_action action = ask("ann", KL_ACL_READ, text);
+            action.host = kl_str_from(PICK(&rng, addresses));
+            if ((kl_authorizer_authorize(authorizer, image_now(), &action) == KL_ALLOWED) !=
+                scan_allows(action.name, action.host)) {
+                ck_abort_msg("wrong for %s from %s after %d ACLs", text, action.host.data,
+                             added + 1);
             }
         }
     }
+}
+END_TEST
+
+/* The hosts of the ACLs for other addresses are made unreadable, so that evaluating one crashes. */
+START_TEST(a_check_does_not_evaluate_the_acls_of_others)
+{
+    for (int i = 0; i < 2000; i++) {
+        char host[32];
+        (void)snprintf(host, sizeof(host), "fd00::%x", i);
+        add_acl(KL_PERMISSION_DENY, "User:ann", host, KL_ACL_ALL, KL_PATTERN_LITERAL,
+                KL_RESOURCE_TOPIC, KL_STR("*"));
+        add_acl(KL_PERMISSION_DENY, "User:*", host, KL_ACL_ALL, KL_PATTERN_LITERAL,
+                KL_RESOURCE_TOPIC, KL_STR("*"));
+    }
+    KL_TREE_EACH(struct kl_acl_image, acl, &image_now()->acls) {
+        ((struct kl_acl_image *)acl)->host.data = NULL;
+    }
+    GRANT(ALLOW, "User:ann", READ, LITERAL, "*");
+    ck_assert(may("ann", KL_ACL_READ, "a") && !may("bob", KL_ACL_READ, "a"));
 }
 END_TEST
 
@@ -197,5 +237,6 @@ UNIT_CASE(authorizer, tc)
     tcase_add_test(tc, a_range_covers_only_addresses_of_its_family);
     tcase_add_test(tc, any_acl_closes_a_resource_that_is_open_by_default);
     tcase_add_test(tc, a_grant_counts_for_some_topic_unless_a_denial_covers_it_whole);
+    tcase_add_test(tc, a_check_does_not_evaluate_the_acls_of_others);
     tcase_add_loop_test(tc, searching_the_tree_agrees_with_reading_every_acl, 0, 10);
 }
