@@ -12,6 +12,7 @@ net_dep = declare_dependency(
     'client/dialer.c',
     'client/handshake.c',
     'client/probe.c',
+    'client/resolver.c',
     'connection/call.c',
     'connection/conn.c',
     'connection/conn_io.c',

@@ -112,6 +112,10 @@ void kl_call_set_client_software(struct kl_call *call, struct kl_str name, struc
  * registration replaces the callback, and NULL removes it. */
 void kl_call_on_abandoned(struct kl_call *call, void (*on_abandoned)(void *arg), void *arg);
 
+/* Registers a callback for when the next request begins to arrive, and has to wait for this call.
+ * on_next_request runs at most once, before the call ends, and must not end the call itself. */
+void kl_call_on_next_request(struct kl_call *call, void (*on_next_request)(void *arg), void *arg);
+
 /* Notifies its owner when a connection closes, which may be long after a call has ended. Zero
  * the struct and set on_closed before use. */
 struct kl_conn_watch {

@@ -50,6 +50,10 @@ static inline int32_t kl_fetch_replica_id(const struct kl_fetch_request *request
 struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
                                 const struct kl_fetch_options *options);
 
+/* Makes a waiting fetch respond with what it has, as if max_wait_ms had passed. It does not
+ * complete inside this call. */
+void kl_fetch_expire(struct kl_fetch *fetch);
+
 /* Call when the response will not be sent. Completes the fetch inside this call, without
  * recording in the session that the client received anything. */
 void kl_fetch_abandon(struct kl_fetch *fetch);

@@ -66,6 +66,11 @@ static void on_abandoned(void *arg)
     kl_fetch_abandon(arg);
 }
 
+static void on_next_request(void *arg)
+{
+    kl_fetch_expire(arg);
+}
+
 /* Removes from wanted each partition that occurs again later in the request. seen has a bit for
  * each of the topic's count partitions. Duplicates of partitions that do not exist are kept, since
  * they cause no read. */
@@ -146,5 +151,9 @@ void kl_api_fetch(struct kl_request *request)
     struct kl_fetch *parked = kl_fetch_start(request->services->replicas, &options);
     if (parked) {
         kl_request_on_abandoned(request, on_abandoned, parked);
+    }
+    /* A Klamm follower that has new partitions to fetch sends a request behind its long poll. */
+    if (parked && fetch->is_follower) {
+        kl_call_on_next_request(request->call, on_next_request, parked);
     }
 }

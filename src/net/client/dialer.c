@@ -4,25 +4,18 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "client/resolver.h"
 #include "klamm/base/alloc.h"
 
 /* If an address has not answered within this time and the host has another, try the next. */
 #define ADDRESS_TIMEOUT_MS 1000
 
-enum dialer_state {
-    DIALER_RESOLVING,
-    DIALER_CANCELLED, /* Cancelled while resolving; it is freed when the look-up returns. */
-    DIALER_CONNECTING,
-};
-
 struct kl_dialer {
     struct kl_dial_options options;
-    char *host;
-    struct kl_job job;
-    struct kl_task task;
+    struct kl_resolution *resolution; /* NULL once the host is resolved. */
     struct kl_timer timer;
-    enum dialer_state state;
     struct kl_sockaddrs addresses;
+    bool are_addresses_stale;
     size_t tried_count;
     size_t refused_count;
     struct kl_watch *watch;
@@ -45,19 +38,15 @@ static void drop_socket(struct kl_dialer *dialer)
     }
 }
 
-static void destroy(struct kl_dialer *dialer)
-{
-    free(dialer->host);
-    free(dialer);
-}
-
 static void finish(struct kl_dialer *dialer)
 {
     stop_waiting(dialer);
-    dialer->result.is_refused =
-        dialer->refused_count > 0 && dialer->refused_count == dialer->addresses.count;
+    /* Callers take a refusal to mean that the node is down. At a stale address, it may only mean
+     * that the node has moved. */
+    dialer->result.is_refused = dialer->refused_count > 0 && !dialer->are_addresses_stale &&
+                                dialer->refused_count == dialer->addresses.count;
     dialer->options.on_done(dialer->options.arg, &dialer->result);
-    destroy(dialer);
+    free(dialer);
 }
 
 static void note_failure(struct kl_dialer *dialer, int errnum)
@@ -72,8 +61,10 @@ static void on_ready(void *arg, unsigned events);
 static void try_next_address(struct kl_dialer *dialer)
 {
     while (dialer->tried_count < dialer->addresses.count) {
-        const int fd = kl_socket_connect(&dialer->addresses.items[dialer->tried_count++],
-                                         &dialer->options.socket);
+        union kl_sockaddr *address = &dialer->addresses.items[dialer->tried_count++];
+        *(address->any.sa_family == AF_INET ? &address->v4.sin_port : &address->v6.sin6_port) =
+            htons(dialer->options.port);
+        const int fd = kl_socket_connect(address, &dialer->options.socket);
         dialer->result.fd = fd;
         if (fd < 0) {
             note_failure(dialer, errno);
@@ -111,61 +102,33 @@ static void on_address_timeout(struct kl_timer *timer)
     try_next_address(dialer);
 }
 
-static void resolve(struct kl_job *job)
+static void on_resolved(void *arg, const struct kl_resolve_result *resolved)
 {
-    struct kl_dialer *dialer = KL_CONTAINER_OF(job, struct kl_dialer, job);
-    if (kl_resolve(dialer->host, dialer->options.port, &dialer->addresses, &dialer->result.error) !=
-        KL_OK) {
-        dialer->addresses.count = 0;
-    }
-}
-
-static void on_resolved(struct kl_job *job)
-{
-    struct kl_dialer *dialer = KL_CONTAINER_OF(job, struct kl_dialer, job);
-    if (dialer->state == DIALER_CANCELLED) {
-        destroy(dialer);
-    } else {
-        dialer->state = DIALER_CONNECTING;
-        try_next_address(dialer);
-    }
-}
-
-static void resolve_in_place(struct kl_task *task)
-{
-    struct kl_dialer *dialer = KL_CONTAINER_OF(task, struct kl_dialer, task);
-    resolve(&dialer->job);
-    on_resolved(&dialer->job);
+    struct kl_dialer *dialer = arg;
+    dialer->resolution = NULL;
+    dialer->addresses = resolved->addresses;
+    dialer->are_addresses_stale = resolved->is_stale;
+    dialer->result.error = resolved->error;
+    try_next_address(dialer);
 }
 
 struct kl_dialer *kl_dialer_start(const struct kl_dial_options *options)
 {
     struct kl_dialer *dialer = KL_NEW(struct kl_dialer);
     dialer->options = *options;
-    dialer->options.host = dialer->host = kl_strdup(options->host);
-    dialer->job = (struct kl_job){ .work = resolve, .done = on_resolved };
-    dialer->task.run = resolve_in_place;
-    dialer->state = DIALER_RESOLVING;
+    dialer->options.host = NULL;
     dialer->result.fd = -1;
     kl_timer_init(&dialer->timer, options->loop, on_address_timeout);
-
-    /* A literal IP address needs no DNS look-up, so resolve it on the loop. A worker job could
-     * wait behind slow disk I/O. */
-    struct kl_ip ip;
-    if (options->host[0] != '[' && kl_ip_parse(kl_str_from(options->host), &ip)) {
-        kl_loop_post(options->loop, &dialer->task);
-    } else {
-        kl_executors_submit(options->executors, KL_WORK_DNS, &dialer->job, options->loop);
-    }
+    dialer->resolution =
+        kl_resolution_start(options->loop, options->executors, options->host, on_resolved, dialer);
     return dialer;
 }
 
 void kl_dialer_cancel(struct kl_dialer *dialer)
 {
-    if (dialer->state == DIALER_RESOLVING) {
-        dialer->state = DIALER_CANCELLED;
-    } else {
-        drop_socket(dialer);
-        destroy(dialer);
+    if (dialer->resolution) {
+        kl_resolution_cancel(dialer->resolution);
     }
+    drop_socket(dialer);
+    free(dialer);
 }

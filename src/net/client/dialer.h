@@ -1,5 +1,5 @@
-/* A dialer opens a TCP connection: it resolves the host on a worker, and tries each address in
- * turn. It has no overall timeout; the caller cancels it.
+/* A dialer opens a TCP connection: it resolves the host, and tries each address in turn.
+ * It has no overall timeout; the caller cancels it.
  * Threads: the dialer's loop. */
 #pragma once
 

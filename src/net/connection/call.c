@@ -40,6 +40,8 @@ struct kl_call {
     struct kl_principal principal;
     void (*on_abandoned)(void *);
     void *abandoned_arg;
+    void (*on_next_request)(void *);
+    void *next_request_arg;
     struct kl_arena arena;
     alignas(max_align_t) char first_block[FIRST_BLOCK_BYTES];
 };
@@ -124,6 +126,7 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
     call->received_ns = conn->read_ns;
     call->principal = conn->principal;
     call->on_abandoned = NULL;
+    call->on_next_request = NULL;
     kl_arena_init(&call->arena, call->first_block, sizeof(call->first_block));
     /* Only a Produce frame stays in the shared read buffer: it is large enough for a copy to be
      * costly, and short-lived enough not to pin the buffer. */
@@ -250,6 +253,24 @@ void kl_call_abandon_all(struct kl_conn *conn)
         void (*on_abandoned)(void *) = call->on_abandoned;
         call->on_abandoned = NULL;
         on_abandoned(call->abandoned_arg);
+    }
+}
+
+void kl_call_on_next_request(struct kl_call *call, void (*on_next_request)(void *), void *arg)
+{
+    call->on_next_request = on_next_request;
+    call->next_request_arg = arg;
+    kl_conn_resume_soon(call->conn);
+}
+
+void kl_call_notify_next_request(struct kl_conn *conn)
+{
+    KL_LIST_EACH(link, &conn->calls) {
+        struct kl_call *call = call_of(link);
+        if (is_open(call) && call->on_next_request) {
+            call->on_next_request(call->next_request_arg);
+            call->on_next_request = NULL;
+        }
     }
 }
 

@@ -166,6 +166,9 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame);
 /* Runs the on_abandoned callback of each open call that has one. */
 void kl_call_abandon_all(struct kl_conn *conn);
 
+/* Runs the on_next_request callback of each open call that has one. */
+void kl_call_notify_next_request(struct kl_conn *conn);
+
 /* Whether any open call holds more than KL_SMALL_FRAME_BYTES. */
 bool kl_call_any_is_large(const struct kl_conn *conn);
 

@@ -389,6 +389,9 @@ static void process_events(struct kl_conn *conn, unsigned events)
         receive(conn);
     }
     process_requests(conn);
+    if (conn->has_deferred_read || conn->input.unread_size > 0) {
+        kl_call_notify_next_request(conn);
+    }
     if (!kl_conn_is_closed(conn) && is_finished(conn)) {
         kl_conn_close(conn, KL_CLOSE_SHUTDOWN, "the server is stopping");
     }

@@ -4,6 +4,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/backoff.h"
 #include "klamm/base/logging.h"
+#include "klamm/protocol/messages/api_versions.h"
 #include "klamm/replica/fetch.h"
 #include "manager/table.h"
 
@@ -12,17 +13,10 @@
 
 #define FIRST_BACKOFF_MS 5
 
-/* A newly added partition must not wait for a long poll that does not include it. If the poll gets
- * no response within INTERRUPT_GRACE_MS, the fetcher closes the connection. Partitions tend to be
- * added in bursts, and each new connection costs a full fetch, so for SHORT_POLL_PERIOD_MS after an
- * addition the fetcher uses short polls instead. */
-#define INTERRUPT_GRACE_MS 5
-#define SHORT_POLL_PERIOD_MS 1000
-#define SHORT_POLL_WAIT_MS 25
-
 /* How long the next fetch waits for the steps that a response started. It then goes ahead without
  * their partitions, with short polls so that they can rejoin soon. */
 #define MAX_STEP_WAIT_MS 50
+#define SHORT_POLL_WAIT_MS 25
 
 static void start_round(struct kl_fetcher *fetcher);
 
@@ -90,7 +84,6 @@ static void on_reply(void *arg, struct kl_reply *reply)
     struct kl_fetcher *fetcher = arg;
     const struct kl_fetch_response *response = reply->body;
     fetcher->is_fetching = false;
-    kl_timer_stop(&fetcher->timer);
 
     if (reply->outcome == KL_REPLY_OK && response->error_code == KL_WIRE_NONE) {
         fetcher->backoff_ms = 0;
@@ -119,10 +112,16 @@ static void on_reply(void *arg, struct kl_reply *reply)
 static int32_t wait_ms(const struct kl_fetcher *fetcher, int64_t now_ms)
 {
     int64_t wait = kl_config_long(config_of(fetcher), KL_SET_REPLICA_FETCH_WAIT_MAX_MS);
-    if (now_ms < fetcher->short_polls_until_ms || fetcher->pending_steps > 0) {
+    if (fetcher->pending_steps > 0) {
         wait = KL_MIN(wait, SHORT_POLL_WAIT_MS);
     }
     return (int32_t)KL_MIN(wait, fetcher->next_resume_ms - now_ms);
+}
+
+static int64_t timeout_ms(const struct kl_config *config)
+{
+    return kl_config_long(config, KL_SET_REPLICA_FETCH_WAIT_MAX_MS) +
+           kl_config_long(config, KL_SET_REPLICA_SOCKET_TIMEOUT_MS);
 }
 
 static void send_fetch(struct kl_fetcher *fetcher, struct kl_fetch_request *request)
@@ -140,13 +139,12 @@ static void send_fetch(struct kl_fetcher *fetcher, struct kl_fetch_request *requ
                              : kl_config_int(config, KL_SET_REPLICA_FETCH_RESPONSE_MAX_BYTES);
 
     fetcher->is_fetching = true;
-    fetcher->response_due_ms = now_ms + request->max_wait_ms;
+    fetcher->is_interrupted = false;
     const struct kl_client_request call = {
         .api = &kl_fetch_schema,
         .versions = { MIN_FETCH_VERSION, kl_fetch_schema.versions.max },
         .body = request,
-        .timeout_ms =
-            request->max_wait_ms + kl_config_long(config, KL_SET_REPLICA_SOCKET_TIMEOUT_MS),
+        .timeout_ms = timeout_ms(config),
         .on_reply = on_reply,
         .arg = fetcher,
     };
@@ -179,13 +177,31 @@ static void start_round(struct kl_fetcher *fetcher)
 static void on_timer(struct kl_timer *timer)
 {
     struct kl_fetcher *fetcher = KL_CONTAINER_OF(timer, struct kl_fetcher, timer);
-    if (fetcher->is_fetching) {
-        kl_client_reset(fetcher->client);
-    } else {
-        fetcher->round++;
-        fetcher->awaited_steps = 0;
-        start_round(fetcher);
-    }
+    fetcher->round++;
+    fetcher->awaited_steps = 0;
+    start_round(fetcher);
+}
+
+static void ignore_reply(void *arg, struct kl_reply *reply)
+{
+    (void)arg;
+    (void)reply;
+}
+
+/* A newly added partition should not wait for a long poll that does not include it. A Klamm leader
+ * completes a follower's Fetch as soon as another request arrives behind it, so the fetcher sends
+ * the cheapest one. This keeps the connection and the session. Apache Kafka completes the Fetch
+ * after replica.fetch.wait.max.ms, as it does for its own followers. */
+static void interrupt_fetch(struct kl_fetcher *fetcher)
+{
+    const struct kl_client_request call = {
+        .api = &kl_api_versions_schema,
+        .body = &kl_api_versions_request_defaults,
+        .timeout_ms = timeout_ms(config_of(fetcher)),
+        .on_reply = ignore_reply,
+    };
+    fetcher->is_interrupted = true;
+    kl_client_send(fetcher->client, &call);
 }
 
 struct delivery {
@@ -197,7 +213,6 @@ static void apply_commands(void *arg)
 {
     struct delivery *delivery = arg;
     struct kl_fetcher *fetcher = delivery->fetcher;
-    const int64_t now_ms = kl_loop_now_ms(fetcher->loop);
     bool has_new_work = false;
     KL_EACH(command, delivery->commands.items) {
         has_new_work |= command->leader_epoch != KL_FETCHER_REMOVE;
@@ -209,12 +224,8 @@ static void apply_commands(void *arg)
 
     if (fetcher->is_closing) {
         kl_client_reset(fetcher->client);
-    } else if (has_new_work) {
-        fetcher->short_polls_until_ms = now_ms + SHORT_POLL_PERIOD_MS;
-        if (fetcher->is_fetching && fetcher->response_due_ms > now_ms + SHORT_POLL_WAIT_MS &&
-            !kl_timer_is_active(&fetcher->timer)) {
-            kl_timer_start(&fetcher->timer, INTERRUPT_GRACE_MS);
-        }
+    } else if (has_new_work && fetcher->is_fetching && !fetcher->is_interrupted) {
+        interrupt_fetch(fetcher);
     }
     start_round(fetcher);
 }

@@ -49,8 +49,7 @@ struct kl_fetcher {
 
     struct kl_arena arena; /* Holds the request in flight. */
     bool is_fetching;
-    int64_t response_due_ms;      /* When the max_wait_ms of the request in flight expires. */
-    int64_t short_polls_until_ms; /* Until this time, fetches use SHORT_POLL_WAIT_MS. */
+    bool is_interrupted; /* The leader has been asked to complete the request in flight. */
     /* Unfinished appends, truncations and ListOffsets requests. The next fetch waits for those of
      * the current round, but only briefly, so that one slow disk does not stop the others. */
     size_t pending_steps;

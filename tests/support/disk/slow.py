@@ -108,9 +108,9 @@ class SlowIO:
     def fail_lookups(self, hosts="*"):
         return self._add("lookup", hosts, 0, "fail")
 
-    def resolve(self, hosts, address):
-        """Makes the matching names resolve to another loopback address."""
-        return self._add("lookup", hosts, 0, address)
+    def resolve(self, hosts, address, ms=0):
+        """Makes the matching names resolve to another loopback address, after `ms`."""
+        return self._add("lookup", hosts, ms, address)
 
     def clear_rules(self):
         for slot in self._slots:
