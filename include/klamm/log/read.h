@@ -34,6 +34,10 @@ struct kl_read_request {
     bool at_least_one; /* Return the first batch even if it exceeds max_bytes. */
     bool list_aborted; /* Implied by KL_READ_TO_LAST_STABLE. */
     bool may_block;
+    /* For a response, which a client can hold for long. If the file may not be pinned, the batches
+     * are copied, and max_copy_bytes applies as well as max_bytes. */
+    bool is_for_response;
+    size_t max_copy_bytes;
 };
 
 struct kl_aborted_txn {
@@ -46,8 +50,9 @@ struct kl_aborted_txn {
 struct kl_read_result {
     /* Whole batches from one segment, already in the page cache. They start with the batch that
      * holds the requested offset, or with the next batch if that offset is in a gap. The pin is
-     * NULL when the size is 0. */
+     * NULL when the size is 0, or the batches are in copy. */
     struct kl_extent extent;
+    struct kl_buf copy;
     int64_t next_offset; /* The offset at which the next read should start. */
     bool has_more;       /* More batches exist below the bound. */
 
@@ -72,7 +77,7 @@ struct kl_read_result {
 KL_MUST_USE enum kl_status kl_log_read(struct kl_log *log, const struct kl_read_request *read,
                                        struct kl_read_result *result, struct kl_error *error);
 
-/* Releases the extent's pin, and frees the list of aborted transactions. */
+/* Releases the extent's pin, and frees the copy and the list of aborted transactions. */
 void kl_read_result_fini(struct kl_read_result *result);
 
 /* kl_log_read for callers that parse the batches. It appends their bytes to out, and the result's

@@ -14,6 +14,7 @@ struct reading {
     const struct kl_read_request *read;
     struct kl_read_result *result;
     struct kl_cached_file *handle; /* Borrowed from the result's pin. */
+    struct kl_buf *out;            /* If not NULL, the batches are copied to its end. */
     int64_t unchecked_offset; /* An offset at which the .txnindex must first be checked, or -1. */
 };
 
@@ -126,7 +127,15 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
         result->next_offset = KL_MAX(read->offset, KL_MIN(first.first_offset, bound));
         return KL_OK;
     }
-    const int64_t max_bytes = (int64_t)KL_MIN(read->max_bytes, INT32_MAX);
+    struct kl_cached_file *handle;
+    KL_TRY(kl_access_handle(access, access->log->segments.items[index], KL_SEGMENT_LOG, &handle));
+    int64_t max_bytes = (int64_t)KL_MIN(read->max_bytes, INT32_MAX);
+    if (read->is_for_response && !kl_cached_file_may_pin(handle)) {
+        reading->out = &result->copy;
+    }
+    if (reading->out == &result->copy) {
+        max_bytes = KL_MIN(max_bytes, (int64_t)read->max_copy_bytes);
+    }
     if (first.size > max_bytes && !read->at_least_one) {
         result->has_more = true;
         return KL_OK;
@@ -149,10 +158,8 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
     if (lists_aborted) {
         KL_TRY(list_aborted(access, index, read->offset, result));
     }
-    struct kl_cached_file *handle;
-    KL_TRY(kl_access_handle(access, access->log->segments.items[index], KL_SEGMENT_LOG, &handle));
-    reading->handle = kl_cached_file_retain(handle);
-    result->extent = (struct kl_extent){ &handle->pin, first.position,
+    reading->handle = handle;
+    result->extent = (struct kl_extent){ kl_cached_file_pin(handle), first.position,
                                          (size_t)(stop.position - first.position) };
     return KL_OK;
 }
@@ -164,11 +171,11 @@ static int compare_aborted(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* Copies the extent into the free space at the end of out. If out is NULL, only makes sure that the
- * extent is in the page cache. */
-static enum kl_status load_extent(const struct reading *reading, struct kl_buf *out,
-                                  struct kl_error *error)
+/* Copies the extent into the free space at the end of reading->out. If that is NULL, only makes
+ * sure that the extent is in the page cache. */
+static enum kl_status load_extent(const struct reading *reading, struct kl_error *error)
 {
+    struct kl_buf *out = reading->out;
     const struct kl_file *file = &reading->handle->file;
     const struct kl_extent extent = reading->result->extent;
     if (out) {
@@ -192,7 +199,7 @@ static enum kl_status read_once(struct kl_log *log, const struct kl_read_request
                                 struct kl_error *error)
 {
     *result = (struct kl_read_result){ 0 };
-    struct reading reading = { .read = read, .result = result, .unchecked_offset = -1 };
+    struct reading reading = { .read = read, .result = result, .out = out, .unchecked_offset = -1 };
     KL_TRY(kl_access_run(log, read->may_block, plan_read, &reading, error));
     if (reading.unchecked_offset >= 0) {
         KL_TRY(read->may_block ? kl_log_check_txn_indexes(log, reading.unchecked_offset, error)
@@ -202,7 +209,7 @@ static enum kl_status read_once(struct kl_log *log, const struct kl_read_request
     if (!reading.handle) {
         return KL_OK;
     }
-    const enum kl_status status = load_extent(&reading, out, error);
+    const enum kl_status status = load_extent(&reading, error);
     if (!kl_extent_is_intact(result->extent)) {
         return KL_AGAIN;
     }
@@ -211,8 +218,8 @@ static enum kl_status read_once(struct kl_log *log, const struct kl_read_request
         qsort(result->aborted.items, result->aborted.count, sizeof(*result->aborted.items),
               compare_aborted);
     }
-    if (out) {
-        out->size += result->extent.size;
+    if (reading.out) {
+        reading.out->size += result->extent.size;
         kl_pin_release(result->extent.pin);
         result->extent.pin = NULL;
     }
@@ -249,5 +256,6 @@ void kl_read_result_fini(struct kl_read_result *result)
         kl_pin_release(result->extent.pin);
     }
     result->extent = (struct kl_extent){ 0 };
+    kl_buf_fini(&result->copy);
     KL_VEC_FINI(&result->aborted);
 }

@@ -11,6 +11,7 @@ KL_METRIC(evictions, "klamm_log_file_evictions_total", KL_COUNTER,
 void kl_file_cache_init(struct kl_file_cache *cache, size_t limit)
 {
     atomic_init(&cache->limit, limit);
+    atomic_init(&cache->pinned_count, 0);
     pthread_mutex_init(&cache->mutex, NULL);
     kl_list_init(&cache->handles);
     cache->count = 0;
@@ -30,16 +31,42 @@ static void close_handle(struct kl_job *job)
     free(handle);
 }
 
-static void on_unpinned(struct kl_pin *pin)
+void kl_cached_file_release(struct kl_cached_file *handle)
 {
-    struct kl_cached_file *handle = KL_CONTAINER_OF(pin, struct kl_cached_file, pin);
-    /* On an event loop, the last pin belonged to a response, and the segment may have been deleted.
-     * Closing a deleted file frees its blocks, which can be slow, so an executor does it. */
+    if (!kl_ref_release(&handle->ref)) {
+        return;
+    }
+    /* On an event loop, the last reference belonged to a response, and the segment may have been
+     * deleted. Closing a deleted file frees its blocks, which can be slow, so an executor does
+     * it. */
     if (kl_loop_current()) {
-        kl_executor_submit(pin->executor, &handle->close_job, NULL);
+        kl_executor_submit(handle->pin.executor, &handle->close_job, NULL);
     } else {
         close_handle(&handle->close_job);
     }
+}
+
+static void on_unpinned(struct kl_pin *pin)
+{
+    struct kl_cached_file *handle = KL_CONTAINER_OF(pin, struct kl_cached_file, pin);
+    atomic_fetch_sub_explicit(&handle->cache->pinned_count, 1, memory_order_relaxed);
+    kl_cached_file_release(handle);
+}
+
+struct kl_pin *kl_cached_file_pin(struct kl_cached_file *handle)
+{
+    handle->was_used = true;
+    if (atomic_fetch_add(&handle->pin.ref.count, 1) == 0) {
+        kl_ref_acquire(&handle->ref);
+        atomic_fetch_add_explicit(&handle->cache->pinned_count, 1, memory_order_relaxed);
+    }
+    return &handle->pin;
+}
+
+bool kl_cached_file_may_pin(const struct kl_cached_file *handle)
+{
+    const struct kl_file_cache *cache = handle->cache;
+    return handle->pin.ref.count > 0 || cache->pinned_count < cache->limit / 2;
 }
 
 static bool try_to_evict(struct kl_cached_file *handle)
@@ -96,7 +123,7 @@ void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_cached_file **slo
 {
     KL_ASSERT(*slot == NULL);
     struct kl_cached_file *handle = KL_NEW(struct kl_cached_file);
-    kl_ref_init(&handle->pin.ref);
+    kl_ref_init(&handle->ref);
     atomic_init(&handle->pin.intact_size, INT64_MAX);
     handle->pin.fd = file.fd;
     handle->pin.executor = executor;

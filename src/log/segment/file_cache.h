@@ -4,6 +4,9 @@
  * mutex, so using a file takes no cache-wide lock. Eviction uses the second-chance (clock)
  * algorithm. It only try-locks an owner's mutex, so an owner can call into the cache while holding
  * that mutex without a deadlock.
+ *
+ * A response pins a file until it is sent, which is up to the client. Responses may therefore pin
+ * only half of the cache, and the other half is always there for other readers and for appends.
  * Threads: any. */
 #pragma once
 
@@ -16,15 +19,17 @@
 
 struct kl_file_cache {
     atomic_size_t limit;
+    atomic_size_t pinned_count; /* Includes files that have since been deleted. */
 
     pthread_mutex_t mutex;
     struct kl_list handles; /* The next eviction candidate is first. */
     size_t count;
 };
 
-/* An open file. The slot that stores it holds one reference to its pin. */
+/* An open file. The slot that stores it holds one reference. */
 struct kl_cached_file {
-    struct kl_pin pin;
+    struct kl_ref ref;
+    struct kl_pin pin; /* Counts the extents, which together hold one reference. */
     struct kl_file file;
     bool was_used; /* Since the last eviction sweep. Guarded by the owner's mutex. */
 
@@ -50,7 +55,7 @@ void kl_file_cache_fill(struct kl_file_cache *cache, struct kl_cached_file **slo
                         pthread_mutex_t *owner_mutex, struct kl_file file,
                         struct kl_executor *executor);
 
-/* Empties the slot, which may already be empty. The file is closed when its last pin is released.
+/* Empties the slot, which may already be empty. The file is closed with its last reference.
  * Hold the owner's mutex. */
 void kl_file_cache_clear(struct kl_cached_file **slot);
 
@@ -58,17 +63,20 @@ void kl_file_cache_clear(struct kl_cached_file **slot);
 static inline struct kl_cached_file *kl_cached_file_retain(struct kl_cached_file *handle)
 {
     handle->was_used = true;
-    kl_ref_acquire(&handle->pin.ref);
+    kl_ref_acquire(&handle->ref);
     return handle;
 }
 
-static inline void kl_cached_file_release(struct kl_cached_file *handle)
-{
-    kl_pin_release(&handle->pin);
-}
+void kl_cached_file_release(struct kl_cached_file *handle);
+
+/* Pins the file for an extent, until kl_pin_release. Hold the owner's mutex. */
+struct kl_pin *kl_cached_file_pin(struct kl_cached_file *handle);
+
+/* Whether a response may pin the file: it is already pinned, or under half of the cache is. */
+bool kl_cached_file_may_pin(const struct kl_cached_file *handle);
 
 /* Whether the file has more than one reference, as when a response pins it. */
 static inline bool kl_cached_file_is_shared(const struct kl_cached_file *handle)
 {
-    return atomic_load(&handle->pin.ref.count) > 1;
+    return atomic_load(&handle->ref.count) > 1;
 }

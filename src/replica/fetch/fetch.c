@@ -23,6 +23,10 @@
 #define SHORT_DISK_WAIT_MS 100
 #define LONG_DISK_WAIT_MS 5000
 
+/* While responses pin all the files that they may, records are copied instead. A response then
+ * grows only to this size, so that clients that do not read hold little memory either. */
+#define MAX_COPY_BYTES KL_MIB
+
 /* What one pass over the active entries has found so far. */
 struct progress {
     size_t bytes;
@@ -225,6 +229,7 @@ static void read_entries(struct kl_fetch *fetch, int64_t now_ms)
         const struct kl_fetch_limits limits = {
             .max_bytes = max_bytes,
             .max_cold_bytes = max_bytes - KL_MIN(progress->cold_bytes, max_bytes),
+            .max_copy_bytes = MAX_COPY_BYTES - KL_MIN(progress->bytes, MAX_COPY_BYTES),
             .at_least_one = progress->bytes == 0,
             .listen = fetch->has_session || (!has_enough(fetch) && now_ms < fetch->deadline_ms),
             .now_ms = now_ms,
@@ -290,6 +295,12 @@ static void on_woken(struct kl_wakeup *wakeup)
 static void on_expired(struct kl_timer *timer)
 {
     run_pass(KL_CONTAINER_OF(timer, struct kl_fetch, timer));
+}
+
+void kl_fetch_expire(struct kl_fetch *fetch)
+{
+    fetch->deadline_ms = kl_loop_now_ms(fetch->timer.loop);
+    kl_timer_start_at(&fetch->timer, fetch->deadline_ms);
 }
 
 void kl_fetch_abandon(struct kl_fetch *fetch)

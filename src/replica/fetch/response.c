@@ -30,6 +30,9 @@ static void fill_partition(struct kl_fetch_response_partition *reply,
     reply->diverging_epoch.end_offset = result->diverging.offset;
     reply->preferred_read_replica = result->preferred_replica;
     reply->records.extent = read->extent;
+    if (read->copy.size > 0) {
+        reply->records.bytes = kl_buf_bytes(&read->copy);
+    }
 
     reply->aborted_transactions.is_null =
         !entry->topic->set->params.is_read_committed && result->error == KL_WIRE_NONE;

@@ -104,7 +104,8 @@ enum kl_status kl_cold_read_result(const struct kl_cold_read *read,
     if (read->status != KL_OK) {
         return kl_fail(error, read->status, "%s", read->error.message);
     }
-    if (read->result.extent.size > query->max_bytes && !query->at_least_one) {
+    if (!query->at_least_one && (read->result.extent.size > query->max_bytes ||
+                                 read->result.copy.size > query->max_copy_bytes)) {
         result->has_more = true;
         return KL_OK;
     }
@@ -113,6 +114,8 @@ enum kl_status kl_cold_read_result(const struct kl_cold_read *read,
     result->has_more = read->result.has_more;
     if (result->extent.pin) {
         kl_ref_acquire(&result->extent.pin->ref);
+    } else if (read->result.copy.size > 0) {
+        kl_buf_append(&result->copy, read->result.copy.data, read->result.copy.size);
     }
     KL_EACH(txn, read->result.aborted) {
         KL_VEC_PUSH(&result->aborted, *txn);

@@ -207,6 +207,8 @@ static void read_records(struct kl_partition *partition, const struct kl_partiti
         .max_bytes = KL_MIN(limits->max_bytes, (size_t)request->position->max_bytes),
         .bound = bound_of(request->params),
         .at_least_one = limits->at_least_one,
+        .is_for_response = true,
+        .max_copy_bytes = limits->max_copy_bytes,
     };
     result->needs_reread = true;
     if (query.max_bytes == 0 && !query.at_least_one) {

@@ -52,6 +52,7 @@ void kl_fetch_result_clear(struct kl_fetch_result *result);
 
 struct kl_fetch_limits {
     size_t max_bytes;
+    size_t max_copy_bytes; /* As in struct kl_read_request. */
     bool at_least_one;
     size_t max_cold_bytes; /* The most for which a cold read may be started. */
     bool listen;           /* Register the listener for the first change after this read. */
