@@ -55,6 +55,7 @@ api_sources = files(
   'request_metrics.c',
   'sasl/apis.c',
   'scram/apis.c',
+  'share_state/apis.c',
   'table.c',
   'throttle.c',
   'txn/add_partitions.c',
@@ -64,7 +65,7 @@ api_sources = files(
   'txn/write_markers.c',
 )
 
-api_needs = [cluster_dep, controller_dep, group_dep, net_dep, quorum_dep, replica_dep, security_dep, txn_dep]
+api_needs = [cluster_dep, controller_dep, group_dep, net_dep, quorum_dep, replica_dep, security_dep, share_dep, txn_dep]
 
 api_dep = declare_dependency(
   link_with: static_library('api', api_sources, dependencies: api_needs),

@@ -20,6 +20,7 @@ bool kl_context_write_transactional(struct kl_coordinator_context *context,
         .key = key,
         .value = value,
         .producer_id = producer.id,
+        .offset = context->next_offset++,
     };
     /* Replay before appending, so that a record that cannot be decoded never reaches the log. */
     const enum kl_status status = context->machine->replay(context->state, &record, NULL);
@@ -34,6 +35,7 @@ void kl_context_write_marker(struct kl_coordinator_context *context, const struc
     if (context->machine->replay_marker) {
         context->machine->replay_marker(context->state, marker->producer_id, marker->is_commit);
     }
+    context->next_offset++;
     context->sink->marker(context, marker, transaction_version);
 }
 

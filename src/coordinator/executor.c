@@ -51,6 +51,7 @@ static struct kl_coordinator_context *begin_event(struct kl_shard *shard,
         .image = shard->image,
         .config = kl_rcu_read(coordinator->host.configs),
         .leader_epoch = shard->partition_state.leader_epoch,
+        .next_offset = shard->next_offset,
         .max_record_bytes = kl_shard_max_record_bytes(now->max_batch_bytes),
         .sink = &sink,
     };

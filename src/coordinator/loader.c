@@ -48,6 +48,7 @@ static enum kl_status replay_records(struct kl_shard *shard, struct kl_bytes bat
             .key = record.key,
             .value = record.value,
             .producer_id = header->is_transactional ? header->producer_id : -1,
+            .offset = record.offset,
         };
         if (record.offset >= shard->next_offset) {
             status = shard->kind->machine->replay(kl_shard_state(shard), &replayed, error);

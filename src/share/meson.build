@@ -1,7 +1,26 @@
+# The share coordinator's state machine, which needs no partitions or sockets.
+share_machine_dep = declare_dependency(
+  link_with: static_library('share_machine',
+    'coordinator/batches.c',
+    'coordinator/records.c',
+    'coordinator/requests.c',
+    'coordinator/shard.c',
+    dependencies: coordinator_runtime_dep,
+  ),
+  dependencies: coordinator_runtime_dep,
+)
+
+share_needs = [share_machine_dep, coordinator_dep]
+
 share_dep = declare_dependency(
   link_with: static_library('share',
     'config.c',
-    dependencies: coordinator_dep,
+    'coordinator/pruner.c',
+    'coordinator/share_coordinator.c',
+    'persister/batcher.c',
+    'persister/persister.c',
+    'persister/state_apis.c',
+    dependencies: share_needs,
   ),
-  dependencies: coordinator_dep,
+  dependencies: share_needs,
 )

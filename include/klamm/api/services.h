@@ -19,6 +19,8 @@ struct kl_services {
     struct kl_socket_server *broker_socket_server;
     struct kl_cluster *cluster;
     struct kl_replica_manager *replicas;
+    struct kl_share_coordinator *share_coordinator;
+    struct kl_persister *persister;
     struct kl_group_coordinator *groups;
     struct kl_txn_coordinator *txns;
 

@@ -34,6 +34,7 @@ struct kl_coordinator_record {
     struct kl_bytes key;
     struct kl_bytes value; /* Null for a tombstone. */
     int64_t producer_id;   /* The producer whose transaction contains the record, or -1. */
+    int64_t offset;
 };
 
 struct kl_state_machine {
@@ -122,6 +123,7 @@ struct kl_coordinator_context {
     const struct kl_image *image;
     const struct kl_config *config;
     int32_t leader_epoch;
+    int64_t next_offset;     /* The offset that the next record or marker will have. */
     size_t max_record_bytes; /* The limit on the combined size of a key and its value. */
     struct kl_arena scratch; /* Freed when the event ends. */
     const struct kl_coordinator_sink *sink;

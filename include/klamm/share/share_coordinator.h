@@ -4,15 +4,9 @@
 #pragma once
 
 #include "klamm/coordinator/coordinator.h"
-#include "klamm/share/state.h"
+#include "klamm/share/state_machine.h"
 
 struct kl_share_coordinator;
-
-/* The caller zeroes a call, and sets request, op.arena and op.done. */
-struct kl_share_coordinator_call {
-    struct kl_coordinator_op op;
-    struct kl_share_request *request;
-};
 
 /* These four have the threading rules of their counterparts in klamm/coordinator/coordinator.h. */
 struct kl_share_coordinator *kl_share_coordinator_new(const struct kl_coordinator_host *host);
@@ -27,10 +21,11 @@ struct kl_coordinator *kl_share_coordinator_runtime(const struct kl_share_coordi
 int32_t kl_share_coordinator_partition(const struct kl_share_coordinator *coordinator,
                                        const struct kl_share_key *key);
 
-/* Runs the request on the shard of that partition. When op.done runs, op.error is the runtime's
- * error, and only if there is none does the request have an outcome. */
-void kl_share_coordinator_submit(struct kl_share_coordinator *coordinator, int32_t partition,
-                                 struct kl_share_coordinator_call *call);
+/* Sets up call->op to run request. The caller then sets op.arena and op.done, and submits the
+ * operation to the key's partition. Only if op.error is KL_WIRE_NONE does the request have an
+ * outcome. Retains request until op.done runs. */
+void kl_share_coordinator_prepare(struct kl_share_coordinator_call *call,
+                                  struct kl_share_request *request);
 
 /* Parses the key of a FindCoordinator request, "group:topicId:partition". The group id points into
  * text. Threads: any. */

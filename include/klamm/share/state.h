@@ -51,15 +51,27 @@ struct kl_share_state {
     struct kl_state_batches batches;
 };
 
+/* Returns how many records below end_offset the group has not finished, or -1 if that is unknown
+ * (KIP-1226). */
+static inline int64_t kl_share_state_lag(const struct kl_share_state *state, int64_t end_offset)
+{
+    if (state->start_offset < 0 || state->delivery_complete_count < 0 || end_offset < 0) {
+        return -1;
+    }
+    const int64_t span = end_offset - state->start_offset;
+    return span > state->delivery_complete_count ? span - state->delivery_complete_count : 0;
+}
+
 enum kl_share_operation {
-    /* Replaces any state with a new one. Takes state_epoch and start_offset. */
+    /* Replaces any state with a new one. Takes state_epoch and start_offset. With the stored state
+     * epoch and a start offset of -1 it changes nothing, so that a late retry loses no progress. */
     KL_SHARE_INITIALIZE,
     /* Takes leader_epoch, and fences the leaders of older epochs. Returns state_epoch, start_offset
      * and the batches. Klamm returns them in order and without overlaps. */
     KL_SHARE_READ,
     /* Takes every field; an epoch or a start offset of -1 means unchanged. The batches are merged
      * into the stored ones: for each offset the higher delivery count wins, and then the higher
-     * state. Whatever lies below the start offset is dropped. */
+     * state. The start offset never falls, and whatever lies below it is dropped. */
     KL_SHARE_WRITE,
     /* Takes and returns nothing. Succeeds if there is no state. */
     KL_SHARE_DELETE,

@@ -6,6 +6,7 @@
 #include "klamm/config/config.h"
 #include "klamm/group/group_coordinator.h"
 #include "klamm/protocol/topic_name.h"
+#include "klamm/share/share_coordinator.h"
 #include "klamm/txn/txn_coordinator.h"
 #include "throttle.h"
 
@@ -66,23 +67,23 @@ static void on_internal_topic_done(void *arg)
     on_topic_done(arg, KL_WIRE_NONE);
 }
 
+/* An internal topic is created by its coordinator, which knows its settings. */
 static struct kl_coordinator *coordinator_of(const struct kl_services *services,
                                              struct kl_str topic)
 {
     if (kl_str_is(topic, KL_TRANSACTIONS_TOPIC)) {
         return kl_txn_coordinator_runtime(services->txns);
     }
+    if (kl_str_is(topic, KL_SHARE_STATE_TOPIC)) {
+        return kl_share_coordinator_runtime(services->share_coordinator);
+    }
     return kl_str_is(topic, KL_OFFSETS_TOPIC) ? kl_group_coordinator_runtime(services->groups)
                                               : NULL;
 }
 
-/* An internal topic is created by its coordinator, which knows its settings. One that has no
- * coordinator in this broker is not created. */
-static bool can_create(const struct kl_request *request,
-                       const struct kl_metadata_response_topic *topic)
+static bool is_missing(const struct kl_metadata_response_topic *topic)
 {
-    return topic->error_code == KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION &&
-           (!kl_topic_is_internal(topic->name) || coordinator_of(request->services, topic->name));
+    return topic->error_code == KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
 }
 
 /* Returns this broker's value if it is set explicitly, or -1 for the controller's default. As in
@@ -118,7 +119,7 @@ bool kl_api_auto_create_topics(struct kl_request *request,
     const int32_t partitions = kl_config_int(kl_request_config(request), KL_SET_NUM_PARTITIONS);
     size_t count = 0;
     KL_EACH(topic, topics) {
-        count += count < MAX_TOPICS && can_create(request, topic) &&
+        count += count < MAX_TOPICS && is_missing(topic) &&
                  kl_throttle_auto_creation(request, partitions);
     }
     if (count == 0) {
@@ -131,7 +132,7 @@ bool kl_api_auto_create_topics(struct kl_request *request,
     kl_request_on_abandoned(request, stop_waiting, creation);
 
     KL_EACH(topic, topics) {
-        if (creation->pending_count < count && can_create(request, topic)) {
+        if (creation->pending_count < count && is_missing(topic)) {
             struct pending_topic *pending_topic = &creation->topics[creation->pending_count++];
             *pending_topic = (struct pending_topic){ creation, topic };
             create_topic(request, pending_topic);

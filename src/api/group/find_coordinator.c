@@ -5,6 +5,7 @@
 #include "klamm/group/group_coordinator.h"
 #include "klamm/metadata/image.h"
 #include "klamm/replica/replica_manager.h"
+#include "klamm/share/share_coordinator.h"
 #include "klamm/txn/txn_coordinator.h"
 
 enum key_type {
@@ -26,6 +27,9 @@ static struct kl_coordinator *coordinator_for(const struct kl_request *request, 
     if (key_type == KEY_TRANSACTION) {
         return kl_txn_coordinator_runtime(request->services->txns);
     }
+    if (key_type == KEY_SHARE && request->version >= 6) {
+        return kl_share_coordinator_runtime(request->services->share_coordinator);
+    }
     return key_type == KEY_GROUP ? kl_group_coordinator_runtime(request->services->groups) : NULL;
 }
 
@@ -40,6 +44,7 @@ static void check_key(const struct search *search, int8_t key_type,
                       struct kl_find_coordinator_response_coordinator *answer)
 {
     const struct kl_request *request = search->request;
+    struct kl_share_key share_key;
     if (key_type == KEY_GROUP &&
         !kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_GROUP, answer->key)) {
         refuse(answer, KL_WIRE_GROUP_AUTHORIZATION_FAILED, NULL);
@@ -53,6 +58,9 @@ static void check_key(const struct search *search, int8_t key_type,
     } else if (!search->coordinator) {
         refuse(answer, KL_WIRE_INVALID_REQUEST,
                "This broker has no coordinator for that type of key.");
+    } else if (key_type == KEY_SHARE && !kl_share_key_parse(answer->key, &share_key)) {
+        refuse(answer, KL_WIRE_INVALID_REQUEST,
+               "The key of a share-partition has the form group:topicId:partition.");
     }
 }
 
