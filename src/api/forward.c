@@ -10,24 +10,24 @@
 
 struct forwarding {
     struct kl_request *request;
-    void (*on_answered)(struct kl_request *, void *, void *, enum kl_wire_error);
-    void *arg;
+    struct kl_forwarded_call call;
 };
 
 /* The controller's response is decoded rather than relayed as bytes, so that its errors can be
  * counted and its throttle time set. */
-static void *decode_answer(struct kl_request *request, struct kl_bytes answer)
+static void *decode_answer(const struct forwarding *forwarding, struct kl_bytes answer)
 {
-    const struct kl_api_schema *schema = kl_request_context_of(request)->route->api->schema;
+    struct kl_request *request = forwarding->request;
+    const struct kl_api_schema *schema = forwarding->call.schema;
+    const int16_t version = forwarding->call.version;
     struct kl_decoder decoder = {
         .rest = kl_arena_bytes(request->arena, answer),
         .arena = request->arena,
     };
     void *response = kl_arena_alloc(request->arena, schema->response.size);
     int32_t correlation_id;
-    const bool is_valid =
-        kl_decode_response_header(&decoder, schema, request->version, &correlation_id) &&
-        kl_decode(&decoder, &schema->response, request->version, response);
+    const bool is_valid = kl_decode_response_header(&decoder, schema, version, &correlation_id) &&
+                          kl_decode(&decoder, &schema->response, version, response);
     return is_valid ? response : NULL;
 }
 
@@ -35,7 +35,7 @@ static void on_reply(void *arg, enum kl_status status, struct kl_bytes answer)
 {
     const struct forwarding *forwarding = arg;
     struct kl_request *request = forwarding->request;
-    void *response = status == KL_OK ? decode_answer(request, answer) : NULL;
+    void *response = status == KL_OK ? decode_answer(forwarding, answer) : NULL;
 
     enum kl_wire_error error = KL_WIRE_UNKNOWN_SERVER_ERROR;
     if (response) {
@@ -45,7 +45,7 @@ static void on_reply(void *arg, enum kl_status status, struct kl_bytes answer)
     } else if (status == KL_UNSUPPORTED) {
         error = KL_WIRE_UNSUPPORTED_VERSION;
     }
-    forwarding->on_answered(request, forwarding->arg, response, error);
+    forwarding->call.on_answered(request, forwarding->call.arg, response, error);
 }
 
 static struct kl_bytes address_of(const struct kl_ip *ip)
@@ -64,7 +64,7 @@ static void send_frame(struct kl_bytes frame, struct forwarding how)
         .principal_type = request->principal.type,
         .principal_name = request->principal.name,
         .client_address = address_of(&kl_call_peer(request->call)->ip),
-        .timeout_ms = TIMEOUT_MS,
+        .timeout_ms = how.call.timeout_ms,
         .on_reply = on_reply,
         .arg = forwarding,
     };
@@ -85,9 +85,31 @@ static void relay(struct kl_request *request, void *arg, void *response, enum kl
     }
 }
 
+/* Describes a call with the API and version of the request itself. */
+static struct kl_forwarded_call same_call(struct kl_request *request)
+{
+    return (struct kl_forwarded_call){
+        .schema = kl_request_context_of(request)->route->api->schema,
+        .version = request->version,
+        .timeout_ms = TIMEOUT_MS,
+        .on_answered = relay,
+    };
+}
+
 void kl_request_forward(struct kl_request *request)
 {
-    send_frame(kl_request_context_of(request)->frame, (struct forwarding){ request, relay, NULL });
+    send_frame(kl_request_context_of(request)->frame,
+               (struct forwarding){ request, same_call(request) });
+}
+
+void kl_request_forward_call(struct kl_request *request, const struct kl_forwarded_call *call)
+{
+    struct kl_buf frame = { 0 };
+    kl_encode_request_header(&frame, call->schema, call->version,
+                             kl_request_context_of(request)->correlation_id, request->client_id);
+    kl_encode_buf(&frame, &call->schema->request, call->version, call->body);
+    send_frame(kl_buf_bytes(&frame), (struct forwarding){ request, *call });
+    kl_buf_fini(&frame);
 }
 
 void kl_request_forward_body(struct kl_request *request, const void *body,
@@ -95,12 +117,9 @@ void kl_request_forward_body(struct kl_request *request, const void *body,
                                                  enum kl_wire_error),
                              void *arg)
 {
-    const struct kl_request_context *context = kl_request_context_of(request);
-    const struct kl_api_schema *schema = context->route->api->schema;
-    struct kl_buf frame = { 0 };
-    kl_encode_request_header(&frame, schema, request->version, context->correlation_id,
-                             request->client_id);
-    kl_encode_buf(&frame, &schema->request, request->version, body);
-    send_frame(kl_buf_bytes(&frame), (struct forwarding){ request, on_answered, arg });
-    kl_buf_fini(&frame);
+    struct kl_forwarded_call call = same_call(request);
+    call.body = body;
+    call.on_answered = on_answered;
+    call.arg = arg;
+    kl_request_forward_call(request, &call);
 }

@@ -45,6 +45,8 @@ api_sources = files(
   'group/offset_commit.c',
   'group/offset_delete.c',
   'group/offset_fetch.c',
+  'group/streams_describe.c',
+  'group/streams_heartbeat.c',
   'group/txn_offset_commit.c',
   'quorum/apis.c',
   'quorum/vote.c',

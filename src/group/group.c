@@ -18,6 +18,7 @@ const char *kl_group_state_name(enum kl_group_state state)
         [KL_GROUP_STABLE] = "Stable",
         [KL_GROUP_ASSIGNING] = "Assigning",
         [KL_GROUP_RECONCILING] = "Reconciling",
+        [KL_GROUP_NOT_READY] = "NotReady",
     };
     return names[state];
 }

@@ -17,6 +17,7 @@ struct kl_subscriptions;
 enum kl_group_type {
     KL_GROUP_TYPE_CLASSIC,
     KL_GROUP_TYPE_CONSUMER,
+    KL_GROUP_TYPE_STREAMS,
     KL_GROUP_TYPE_COUNT,
 };
 
@@ -83,6 +84,7 @@ struct kl_group_ops {
 
 extern const struct kl_group_ops kl_classic_group_ops;
 extern const struct kl_group_ops kl_consumer_group_ops;
+extern const struct kl_group_ops kl_streams_group_ops;
 
 /* The table of operations for each enum kl_group_type. */
 extern const struct kl_group_ops *const kl_group_types[KL_GROUP_TYPE_COUNT];

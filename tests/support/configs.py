@@ -7,7 +7,7 @@ from support.errors import Error
 from support.util import wait_until
 
 Resource = enum.IntEnum("Resource", {"TOPIC": 2, "BROKER": 4, "LOGGERS": 8, "GROUP": 32})
-Source = enum.IntEnum("Source", "TOPIC BROKER CLUSTER STATIC DEFAULT LOGGER")
+Source = enum.IntEnum("Source", "TOPIC BROKER CLUSTER STATIC DEFAULT LOGGER CLIENT_METRICS GROUP")
 Op = enum.IntEnum("Op", "SET DELETE APPEND SUBTRACT", start=0)
 
 
@@ -48,9 +48,8 @@ def alter(client, kind, name, changes):
     """Sets and deletes values, and waits until the client's broker reports the changes."""
     result = try_alter(client, kind, name, changes)
     assert result.error_code == Error.NONE, result
-    own = (
-        Source.TOPIC if kind == Resource.TOPIC else Source.BROKER if name != "" else Source.CLUSTER
-    )
+    sources = {Resource.TOPIC: Source.TOPIC, Resource.GROUP: Source.GROUP}
+    own = sources.get(kind, Source.BROKER if name != "" else Source.CLUSTER)
 
     def shows(entry, value):
         if entry is None or entry.config_source != own:

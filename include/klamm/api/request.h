@@ -19,6 +19,7 @@
 #include "klamm/protocol/errors.h"
 #include "klamm/security/access.h"
 
+struct kl_api_schema;
 struct kl_call;
 struct kl_config;
 struct kl_image;
@@ -91,6 +92,20 @@ void kl_request_forward_body(struct kl_request *request, const void *body,
                              void (*on_answered)(struct kl_request *request, void *arg,
                                                  void *response, enum kl_wire_error error),
                              void *arg);
+
+/* A request to the controller that the broker makes as the client's principal. */
+struct kl_forwarded_call {
+    const struct kl_api_schema *schema;
+    int16_t version;
+    const void *body; /* Encoded at once. */
+    int64_t timeout_ms;
+    void (*on_answered)(struct kl_request *request, void *arg, void *response,
+                        enum kl_wire_error error);
+    void *arg;
+};
+
+/* Like kl_request_forward_body, for a call of any API. */
+void kl_request_forward_call(struct kl_request *request, const struct kl_forwarded_call *call);
 
 /* For a request that waits, such as a long-polling Fetch: runs on_abandoned if the connection
  * closes before the request ends. The callback should cut the wait short. The request must still be

@@ -25,7 +25,7 @@ struct kl_group_memory {
 extern const struct kl_state_machine kl_group_state_machine;
 
 /* A classic group uses the first four states. A consumer group uses Empty, Stable, Assigning and
- * Reconciling. */
+ * Reconciling. A Streams group is also NotReady while its topics are missing or mismatched. */
 enum kl_group_state {
     KL_GROUP_EMPTY,
     KL_GROUP_PREPARING_REBALANCE,
@@ -33,6 +33,7 @@ enum kl_group_state {
     KL_GROUP_STABLE,
     KL_GROUP_ASSIGNING,
     KL_GROUP_RECONCILING,
+    KL_GROUP_NOT_READY,
     KL_GROUP_STATE_COUNT,
 };
 

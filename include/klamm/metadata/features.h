@@ -13,6 +13,7 @@
 #define KL_FEATURE_KRAFT KL_STR("kraft.version")
 #define KL_FEATURE_GROUP KL_STR("group.version")
 #define KL_FEATURE_SHARE KL_STR("share.version") /* Level 2 adds dead-letter topics. */
+#define KL_FEATURE_STREAMS KL_STR("streams.version")
 #define KL_FEATURE_TRANSACTION KL_STR("transaction.version")
 #define KL_FEATURE_ELR KL_STR("eligible.leader.replicas.version")
 

@@ -1,5 +1,6 @@
 /* The API table's rows for FindCoordinator and the group coordinator's APIs. */
 #include "handlers.h"
+#include "klamm/group/streams_calls.h"
 #include "klamm/protocol/messages/find_coordinator.h"
 #include "klamm/protocol/messages/offset_commit.h"
 #include "klamm/protocol/messages/offset_delete.h"
@@ -26,6 +27,8 @@ const struct kl_api kl_group_apis[] = {
     ROW(delete_groups, 0, 3),
     ROW(consumer_group_heartbeat, 0, 1),
     ROW(consumer_group_describe, 0, 1),
+    ROW(streams_group_heartbeat, 0, 1),
+    ROW(streams_group_describe, 0, 1),
     ROW(txn_offset_commit, 0, 6),
     { 0 },
 };

@@ -76,28 +76,19 @@ static void on_done(struct kl_coordinator_op *op)
     }
 }
 
-static bool is_blank(struct kl_str text)
-{
-    return text.data && kl_str_trim(text).size == 0;
-}
-
 /* Returns why the request is invalid whatever the group's state, or NULL if it is valid. */
 static const char *find_fault(const struct kl_request *request)
 {
     const struct kl_consumer_group_heartbeat_request *body = request->body;
     /* In version 0 a joining member may leave its id empty for the coordinator to generate. Later
      * versions must send one (KIP-1082). */
-    if (is_blank(body->member_id) && (request->version >= 1 || body->member_epoch != 0)) {
+    if (kl_api_is_blank(body->member_id) && (request->version >= 1 || body->member_epoch != 0)) {
         return "The member id is empty.";
     }
-    if (is_blank(body->group_id) || is_blank(body->instance_id) || is_blank(body->rack_id)) {
-        return "The group id, the instance id or the rack is empty.";
-    }
-    if (body->member_epoch < -2 || (body->member_epoch == -2 && !body->instance_id.data)) {
-        return "The member epoch is below -2, or is -2 without an instance id.";
-    }
-    if (body->member_epoch != 0) {
-        return NULL;
+    const char *fault = kl_api_find_heartbeat_fault(body->group_id, body->instance_id,
+                                                    body->rack_id, body->member_epoch);
+    if (fault || body->member_epoch != 0) {
+        return fault;
     }
     if (body->rebalance_timeout_ms < 0) {
         return "A joining member must give its rebalance timeout.";
@@ -109,16 +100,6 @@ static const char *find_fault(const struct kl_request *request)
         return "A joining member must give topic names or a regular expression.";
     }
     return NULL;
-}
-
-static bool may_describe_topics(const struct kl_request *request, struct kl_str_array topics)
-{
-    KL_EACH(topic, topics) {
-        if (!kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, *topic)) {
-            return false;
-        }
-    }
-    return true;
 }
 
 static bool has_assignor(const struct kl_config *config, struct kl_str name)
@@ -143,7 +124,7 @@ static enum kl_wire_error check(const struct kl_request *request, const char **m
     if (!kl_request_authorize(request, KL_ACL_READ, KL_RESOURCE_GROUP, body->group_id)) {
         return KL_WIRE_GROUP_AUTHORIZATION_FAILED;
     }
-    if (!may_describe_topics(request, body->subscribed_topic_names)) {
+    if (!kl_api_may_describe_topics(request, body->subscribed_topic_names)) {
         return KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
     }
     *message = find_fault(request);

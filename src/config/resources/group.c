@@ -6,6 +6,9 @@
 /* Kafka's number for the config source DYNAMIC_GROUP_CONFIG. */
 #define SOURCE_GROUP ((enum kl_source)8)
 
+/* A Kafka Streams application can have this many client tags. */
+#define MAX_RACK_AWARE_TAGS 5
+
 struct row {
     const char *name;
     /* The broker setting that supplies the default, the type and the help text. */
@@ -59,6 +62,26 @@ static enum kl_status check_dead_letter_topic(const struct kl_config *config, st
     return kl_str_starts_with(text, KL_STR("__"))
                ? kl_fail(error, KL_INVALID, "must not start with __, as internal topics do.")
                : KL_OK;
+}
+
+static enum kl_status check_tags(const struct kl_config *config, struct kl_str text,
+                                 struct kl_error *error)
+{
+    (void)config;
+    size_t count = 0;
+    for (struct kl_str tag; kl_str_split(&text, ',', &tag);) {
+        count++;
+    }
+    return count <= MAX_RACK_AWARE_TAGS
+               ? KL_OK
+               : kl_fail(error, KL_INVALID, "may list at most %d tags.", MAX_RACK_AWARE_TAGS);
+}
+
+static enum kl_status check_task_assignor(const struct kl_config *config, struct kl_str text,
+                                          struct kl_error *error)
+{
+    (void)config;
+    return kl_str_is(text, "sticky") ? KL_OK : kl_fail(error, KL_INVALID, "must be sticky.");
 }
 
 static const struct row rows[KL_GROUP_SETTING_COUNT] = {
@@ -151,6 +174,45 @@ static const struct row rows[KL_GROUP_SETTING_COUNT] = {
         .help = "Whether a dead letter has the original record's key and value.",
         .check = check_boolean,
     },
+    [KL_GROUP_STREAMS_ASSIGNMENT_INTERVAL_MS] = {
+        .name = "streams.assignment.interval.ms",
+        .fallback = KL_SET_GROUP_STREAMS_ASSIGNMENT_INTERVAL_MS,
+        .min = KL_SET_GROUP_STREAMS_MIN_ASSIGNMENT_INTERVAL_MS,
+        .max = KL_SET_GROUP_STREAMS_MAX_ASSIGNMENT_INTERVAL_MS,
+    },
+    [KL_GROUP_STREAMS_HEARTBEAT_INTERVAL_MS] = {
+        .name = "streams.heartbeat.interval.ms",
+        .fallback = KL_SET_GROUP_STREAMS_HEARTBEAT_INTERVAL_MS,
+        .min = KL_SET_GROUP_STREAMS_MIN_HEARTBEAT_INTERVAL_MS,
+        .max = KL_SET_GROUP_STREAMS_MAX_HEARTBEAT_INTERVAL_MS,
+    },
+    [KL_GROUP_STREAMS_SESSION_TIMEOUT_MS] = {
+        .name = "streams.session.timeout.ms",
+        .fallback = KL_SET_GROUP_STREAMS_SESSION_TIMEOUT_MS,
+        .min = KL_SET_GROUP_STREAMS_MIN_SESSION_TIMEOUT_MS,
+        .max = KL_SET_GROUP_STREAMS_MAX_SESSION_TIMEOUT_MS,
+    },
+    [KL_GROUP_STREAMS_INITIAL_REBALANCE_DELAY_MS] = {
+        .name = "streams.initial.rebalance.delay.ms",
+        .fallback = KL_SET_GROUP_STREAMS_INITIAL_REBALANCE_DELAY_MS,
+    },
+    [KL_GROUP_STREAMS_NUM_STANDBY_REPLICAS] = {
+        .name = "streams.num.standby.replicas",
+        .fallback = KL_SET_GROUP_STREAMS_NUM_STANDBY_REPLICAS,
+        .max = KL_SET_GROUP_STREAMS_MAX_STANDBY_REPLICAS,
+    },
+    [KL_GROUP_STREAMS_RACK_AWARE_ASSIGNMENT_TAGS] = {
+        .name = "streams.rack.aware.assignment.tags",
+        .fallback = KL_SET_GROUP_STREAMS_RACK_AWARE_ASSIGNMENT_TAGS,
+        .check = check_tags,
+    },
+    [KL_GROUP_STREAMS_ASSIGNOR_NAME] = {
+        .name = "streams.assignor.name",
+        .type = KL_TYPE_STRING,
+        .default_value = "sticky",
+        .help = "The task assignor of a Streams group.",
+        .check = check_task_assignor,
+    },
 };
 
 /* For each type of group, the session timeout, which must be above the heartbeat interval. */
@@ -160,6 +222,7 @@ static const struct {
 } timeouts[] = {
     { KL_GROUP_SESSION_TIMEOUT_MS, KL_GROUP_HEARTBEAT_INTERVAL_MS },
     { KL_GROUP_SHARE_SESSION_TIMEOUT_MS, KL_GROUP_SHARE_HEARTBEAT_INTERVAL_MS },
+    { KL_GROUP_STREAMS_SESSION_TIMEOUT_MS, KL_GROUP_STREAMS_HEARTBEAT_INTERVAL_MS },
 };
 
 const char *kl_group_setting_name(enum kl_group_setting setting)

@@ -2,6 +2,7 @@
  * partition owners. */
 #include "modern/modern_group.h"
 
+#include "klamm/base/random.h"
 #include "klamm/metadata/image.h"
 
 struct kl_modern_member *kl_modern_find(const struct kl_group *group, struct kl_str member_id)
@@ -57,13 +58,29 @@ struct kl_modern_members kl_modern_sorted_members(const struct kl_group *group,
     return members;
 }
 
+static struct kl_str own_setting(const struct kl_coordinator_context *context,
+                                 const struct kl_group *group, enum kl_group_setting setting)
+{
+    const struct kl_config_image *own = kl_image_config(context->image, KL_GROUP_CONFIG, group->id);
+    return kl_config_image_get(own, kl_str_from(kl_group_setting_name(setting)));
+}
+
 int32_t kl_modern_setting(const struct kl_coordinator_context *context,
                           const struct kl_group *group, enum kl_group_setting setting)
 {
-    const struct kl_config_image *own = kl_image_config(context->image, KL_GROUP_CONFIG, group->id);
-    return kl_group_config_value(
-        context->config, setting,
-        kl_config_image_get(own, kl_str_from(kl_group_setting_name(setting))));
+    return kl_group_config_value(context->config, setting, own_setting(context, group, setting));
+}
+
+struct kl_str kl_modern_setting_text(const struct kl_coordinator_context *context,
+                                     const struct kl_group *group, enum kl_group_setting setting)
+{
+    return kl_group_config_text(context->config, setting, own_setting(context, group, setting));
+}
+
+uint64_t kl_modern_mix(uint64_t hash, int64_t value)
+{
+    struct kl_rng rng = { hash ^ (uint64_t)value };
+    return kl_rng_next(&rng);
 }
 
 bool kl_modern_metadata_equal(const struct kl_modern_metadata *a,

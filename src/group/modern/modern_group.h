@@ -137,6 +137,13 @@ struct kl_modern_ops {
      * NULL, members can hold the same partition. */
     bool (*is_unreleased)(const struct kl_modern_member *member,
                           const struct kl_assigned_partition *entry);
+    /* Whether an assigned entry that is not in the member's target needs no revocation, because an
+     * entry of the target will replace it. */
+    bool (*is_replaced_in_place)(const struct kl_modern_member *member,
+                                 const struct kl_assigned_partition *entry);
+    /* Adds to next->assigned, in context->scratch, after each step of reconciliation. */
+    void (*amend_step)(struct kl_coordinator_context *context,
+                       const struct kl_modern_member *member, struct kl_current_assignment *next);
     /* Frees the type's own fields of a member that is about to be freed. */
     void (*fini_member)(struct kl_modern_member *member);
     /* Called after members have left or been fenced. It must call kl_modern_bump_after_removals,
@@ -175,6 +182,13 @@ struct kl_modern_members kl_modern_sorted_members(const struct kl_group *group,
 /* Returns the group's config override for the setting, or the broker's value if there is none. */
 int32_t kl_modern_setting(const struct kl_coordinator_context *context,
                           const struct kl_group *group, enum kl_group_setting setting);
+
+/* The same for a config that is not a number. The result is valid during the event. */
+struct kl_str kl_modern_setting_text(const struct kl_coordinator_context *context,
+                                     const struct kl_group *group, enum kl_group_setting setting);
+
+/* Adds a value to a hash. Unlike kl_hash, the result is the same in every process. */
+uint64_t kl_modern_mix(uint64_t hash, int64_t value);
 
 bool kl_modern_metadata_equal(const struct kl_modern_metadata *a,
                               const struct kl_modern_metadata *b);

@@ -49,11 +49,13 @@ static bool is_unreleased(const struct kl_modern_member *member,
 static void split(struct kl_coordinator_context *context, const struct kl_modern_member *member,
                   struct kl_assignment_set wanted, struct kl_current_assignment *next)
 {
+    const struct kl_modern_ops *ops = kl_modern_ops(member->group);
     KL_EACH(entry, member->current.assigned) {
+        const bool is_kept =
+            kl_assignment_set_find(wanted, entry) ||
+            (ops->is_replaced_in_place && ops->is_replaced_in_place(member, entry));
         kl_assignment_set_add(&context->scratch,
-                              kl_assignment_set_find(wanted, entry) ? &next->assigned
-                                                                    : &next->pending_revocation,
-                              *entry);
+                              is_kept ? &next->assigned : &next->pending_revocation, *entry);
     }
     kl_assignment_set_sort(&next->pending_revocation);
 }
@@ -106,6 +108,9 @@ bool kl_reconcile(struct kl_coordinator_context *context, const struct kl_modern
              * heartbeat with epoch 0 would be treated as another join. */
             next->epoch = kl_modern_of(member->group)->assignment_epoch;
         }
+    }
+    if (kl_modern_ops(member->group)->amend_step) {
+        kl_modern_ops(member->group)->amend_step(context, member, next);
     }
     return next->epoch != now->epoch || next->state != now->state ||
            !kl_assignment_set_equal(next->assigned, now->assigned) ||

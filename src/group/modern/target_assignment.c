@@ -3,19 +3,12 @@
 
 #include "klamm/base/endian.h"
 #include "klamm/base/logging.h"
-#include "klamm/base/random.h"
 #include "klamm/metadata/image.h"
 #include "modern/records.h"
 
 /* The metadata hash is stored, so it must be the same in every process. It differs from Kafka's
  * hash, so a group whose coordinator moves between Kafka and Klamm gets one extra epoch bump, which
  * gives the assignor no reason to move partitions. */
-static uint64_t mix(uint64_t hash, int64_t value)
-{
-    struct kl_rng rng = { hash ^ (uint64_t)value };
-    return kl_rng_next(&rng);
-}
-
 int64_t kl_target_hash_topics(const struct kl_coordinator_context *context,
                               const struct kl_group *group)
 {
@@ -23,9 +16,9 @@ int64_t kl_target_hash_topics(const struct kl_coordinator_context *context,
     KL_MAP_EACH(struct kl_name_count, entry, &kl_modern_of(group)->topics.entries) {
         const struct kl_topic_image *topic = kl_image_topic(context->image, entry->name);
         if (topic) {
-            const uint64_t id =
-                mix(mix(0, kl_load_i64(topic->id.bytes)), kl_load_i64(topic->id.bytes + 8));
-            sum += mix(id, (int64_t)topic->partitions.count);
+            const uint64_t id = kl_modern_mix(kl_modern_mix(0, kl_load_i64(topic->id.bytes)),
+                                              kl_load_i64(topic->id.bytes + 8));
+            sum += kl_modern_mix(id, (int64_t)topic->partitions.count);
         }
     }
     return (int64_t)sum;

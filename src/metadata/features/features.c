@@ -19,6 +19,7 @@ const struct kl_feature kl_features[] = {
     },
     { .name = "group.version", .max_level = 1, .initial_level = 1 },
     { .name = "share.version", .max_level = 2, .initial_level = 2 },
+    { .name = "streams.version", .max_level = 1, .initial_level = 1 },
     { .name = "transaction.version", .max_level = 2, .initial_level = 2 },
     { .name = "klamm.version", .is_registration_only = true, .max_level = 1 },
 };

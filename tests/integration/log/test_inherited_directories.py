@@ -77,7 +77,7 @@ def without_metadata(node):
 
 REFUSALS = {
     "downgrade --feature share.version=2": feature("share.version", 3),
-    "downgrade --feature streams.version=0": feature("streams.version", 1),
+    "downgrade --feature streams.version=1": feature("streams.version", 2),
     "metadata.version 34, and Klamm supports 7 to 33": feature("metadata.version", 34),
     "metadata record type 99, version 0, is unknown": unknown_metadata,
     f"the topic {TOPIC} has remote.storage.enable=true": tiered_topic,
