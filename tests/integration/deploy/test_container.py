@@ -79,6 +79,7 @@ def test_with_no_settings_it_serves_localhost_and_keeps_its_data(image, new_cont
         ("/bitnami/kafka", "data", {}),
         (DATA, "", {"KAFKA_LOG_DIRS": ""}),
         ("/data", "logs", {"KAFKA_LOG_DIRS": "/data/logs"}),
+        ("/data", "logs", {"KAFKA_log_dirs": "/data/logs"}),
         ("/data", "logs", {"KAFKA_LOG_DIR": "/data/logs"}),
     ],
 )
@@ -96,12 +97,15 @@ def test_data_in_a_volume_on_tmp_is_found(image, new_container, new_volume):
     assert consume(new_container(image, mounts=mounts).wait_ready(), 1) == "one\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
-def test_a_mounted_file_is_used_and_variables_win(image, new_container, new_volume, encoding):
+@pytest.mark.parametrize(
+    "form", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("latin-1", "\r")]
+)
+def test_a_mounted_file_is_used_and_variables_win(image, new_container, new_volume, form):
+    encoding, line_end = form
     config, data = new_volume(), new_volume()
     lines = ["log.dirs = /data", "listeners=PLAINTEXT://127.0.0.1:7000", "node.id=5"]
     lines += ["broker.rack=Zürich-\\u6771", ""]
-    (config / "server.properties").write_text("\r\n".join(lines), encoding)
+    (config / "server.properties").write_text(line_end.join(lines), encoding)
     mounts = {"/mnt/shared/config": config, "/data": data}
     container = new_container(image, env={"KAFKA_NODE_ID": "7"}, mounts=mounts).wait_ready()
     assert "broker 7 at 127.0.0.1:7000" in container.kcat("-L", "-b", "127.0.0.1:7000")
