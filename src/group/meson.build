@@ -21,6 +21,7 @@ group_machine_dep = declare_dependency(
     'consumer/consumer_records.c',
     'consumer/describe.c',
     'consumer/heartbeat.c',
+    'consumer/matches.c',
     'consumer/membership.c',
     'consumer/migration.c',
     'consumer/ops.c',

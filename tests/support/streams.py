@@ -1,6 +1,8 @@
 """Streams groups (KIP-1071): topologies, and a member that is driven request by request. A task is
 a (subtopology id, partition) pair."""
 
+import itertools
+
 from support.errors import Error
 from support.util import wait_until
 
@@ -49,7 +51,8 @@ def tasks_in(runs):
 
 
 def runs_of(tasks):
-    return [{"subtopology_id": name, "partitions": [index]} for name, index in sorted(tasks)]
+    runs = itertools.groupby(sorted(tasks), key=lambda task: task[0])
+    return [{"subtopology_id": name, "partitions": [i for _, i in run]} for name, run in runs]
 
 
 def describe_streams_group(client, group, version=1, **fields):

@@ -6,6 +6,7 @@
 #include "klamm/config/config.h"
 #include "klamm/group/pattern.h"
 #include "klamm/metadata/image.h"
+#include "klamm/security/authorizer.h"
 
 struct heartbeat {
     struct kl_consumer_heartbeat_call call;
@@ -26,6 +27,23 @@ static void refuse(struct kl_request *request, enum kl_wire_error error, const c
     kl_request_finish(request, &response);
 }
 
+static void drop_hidden_topics(struct heartbeat *heartbeat)
+{
+    const struct kl_request *request = heartbeat->request;
+    struct kl_str_array *topics = &heartbeat->matches.topics;
+    struct kl_acl_action action = { request->principal, request->client_host, KL_ACL_DESCRIBE,
+                                    KL_RESOURCE_TOPIC };
+    size_t kept = 0;
+    KL_EACH(topic, *topics) {
+        action.name = *topic;
+        if (kl_authorizer_authorize(request->services->authorizer, heartbeat->image, &action) ==
+            KL_ALLOWED) {
+            topics->items[kept++] = *topic;
+        }
+    }
+    topics->count = kept;
+}
+
 static void match(struct kl_job *job)
 {
     struct heartbeat *heartbeat = KL_CONTAINER_OF(job, struct heartbeat, job);
@@ -39,21 +57,15 @@ static void match(struct kl_job *job)
         matches->fault =
             kl_arena_format(arena, "The regular expression is refused: %s.", error.message).data;
     }
+    if (heartbeat->request->services->authorizer) {
+        drop_hidden_topics(heartbeat);
+    }
     kl_image_release(heartbeat->image);
 }
 
 static void on_matched(struct kl_job *job)
 {
     struct heartbeat *heartbeat = KL_CONTAINER_OF(job, struct heartbeat, job);
-    struct kl_str_array *topics = &heartbeat->matches.topics;
-    size_t kept = 0;
-    KL_EACH(topic, *topics) {
-        if (kl_request_authorize_unlogged(heartbeat->request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
-                                          *topic)) {
-            topics->items[kept++] = *topic;
-        }
-    }
-    topics->count = kept;
     heartbeat->call.matches = &heartbeat->matches;
     kl_api_submit_to_group(heartbeat->request, heartbeat->call.request->group_id,
                            &heartbeat->call.op);

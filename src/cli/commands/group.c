@@ -41,7 +41,8 @@ static struct kl_str_array list_all(struct kl_cli *cli, json_t *rows)
         const struct kl_list_groups_response *response = list_on(cli, broker->node_id);
         for (size_t i = 0; response && i < response->groups.count; i++) {
             const struct kl_list_groups_response_group *group = &response->groups.items[i];
-            if (group->protocol_type.size == 0 || kl_str_is(group->protocol_type, "consumer")) {
+            if (group->protocol_type.size == 0 || kl_str_is(group->protocol_type, "consumer") ||
+                kl_str_is(group->protocol_type, "streams")) {
                 *kl_str_push(cli->arena, &names) = group->group_id;
             }
             KL_JSON_PUSH(rows, { "group", kl_json_text(group->group_id) },

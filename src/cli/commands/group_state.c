@@ -6,6 +6,7 @@
 #include "klamm/protocol/messages/consumer_protocol.h"
 #include "klamm/protocol/messages/describe_groups.h"
 #include "klamm/protocol/messages/offset_fetch.h"
+#include "klamm/protocol/messages/streams_group_describe.h"
 
 static void assign(struct kl_arena *arena, struct kl_member_description *member,
                    struct kl_str topic, struct kl_i32_array indexes)
@@ -84,6 +85,82 @@ static bool read_classic(struct kl_cli *cli, struct kl_str name, struct kl_group
                             KL_STR_ARG(name));
 }
 
+/* An active task reads one partition of each source and repartition topic of its subtopology. */
+static void assign_tasks(struct kl_arena *arena, struct kl_member_description *member,
+                         const struct kl_streams_group_describe_response_subtopology *subtopology,
+                         const struct kl_metadata_response *metadata, struct kl_i32_array tasks)
+{
+    KL_EACH(topic, metadata->topics) {
+        bool is_read = false;
+        KL_EACH(name, subtopology->source_topics) {
+            is_read = is_read || kl_str_equal(*name, topic->name);
+        }
+        KL_EACH(internal, subtopology->repartition_source_topics) {
+            is_read = is_read || kl_str_equal(internal->name, topic->name);
+        }
+        for (size_t i = 0; is_read && i < tasks.count; i++) {
+            if ((size_t)tasks.items[i] < topic->partitions.count) {
+                assign(arena, member, topic->name, kl_i32_array_of(&tasks.items[i], 1));
+            }
+        }
+    }
+}
+
+static void take_streams_group(struct kl_cli *cli,
+                               const struct kl_streams_group_describe_response_group *found,
+                               struct kl_group_description *group)
+{
+    *group =
+        (struct kl_group_description){ true, "streams", found->group_state, found->assignor_name };
+    struct kl_streams_group_describe_response_subtopology_array subtopologies = { 0 };
+    subtopologies = found->topology ? found->topology->subtopologies : subtopologies;
+    struct kl_str_array topics = { 0 };
+    KL_EACH(subtopology, subtopologies) {
+        KL_EACH(name, subtopology->source_topics) {
+            *kl_str_push(cli->arena, &topics) = *name;
+        }
+        KL_EACH(internal, subtopology->repartition_source_topics) {
+            *kl_str_push(cli->arena, &topics) = internal->name;
+        }
+    }
+    const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, &topics);
+    KL_EACH(from, found->members) {
+        struct kl_member_description *member =
+            kl_member_description_push(cli->arena, &group->members);
+        *member = (struct kl_member_description){ from->member_id, from->instance_id,
+                                                  from->client_id, from->client_host };
+        KL_EACH(tasks, from->assignment.active_tasks) {
+            KL_EACH(subtopology, subtopologies) {
+                if (kl_str_equal(subtopology->subtopology_id, tasks->subtopology_id)) {
+                    assign_tasks(cli->arena, member, subtopology, metadata, tasks->partitions);
+                }
+            }
+        }
+    }
+}
+
+static bool read_streams(struct kl_cli *cli, struct kl_str name, struct kl_group_description *group)
+{
+    if (name.size == 0 || !kl_admin_supports(cli->admin, &kl_streams_group_describe_schema)) {
+        return true;
+    }
+    struct kl_streams_group_describe_request request = kl_streams_group_describe_request_defaults;
+    *kl_str_push(cli->arena, &request.group_ids) = name;
+    const struct kl_streams_group_describe_response *response =
+        kl_admin_ask_coordinator(cli->admin, name, &kl_streams_group_describe_schema, &request);
+    if (!response || response->groups.count != 1) {
+        return false;
+    }
+    const struct kl_streams_group_describe_response_group *found = response->groups.items;
+    if (found->error_code == KL_WIRE_NONE) {
+        take_streams_group(cli, found, group);
+    }
+    return found->error_code == KL_WIRE_GROUP_ID_NOT_FOUND ||
+           found->error_code == KL_WIRE_UNSUPPORTED_VERSION ||
+           kl_cli_succeeded(cli, found->error_code, found->error_message, "group %.*s",
+                            KL_STR_ARG(name));
+}
+
 bool kl_group_description_read(struct kl_cli *cli, struct kl_str name,
                                struct kl_group_description *group)
 {
@@ -102,7 +179,7 @@ bool kl_group_description_read(struct kl_cli *cli, struct kl_str name,
     const struct kl_consumer_group_describe_response_group *found = response->groups.items;
     if (found->error_code == KL_WIRE_GROUP_ID_NOT_FOUND ||
         found->error_code == KL_WIRE_UNSUPPORTED_VERSION) {
-        return read_classic(cli, name, group);
+        return read_classic(cli, name, group) && (group->exists || read_streams(cli, name, group));
     }
     take_consumer_group(cli->arena, found, group);
     return kl_cli_succeeded(cli, found->error_code, found->error_message, "group %.*s",

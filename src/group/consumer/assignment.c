@@ -1,6 +1,7 @@
 /* Runs the uniform or range assignor on a consumer group's subscriptions. */
 #include "consumer/assignment.h"
 
+#include "consumer/matches.h"
 #include "klamm/group/assignors.h"
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
@@ -67,13 +68,13 @@ static void subscribe(const struct assignor_input *input, uint32_t number,
     }
 }
 
-static void list_members(struct assignor_input *input)
+static void list_members(struct kl_coordinator_context *context, struct assignor_input *input)
 {
     input->problem.member_count = input->members.count;
     for (uint32_t number = 0; number < input->members.count; number++) {
-        const struct kl_modern_member *member = input->members.items[number];
+        struct kl_modern_member *member = input->members.items[number];
         subscribe(input, number, member->metadata.topics);
-        subscribe(input, number, kl_consumer_matched_topics(member));
+        subscribe(input, number, kl_matches_for_assignor(context, member));
         KL_EACH(entry, member->target) {
             const struct kl_assigned_topic *topic =
                 kl_map_get(&input->by_id, KL_BYTES_OF(entry->topic_id));
@@ -85,8 +86,8 @@ static void list_members(struct assignor_input *input)
     }
 }
 
-/* Removes the topics that have no subscriber. The log can hold the matches of a regular expression
- * that no member subscribes to any more. */
+/* Removes the topics that have no subscriber. The stored matches of a regular expression can
+ * outlast the members that subscribed to them. */
 static void drop_unwanted_topics(struct assignor_input *input)
 {
     size_t kept = 0;
@@ -118,7 +119,7 @@ void kl_consumer_assign(struct kl_coordinator_context *context, struct kl_group 
     const struct kl_consumer_group *consumer = kl_consumer_of(group);
     struct assignor_input input = { .members = members };
     list_topics(context, consumer, &input);
-    list_members(&input);
+    list_members(context, &input);
     kl_map_fini(&input.by_name);
     kl_map_fini(&input.by_id);
     drop_unwanted_topics(&input);
@@ -139,5 +140,5 @@ bool kl_consumer_is_subscribed(const struct kl_coordinator_context *context,
 {
     const struct kl_topic_image *topic = kl_image_topic_by_id(context->image, topic_id);
     return topic && (kl_names_have(member->metadata.topics, topic->name) ||
-                     kl_names_have(kl_consumer_matched_topics(member), topic->name));
+                     kl_matches_have(member, topic->name));
 }

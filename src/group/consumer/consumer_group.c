@@ -26,13 +26,6 @@ struct kl_str kl_consumer_select_assignor(const struct kl_consumer_group *consum
     return winner;
 }
 
-struct kl_str_array kl_consumer_matched_topics(const struct kl_modern_member *member)
-{
-    const struct kl_consumer_pattern *pattern =
-        kl_consumer_find_pattern(member->group, kl_consumer_fields(member)->pattern);
-    return pattern ? pattern->topics : (struct kl_str_array){ 0 };
-}
-
 bool kl_consumer_metadata_equal(const struct kl_consumer_metadata *a,
                                 const struct kl_consumer_metadata *b)
 {
@@ -99,7 +92,7 @@ static struct kl_consumer_pattern *charge_or_free_pattern(struct kl_group *group
 {
     if (pattern->member_count > 0 || pattern->is_resolved) {
         kl_group_charge(group->shard, &pattern->charged_bytes,
-                        sizeof(*pattern) + pattern->text.size +
+                        sizeof(*pattern) + pattern->text.size + pattern->member_topics.size_bytes +
                             (pattern->topics.count * sizeof(struct kl_str)));
         return pattern;
     }
@@ -136,6 +129,25 @@ static void set_pattern(struct kl_group *group, struct kl_str *field, struct kl_
     kl_group_set_str(field, text);
 }
 
+void kl_consumer_set_member_matches(struct kl_modern_member *member,
+                                    const struct kl_str_array *topics)
+{
+    struct kl_member_matches *own = &((struct kl_consumer_member *)member)->matches;
+    struct kl_consumer_pattern *pattern =
+        kl_consumer_find_pattern(member->group, kl_consumer_fields(member)->pattern);
+    if (!pattern) {
+        return;
+    }
+    pattern->known_count -= own->is_known;
+    own->is_known = topics != NULL;
+    pattern->known_count += own->is_known;
+    kl_names_set(&own->topics, topics ? *topics : (struct kl_str_array){ 0 },
+                 &pattern->member_topics);
+    kl_group_charge(member->group->shard, &own->charged_bytes,
+                    own->topics.count * sizeof(struct kl_str));
+    charge_or_free_pattern(member->group, pattern);
+}
+
 static void set_fields(struct kl_modern_member *member, const struct kl_consumer_fields *fields)
 {
     struct kl_consumer_group *consumer = kl_consumer_of(member->group);
@@ -150,6 +162,9 @@ static void set_fields(struct kl_modern_member *member, const struct kl_consumer
     consumer->classic_count -= own->protocols.count > 0;
     consumer->classic_count += fields->protocols.count > 0;
     kl_protocols_set(&own->protocols, fields->protocols, &consumer->protocol_counts);
+    if (!kl_str_equal(own->pattern, fields->pattern)) {
+        kl_consumer_set_member_matches(member, NULL);
+    }
     set_pattern(member->group, &own->pattern, fields->pattern);
     charge_group(member->group);
 }

@@ -1,6 +1,6 @@
 /* Defines the state of a consumer group (KIP-848): what it adds to a modern group
  * (modern/modern_group.h) for regular expressions, the choice of assignor and classic members. Only
- * replay (consumer_records.h) calls the functions here that modify it. */
+ * replay (consumer_records.h) calls the functions here that modify what is stored. */
 #pragma once
 
 #include "classic/protocols.h"
@@ -19,9 +19,26 @@ struct kl_consumer_metadata {
     struct kl_consumer_fields own;
 };
 
+/* The metadata offset and the time at which a regular expression was last matched. */
+struct kl_match_age {
+    int64_t image_offset;
+    int64_t matched_wall_ms;
+    int64_t next_request_ms; /* Before this time, no other heartbeat is asked to match it. */
+};
+
+/* The topics that match a member's pattern and that it may describe (see matches.h). Not stored. */
+struct kl_member_matches {
+    bool is_known;
+    bool was_assigned_unknown;  /* The assignor has run while the topics were not known. */
+    struct kl_str_array topics; /* Sorted. */
+    struct kl_match_age age;
+    size_t charged_bytes;
+};
+
 struct kl_consumer_member {
     struct kl_modern_member modern;
     struct kl_consumer_fields own;
+    struct kl_member_matches matches;
 };
 
 static inline const struct kl_consumer_fields *
@@ -43,13 +60,11 @@ struct kl_consumer_pattern {
     size_t member_count;
     bool is_resolved;
     struct kl_str_array topics; /* The matching topics, sorted. */
-
-    /* The metadata offset and the time of the latest matching. They are stored only when the
-     * matching topics change. */
-    int64_t image_offset;
-    int64_t matched_wall_ms;
-    /* Before this time, no other heartbeat is asked to match the pattern. */
-    int64_t next_request_ms;
+    /* Its offset and time are stored only when the matching topics change. */
+    struct kl_match_age age;
+    /* The topics of the members' own results, and how many members have one. */
+    struct kl_name_counts member_topics;
+    size_t known_count;
     size_t charged_bytes;
 };
 
@@ -77,9 +92,6 @@ struct kl_consumer_pattern *kl_consumer_find_pattern(const struct kl_group *grou
 struct kl_str kl_consumer_select_assignor(const struct kl_consumer_group *consumer,
                                           const struct kl_config *config);
 
-/* Returns the topics that match the member's regular expression; empty if it has none. */
-struct kl_str_array kl_consumer_matched_topics(const struct kl_modern_member *member);
-
 bool kl_consumer_metadata_equal(const struct kl_consumer_metadata *a,
                                 const struct kl_consumer_metadata *b);
 
@@ -91,6 +103,10 @@ struct kl_consumer_metadata kl_consumer_metadata_copy(struct kl_arena *arena,
 
 void kl_consumer_set_metadata(struct kl_modern_member *member,
                               const struct kl_consumer_metadata *metadata);
+
+/* Sets the member's own sorted matches for its pattern, or forgets them if topics is NULL. */
+void kl_consumer_set_member_matches(struct kl_modern_member *member,
+                                    const struct kl_str_array *topics);
 
 /* Implements kl_modern_ops.fini_member. */
 void kl_consumer_fini_member(struct kl_modern_member *member);

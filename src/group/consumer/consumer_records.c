@@ -86,12 +86,14 @@ void kl_consumer_replay_member(const struct kl_group_record *record)
     kl_consumer_set_metadata(member, &metadata);
 }
 
-static stored_topics encode_partitions(struct kl_arena *arena, struct kl_assignment_set rest)
+static stored_topics encode_partitions(struct kl_arena *arena, struct kl_assignment_set rest,
+                                       bool has_epochs)
 {
     stored_topics runs = { 0 };
     for (struct kl_assignment_topic run; kl_assignment_set_next_topic(&rest, arena, &run);) {
         *kl_consumer_group_current_member_assignment_value_topic_push(arena, &runs) =
-            (stored_topic){ run.topic_id, run.partitions, run.epochs };
+            (stored_topic){ run.topic_id, run.partitions,
+                            has_epochs ? run.epochs : (struct kl_i32_array){ 0 } };
     }
     return runs;
 }
@@ -117,18 +119,36 @@ static struct kl_assignment_set decode_partitions(struct kl_arena *arena, stored
     return set;
 }
 
+/* An upper bound on the size of a set in a record that has assignment epochs. */
+static size_t size_with_epochs(struct kl_assignment_set set)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < set.count; i++) {
+        const bool is_new_topic =
+            i == 0 || !kl_uuid_equal(set.items[i].topic_id, set.items[i - 1].topic_id);
+        size += (2 * sizeof(int32_t)) + (is_new_topic ? sizeof(struct kl_uuid) + 12 : 0);
+    }
+    return size;
+}
+
 bool kl_consumer_write_current_assignment(struct kl_coordinator_context *context,
                                           const struct kl_modern_member *member,
                                           const struct kl_current_assignment *current)
 {
+    /* A record that would be too large leaves out the assignment epochs. That only makes the check
+     * of commits stricter: they then need the member's current epoch. */
+    const bool has_epochs = member->group->id.size + member->id.size +
+                                size_with_epochs(current->assigned) +
+                                size_with_epochs(current->pending_revocation) + 64 <=
+                            context->max_record_bytes;
     const kl_modern_member_key key = { member->group->id, member->id };
     const struct kl_consumer_group_current_member_assignment_value value = {
         .member_epoch = current->epoch,
         .previous_member_epoch = current->previous_epoch,
         .state = (int8_t)current->state,
-        .assigned_partitions = encode_partitions(&context->scratch, current->assigned),
+        .assigned_partitions = encode_partitions(&context->scratch, current->assigned, has_epochs),
         .partitions_pending_revocation =
-            encode_partitions(&context->scratch, current->pending_revocation),
+            encode_partitions(&context->scratch, current->pending_revocation, has_epochs),
     };
     return kl_group_write(context, KL_CONSUMER_GROUP_CURRENT_MEMBER_ASSIGNMENT_KEY, &key, &value);
 }
@@ -173,8 +193,8 @@ void kl_consumer_replay_pattern(const struct kl_group_record *record)
         const struct kl_str_array topics = kl_names_sorted(record->arena, value->topics);
         struct kl_consumer_pattern *pattern =
             kl_consumer_set_matches(group, key->regular_expression, &topics);
-        pattern->image_offset = value->version;
-        pattern->matched_wall_ms = value->timestamp;
+        pattern->age.image_offset = value->version;
+        pattern->age.matched_wall_ms = value->timestamp;
     } else if (group) {
         kl_consumer_set_matches(group, key->regular_expression, NULL);
     }

@@ -2,14 +2,10 @@
  * assignments and leaves. */
 #include "modern/heartbeat.h"
 #include "consumer/consumer_records.h"
+#include "consumer/matches.h"
 #include "consumer/membership.h"
 #include "consumer/migration.h"
-#include "klamm/config/config.h"
 #include "modern/target_assignment.h"
-
-/* After one heartbeat is asked to match a regular expression again, no other is asked for this
- * long. */
-#define MATCH_REQUEST_INTERVAL_MS 1000
 
 /* Returns the member's metadata after this request. */
 static struct kl_consumer_metadata
@@ -26,74 +22,6 @@ updated_metadata(const struct kl_heartbeat *heartbeat,
         own.pattern = request->subscribed_topic_regex;
     }
     return (struct kl_consumer_metadata){ kl_heartbeat_metadata(heartbeat), own };
-}
-
-/* Whether the caller must match the regular expression: it is new, topics have changed, or the
- * refresh interval has passed. The periodic refresh picks up ACL changes. */
-static bool wants_matches(const struct kl_heartbeat *heartbeat,
-                          const struct kl_consumer_heartbeat_call *call, struct kl_str text)
-{
-    const struct kl_coordinator_context *context = heartbeat->context;
-    if (text.size == 0 || call->matches) {
-        return false;
-    }
-    struct kl_consumer_pattern *pattern = kl_consumer_find_pattern(heartbeat->group, text);
-    if (!pattern) {
-        return true;
-    }
-    const int64_t refresh_ms =
-        kl_config_long(context->config, KL_SET_GROUP_CONSUMER_REGEX_REFRESH_INTERVAL_MS);
-    const bool is_stale = pattern->image_offset < heartbeat->group->shard->topics_offset ||
-                          pattern->matched_wall_ms <= context->wall_ms - refresh_ms;
-    if (!is_stale || context->now_ms < pattern->next_request_ms) {
-        return false;
-    }
-    pattern->next_request_ms = context->now_ms + MATCH_REQUEST_INTERVAL_MS;
-    return true;
-}
-
-/* Rejects a new regular expression that failed to match or matches too many topics. One that is
- * already in use is not rejected, and keeps its previous matches. */
-static enum kl_wire_error check_matches(struct kl_heartbeat *heartbeat,
-                                        const struct kl_consumer_heartbeat_call *call,
-                                        struct kl_str text)
-{
-    const struct kl_pattern_matches *matches = call->matches;
-    if (!matches || kl_consumer_find_pattern(heartbeat->group, text)) {
-        return KL_WIRE_NONE;
-    }
-    if (matches->fault) {
-        return kl_heartbeat_refuse(heartbeat, KL_WIRE_INVALID_REGULAR_EXPRESSION, matches->fault);
-    }
-    /* Estimate the record's size. A name needs 2 bytes of overhead in a record, instead of a
-     * kl_str. */
-    const size_t size = kl_names_size(matches->topics) -
-                        (matches->topics.count * (sizeof(struct kl_str) - 2)) + text.size +
-                        heartbeat->group_id.size + 64;
-    if (size > heartbeat->context->max_record_bytes) {
-        return kl_heartbeat_refuse(
-            heartbeat, KL_WIRE_INVALID_REGULAR_EXPRESSION,
-            "It matches more topics than max.message.bytes of the offsets topic holds.");
-    }
-    return KL_WIRE_NONE;
-}
-
-/* Stores new matches for the member's regular expression. Returns whether the topics changed. */
-static bool store_matches(struct kl_coordinator_context *context,
-                          const struct kl_modern_member *member,
-                          const struct kl_pattern_matches *matches)
-{
-    struct kl_consumer_pattern *pattern =
-        kl_consumer_find_pattern(member->group, kl_consumer_fields(member)->pattern);
-    if (!pattern || !matches || !kl_str_equal(matches->pattern, pattern->text) ||
-        (pattern->is_resolved && matches->image_offset < pattern->image_offset)) {
-        return false;
-    }
-    pattern->image_offset = matches->image_offset;
-    pattern->matched_wall_ms = context->wall_ms;
-    const bool has_changed = !kl_names_equal(pattern->topics, matches->topics);
-    return !matches->fault && (has_changed || !pattern->is_resolved) &&
-           kl_consumer_write_matches(context, member->group, matches) && has_changed;
 }
 
 /* Upgrades a classic group that has members. One of them may be the static member that the sender
@@ -140,7 +68,8 @@ static enum kl_wire_error update_member(struct kl_heartbeat *heartbeat,
         }
         kl_consumer_write_pattern_removals(heartbeat->context, heartbeat->group);
     }
-    has_changed = store_matches(heartbeat->context, heartbeat->member, matches) || has_changed;
+    has_changed = (matches && kl_matches_store(heartbeat->context, heartbeat->member, matches)) ||
+                  has_changed;
     kl_target_maybe_bump_epoch(heartbeat->context, heartbeat->group, has_changed);
     return KL_WIRE_NONE;
 }
@@ -178,11 +107,11 @@ static enum kl_wire_error join_or_heartbeat(struct kl_heartbeat *heartbeat,
         return error;
     }
     const struct kl_consumer_metadata metadata = updated_metadata(heartbeat, call->request);
-    if (wants_matches(heartbeat, call, metadata.own.pattern)) {
+    if (!call->matches && kl_matches_are_wanted(heartbeat, metadata.own.pattern)) {
         call->wanted_pattern = kl_arena_str(call->op.arena, metadata.own.pattern);
         return KL_WIRE_NONE;
     }
-    error = check_matches(heartbeat, call, metadata.own.pattern);
+    error = call->matches ? kl_matches_check(heartbeat, call->matches) : KL_WIRE_NONE;
     error = error != KL_WIRE_NONE ? error : update_member(heartbeat, &metadata, call->matches);
     error = error != KL_WIRE_NONE ? error : kl_heartbeat_reconcile(heartbeat, true);
     if (error != KL_WIRE_NONE) {

@@ -167,7 +167,7 @@ enum kl_wire_error kl_heartbeat_write_member(struct kl_heartbeat *heartbeat,
         kl_modern_write_update(heartbeat->context, heartbeat->type, heartbeat->group, &update);
     return heartbeat->member
                ? KL_WIRE_NONE
-               : kl_heartbeat_refuse(heartbeat, KL_WIRE_UNKNOWN_SERVER_ERROR, TOO_LARGE_MESSAGE);
+               : kl_heartbeat_refuse(heartbeat, KL_WIRE_GROUP_MAX_SIZE_REACHED, TOO_LARGE_MESSAGE);
 }
 
 enum kl_wire_error kl_heartbeat_reconcile(struct kl_heartbeat *heartbeat, bool may_assign)
@@ -184,7 +184,7 @@ enum kl_wire_error kl_heartbeat_reconcile(struct kl_heartbeat *heartbeat, bool m
         context, member->group, kl_modern_ops(member->group)->assignment_interval);
     if ((may_assign && !kl_target_update(context, member->group, interval_ms)) ||
         !kl_modern_reconcile(context, member, heartbeat->owned)) {
-        return kl_heartbeat_refuse(heartbeat, KL_WIRE_UNKNOWN_SERVER_ERROR, TOO_LARGE_MESSAGE);
+        return kl_heartbeat_refuse(heartbeat, KL_WIRE_GROUP_MAX_SIZE_REACHED, TOO_LARGE_MESSAGE);
     }
     heartbeat->has_assignment_changed = !kl_assignment_set_equal(before, member->current.assigned);
     return KL_WIRE_NONE;

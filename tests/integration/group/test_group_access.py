@@ -54,3 +54,25 @@ def test_a_hidden_topic_is_neither_matched_nor_described(client, group, topic, s
     outsider.join(subscribed_topic_regex=f"{topic}.*")
     outsider.wait_for(1)
     assert list(outsider.assigned) == [client.describe_topic(topic).topic_id]
+
+
+def test_members_that_share_a_pattern_get_only_their_own_topics(broker, group, topic):
+    secret = f"{topic}-secret"
+    insider_client = broker.connect()
+    insider_client.wait_for_group_coordinator(group)
+    public_id, secret_id = (insider_client.create_topic(name, 2) for name in (topic, secret))
+    allowed = Acl("User:*", Operation.ALL, Type.TOPIC, secret, host="127.0.0.1")
+    create_acls(insider_client, allowed)
+    insider = ConsumerMember(insider_client, group, "insider")
+    insider.join(subscribed_topic_regex=f"{topic}.*")
+    insider.wait_for(4)
+
+    outsider = ConsumerMember(broker.connect(source="127.0.0.2"), group, "outsider")
+    outsider.join(subscribed_topic_regex=f"{topic}.*")
+    insider.wait_for(2)
+    insider.acknowledge_assignment()
+    outsider.wait_for(2)
+    assert (list(insider.assigned), list(outsider.assigned)) == ([secret_id], [public_id])
+    insider.heartbeat(member_epoch=-1)
+    outsider.acknowledge_assignment()
+    assert list(outsider.assigned) == [public_id]

@@ -4,6 +4,7 @@ import pytest
 
 from support import configs, streams
 from support.acls import AUTHORIZER, Acl, Operation, Permission, Type, create_acls
+from support.cli import Cli
 from support.errors import Error
 from support.groups import ClassicMember, ConsumerMember, describe_group, form_group
 from support.streams import StreamsMember, converge, counting_topology, topology_of
@@ -136,7 +137,8 @@ def test_the_status_says_which_topics_are_wrong(member, client, group, topic):
     assert other in one.statuses[streams.INCORRECTLY_PARTITIONED_TOPICS]
     assert one.active == set()
 
-    client.call("create_partitions", 3, topics=[{"name": other, "count": 4, "assignments": None}])
+    grown = [{"name": other, "count": 4, "assignments": None}]
+    client.call("create_partitions", 3, topics=grown, timeout_ms=60_000)
     converge(group, one)
     assert one.active == {("0", index) for index in range(4)}
 
@@ -312,3 +314,23 @@ def test_a_group_survives_a_restart_and_follows_the_feature(new_broker, group, t
         assert client.call("update_features", 2, feature_updates=[change]).error_code == Error.NONE
         wait_until(lambda error=error: one.heartbeat().error_code == error)
         assert describe(client, group).error_code == error
+
+
+def test_the_command_line_shows_members_and_lag(new_broker, group, topic):
+    broker = new_broker(streams.QUICK_STREAMS_GROUPS)
+    one = member_factory(broker.connect(), group, topic)("one")
+    converge(group, one)
+    one.client.produce(topic, [b"a", b"b"])
+    assert commit(one, group, topic) == Error.NONE
+
+    def run(*arguments):
+        return Cli(broker.bootstrap).json("group", *arguments)
+
+    described = run("describe", group)
+    assert (described["type"], described["state"]) == ("streams", "Stable")
+    assert described["members"][0]["partitions"] == [
+        f"{topic}:0,1,2,3",
+        f"{group}-repartition:0,1,2,3",
+    ]
+    assert run("lag", group)["total_lag"] == 2
+    assert any(row["group"] == group and row["lag"] == 2 for row in run("lag")["partitions"])

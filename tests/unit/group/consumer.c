@@ -59,6 +59,13 @@ static enum kl_wire_error exchange(struct consumer *consumer,
         if (kl_pattern_resolve(matches.pattern, image, &fixture.arena, &matches.topics, NULL)) {
             matches.fault = "refused";
         }
+        size_t kept = 0;
+        KL_EACH(topic, matches.topics) {
+            if (!consumer->hidden || !kl_str_is(*topic, consumer->hidden)) {
+                matches.topics.items[kept++] = *topic;
+            }
+        }
+        matches.topics.count = kept;
         if (consumer->created_meanwhile) {
             create_topic(consumer->created_meanwhile, 1);
             consumer->created_meanwhile = NULL;

@@ -13,6 +13,7 @@ struct consumer {
     const char *topics; /* Comma-separated. */
     const char *pattern;
     const char *assignor;
+    const char *hidden; /* A topic that it may not describe. */
     /* A topic to create just after the regular expression has been matched. */
     const char *created_meanwhile;
 

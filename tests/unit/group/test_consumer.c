@@ -274,7 +274,7 @@ START_TEST(a_subscription_cannot_outgrow_the_memory_limit_by_its_partitions)
     configure("klamm.group.max.memory.bytes=100000");
     create_topic("wide", 2000);
     struct consumer one = { .id = "one", .topics = "wide" };
-    ck_assert_error(consumer_heartbeat(&one), UNKNOWN_SERVER_ERROR);
+    ck_assert_error(consumer_heartbeat(&one), GROUP_MAX_SIZE_REACHED);
     ck_assert_int_lt(fixture.leader->memory.used_bytes, 100000);
     one.topics = "a";
     converge(&one, 1);
