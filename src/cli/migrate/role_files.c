@@ -221,6 +221,10 @@ enum kl_status kl_role_file_retire(struct kl_role_file *file, const struct kl_st
     } else if (file->state == KL_ROLE_FILE_AS_GENERATED) {
         status = kl_path_remove(file->path, error);
     }
+    if (status == KL_OK) {
+        /* An interrupted split may have left it. */
+        status = kl_path_remove(kl_arena_format(stopped->arena, "%s.tmp", file->path).data, error);
+    }
     char *path = kl_strdup(file->path);
     status = status == KL_OK ? kl_dir_sync(dirname(path), error) : status;
     free(path);

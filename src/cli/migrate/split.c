@@ -191,8 +191,13 @@ static enum kl_status sync_dirs(const struct kl_split *split, struct kl_error *e
 static enum kl_status remove_split_files(struct kl_split *split, struct kl_error *error)
 {
     enum kl_status status = change_role_files(split, kl_role_file_retire, error);
-    if (status == KL_OK && split->moves_log) {
-        status = kl_path_remove(split->controller_dir, error);
+    if (status == KL_OK) {
+        /* If the log stays in place, only an unfinished placeholder can be left. */
+        status = kl_path_remove(split->moves_log
+                                    ? split->controller_dir
+                                    : kl_stopped_node_path(split->stopped, split->broker_dir,
+                                                           KL_METADATA_LOG_NAME ".tmp"),
+                                error);
     }
     return status == KL_OK ? kl_dir_sync(split->broker_dir, error) : status;
 }
