@@ -9,7 +9,6 @@ from support import admin
 from support.client import EARLIEST
 from support.disk import SmallDisk
 from support.errors import Error
-from support.migration import WITHOUT_EXTRAS
 from support.records import build_batch
 from support.replicas import described, frozen, stored_values, wait_for_isr, wait_identical
 from support.storage import delete_records, fill, numbers, produce_when_possible
@@ -31,8 +30,6 @@ def on_small_disks(disks, new_cluster):
         cluster = new_cluster(3, CONFIG | (config or {}), start=False, **options)
         for node_id, disk in disks.items():
             disk.attach(cluster[node_id])
-        for voter in cluster.voters:
-            voter.format_arguments = WITHOUT_EXTRAS  # Only Kafka's nodes are formatted.
         return cluster.start()
 
     return start
@@ -166,7 +163,6 @@ def test_a_full_leader_hands_over_to_a_kafka_broker(disks, new_cluster, topic):
     cluster = new_cluster(
         2, config, kind=lambda node_id: "klamm" if node_id == 2 else "kafka", start=False
     )
-    cluster[1].format_arguments = WITHOUT_EXTRAS
     disks[2].attach(cluster[2])
     cluster.start().create_topic(topic, assignment=[[2, 1]])
     fill(cluster[2].connect(), topic, 5)

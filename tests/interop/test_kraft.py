@@ -1,11 +1,11 @@
 """Klamm and Kafka on either side of the controller protocol, and on one metadata directory."""
 
 import re
-import shlex
 import shutil
 
 import pytest
 
+from support import cli
 from support.errors import Error
 from support.paths import ROOT
 from support.processes import kafka_tool, run
@@ -57,7 +57,7 @@ def check_replication_both_ways(cluster):
 
 
 @pytest.mark.parametrize("quorum", ["static", "dynamic"])
-def test_a_klamm_broker_joins_kafka_once_the_advice_is_followed(new_cluster, quorum):
+def test_a_klamm_broker_joins_kafka_from_a_snapshot(new_cluster, quorum):
     cluster = new_cluster(2, OFTEN, kind=lambda id_: "kafka" if id_ == 1 else "klamm", start=False)
     java, klamm = cluster[1], cluster[2]
     java.format_arguments = RELEASE + (["--standalone"] if quorum == "dynamic" else [])
@@ -65,10 +65,6 @@ def test_a_klamm_broker_joins_kafka_once_the_advice_is_followed(new_cluster, quo
         use_dynamic_quorum(java, java)
         use_dynamic_quorum(klamm, java)
     java.start()
-
-    assert_refuses(klamm, "share.version=1, streams.version=1")
-    assert not (klamm.data_dir / "meta.properties").exists()
-    kafka_tool("features", *shlex.split(re.search(r"kafka-features.sh (.*)", klamm.log)[1]))
     wait_until(lambda: any(not path.name.startswith("0" * 20) for path in snapshots(java)))
     cluster.start()
 
@@ -199,6 +195,7 @@ def test_kafka_starts_on_the_directory_of_one_of_three_voters(lab):
     cluster.stop()
     for node in cluster.voters[1:]:
         shutil.rmtree(node.data_dir)
+    cli.klamm("migrate", "hand-back", cluster[1].config_path)
     assert topic_names(twin_of(lab, cluster[1], "kafka").start()) == {"kept"}
 
 

@@ -1,7 +1,5 @@
 """Klamm and Kafka take turns on one properties file and one data directory."""
 
-import re
-import shlex
 import time
 
 import pytest
@@ -11,8 +9,7 @@ from support.cli import klamm
 from support.client import EARLIEST
 from support.errors import Error
 from support.migration import kafka_cluster, read_committed, retrying
-from support.processes import kafka_tool
-from support.quorum import files_under, topic_names
+from support.quorum import topic_names
 from support.records import Record, build_batch
 from support.storage import delete_records
 from support.util import WAIT_SECONDS, unique, wait_until
@@ -128,19 +125,8 @@ def test_each_finds_what_the_other_left_however_it_stopped(lab, layout):
 
 
 @pytest.mark.parametrize("controllers", [0, 1], ids=["combined", "broker"])
-def test_a_new_cluster_is_refused_untouched_until_the_advice_is_followed(lab, controllers):
+def test_a_new_cluster_passes_the_check_and_is_swapped(lab, controllers):
     cluster = lab.cluster(1, controllers=controllers, kind="swappable")
-    node = cluster[1]
     cluster.create_topic("kept")
-    report = klamm("check", node.config_path, status=6).stdout
-    advice = re.search(r"kafka-features.sh (.*)", report)[1]
-    node.kill()
-    before = files_under(node.data_dir)
-    assert node.swap(wait=False).wait_exit() != 0
-    assert advice in node.log
-    assert files_under(node.data_dir) == before
-
-    node.swap()
-    kafka_tool("features", *shlex.split(advice))
-    wait_until(lambda: klamm("check", node.config_path, status=None).returncode == 0)
-    assert topic_names(node.swap()) == {"kept"}
+    klamm("check", cluster[1].config_path)
+    assert topic_names(cluster[1].swap(kill=True)) == {"kept"}

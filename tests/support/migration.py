@@ -1,19 +1,33 @@
-"""Kafka clusters whose nodes can be swapped for Klamm, and a transactional load to run on them."""
+"""Kafka clusters whose nodes can be swapped for Klamm, and the clients to run on them."""
 
 import contextlib
 import threading
 from collections import defaultdict
+from types import SimpleNamespace
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
-from support.load import first_mismatch, wait_for_full_isr
+from support.admin import PREFERRED, elect
+from support.load import Load, assert_replicas_identical, first_mismatch, wait_for_full_isr
+from support.logins import AUTHORIZER, Login, jaas
+from support.node import new_cluster_id
+from support.pki import new_authority
 from support.util import WAIT_SECONDS, unique, wait_until
-
-# Turns off the features that a new Kafka cluster enables and Klamm does not implement.
-WITHOUT_EXTRAS = ["--feature=share.version=0", "--feature=streams.version=0"]
 
 # See "Clients" in docs/reference/compatibility.md.
 FINDS_A_MOVED_COORDINATOR = {"connections.max.idle.ms": 5000}
+
+PARTITIONS = 3
+TOPICS = ("classic", "consumer", "transactions")
+
+# Replicated internal topics, with few partitions.
+CONFIG = {
+    "min.insync.replicas": 2,
+    "offsets.topic.num.partitions": PARTITIONS,
+    "transaction.state.log.num.partitions": PARTITIONS,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+}
 
 
 def kafka_cluster(manager, brokers, config=None, *, controllers=1, dynamic=False, **options):
@@ -30,7 +44,7 @@ def kafka_cluster(manager, brokers, config=None, *, controllers=1, dynamic=False
             node.config["controller.quorum.voters"] = None
             node.config["controller.quorum.bootstrap.servers"] = address
         if node in cluster.voters:
-            node.format_arguments = WITHOUT_EXTRAS + (["--standalone"] if dynamic else [])
+            node.format_arguments = ["--standalone"] if dynamic else []
         else:
             # A broker needs only meta.properties. Writing it here saves running the format tool's
             # JVM.
@@ -39,6 +53,93 @@ def kafka_cluster(manager, brokers, config=None, *, controllers=1, dynamic=False
                 f"version=1\ncluster.id={node.cluster_id}\nnode.id={node.node_id}\n"
             )
     return cluster.start()
+
+
+def combined_kafka_cluster(manager, config=None, *, dynamic=False, **options):
+    """Returns a running cluster of three Swappable combined nodes. With dynamic, their files have
+    only controller.quorum.bootstrap.servers, as Kafka's stock files do."""
+    cluster = manager.cluster(3, config, voters=3, kind="swappable", start=False, **options)
+    addresses = {n.node_id: f"{n.host}:{n.ports['CONTROLLER']}" for n in cluster.voters}
+    voters = ",".join(f"{id_}@{address}:{new_cluster_id()}" for id_, address in addresses.items())
+    for node in cluster.voters if dynamic else ():
+        node.config["controller.quorum.voters"] = None
+        node.config["controller.quorum.bootstrap.servers"] = ",".join(addresses.values())
+        node.format_arguments = ["--initial-controllers", voters]
+    return cluster.start()
+
+
+def sasl_ssl(directory):
+    """The config and the listeners of a cluster with SASL_SSL and ACLs everywhere, and a function
+    that gives a client's Login to it. Only the test's own probes come in through OPEN."""
+    authority = new_authority(directory)
+    secret = jaas("PLAIN", username="node", password="secret", user_node="secret")
+    config = {
+        "listener.security.protocol.map": "OPEN:PLAINTEXT,SECURE:SASL_SSL,CONTROLLER:SASL_SSL",
+        "inter.broker.listener.name": "SECURE",
+        "sasl.enabled.mechanisms": "PLAIN",
+        "sasl.mechanism.inter.broker.protocol": "PLAIN",
+        "sasl.mechanism.controller.protocol": "PLAIN",
+        "listener.name.secure.plain.sasl.jaas.config": secret,
+        "listener.name.controller.plain.sasl.jaas.config": secret,
+        "super.users": "User:node;User:ANONYMOUS",
+    }
+
+    def login(cluster):
+        address = ",".join(f"{node.host}:{node.ports['SECURE']}" for node in cluster.brokers)
+        return Login(address, authority, mechanism="PLAIN", user="node", secret="secret")
+
+    return SimpleNamespace(
+        config=AUTHORIZER | config | authority.issue("CN=node").broker_config(),
+        listeners={"OPEN": "PLAINTEXT", "SECURE": "SASL_SSL"},
+        login=login,
+    )
+
+
+@contextlib.contextmanager
+def traffic(cluster, client_config=None):
+    """Runs idempotent producers, groups of both protocols and a transactional producer, and checks
+    afterwards that every record is at its offset. Gives a function that waits for every client to
+    get further."""
+    # A Kafka broker that has just become leader may reject one batch and find the next out of
+    # sequence. librdkafka then bumps its epoch and resends what is in flight, which no broker can
+    # recognise as a retry. That cannot happen with one request in flight.
+    config = {"max.in.flight": 1, **(client_config or {})}
+    for topic in TOPICS:
+        cluster.create_topic(topic, PARTITIONS)
+    with (
+        TransactionLoad(cluster, "transactions", config) as transactions,
+        Load(cluster, "classic", config | {"group.protocol": "classic"}, pause=0.05) as classic,
+        Load(cluster, "consumer", config | {"group.protocol": "consumer"}, pause=0.05) as consumer,
+    ):
+
+        def wait_for_progress():
+            for load in (transactions, classic, consumer):
+                load.wait_for_progress()
+
+        wait_for_progress()
+        yield wait_for_progress
+        wait_for_progress()
+    for topic in TOPICS:
+        assert_replicas_identical(cluster, topic)
+
+
+def restore_preferred_leaders(cluster):
+    """So that each broker leads and coordinates, and is not merely a follower."""
+
+    def is_balanced():
+        with cluster.connect() as client:
+            topics = client.metadata().topics
+        displaced = [
+            (topic.name, partition.partition_index)
+            for topic in topics
+            for partition in topic.partitions
+            if partition.leader_id != partition.replica_nodes[0]
+        ]
+        for topic, index in displaced:
+            elect(cluster, topic, PREFERRED, index)
+        return not displaced
+
+    wait_until(is_balanced, "the preferred leaders")
 
 
 def wait_until_in_sync(cluster):

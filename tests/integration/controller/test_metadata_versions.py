@@ -8,7 +8,6 @@ from support.acls import AUTHORIZER, Acl, Operation, Permission, Type, create_ac
 from support.admin import reassign
 from support.configs import Resource, alter, try_alter
 from support.errors import Error
-from support.migration import WITHOUT_EXTRAS
 from support.node import KINDS
 from support.quorum import assert_refuses, force_feature, quorum_leader
 from support.replicas import described
@@ -36,7 +35,6 @@ def cluster(module_lab, kind):
     """Broker 1 is a Klamm with two directories, under a controller of either kind."""
     cluster = module_lab.cluster(0, CONFIG, controllers=1, kind=kind, start=False)
     cluster[101].config["offsets.topic.replication.factor"] = 1
-    cluster[101].format_arguments = WITHOUT_EXTRAS
     for node_id, node_kind in ((1, "klamm"), (2, kind)):
         node = cluster.add(node_id, config={"offsets.topic.replication.factor": 1}, kind=node_kind)
         node.config["log.dirs"] = f"{node.directory}/a,{node.directory}/b"

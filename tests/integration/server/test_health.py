@@ -9,7 +9,6 @@ import pytest
 from support.cli import UNHEALTHY, Cli, klamm
 from support.disk import FaultyDisk, SmallDisk
 from support.errors import Error
-from support.migration import WITHOUT_EXTRAS
 from support.paths import ROOT
 from support.quorum import METADATA_TOPIC, metadata_dir, quorum_leader
 from support.replicas import frozen
@@ -267,8 +266,6 @@ def test_under_kafkas_controllers(disk, new_cluster):
     cluster = new_cluster(
         1, controllers=3, kind=lambda node_id: "klamm" if node_id == 1 else "kafka", start=False
     )
-    for voter in cluster.voters:
-        voter.format_arguments = WITHOUT_EXTRAS
     disk.attach(cluster[1])
     assert_all_agree(cluster.start(), set())
     disk.fill()

@@ -151,6 +151,15 @@ class Model:
         directory.apply(directory.live, change)
         directory.pending.append((record.position, change))
 
+    def _exchange(self, record):
+        """An exchange is atomic across its two directories. It is modelled as durable at once,
+        before any earlier unsynced change, so both names must have been synced."""
+        places = [self._resolve(path) for path in record.data.decode().split("\n")]
+        inodes = [directory.live[name] for directory, name in places]
+        for (directory, name), inode in zip(places, reversed(inodes), strict=True):
+            assert not any(name in change for _, change in directory.pending)
+            directory.live[name] = directory.durable[name] = inode
+
     def apply(self, record):
         if record.step in ("create", "mkdir"):
             is_file = record.step == "create"
@@ -163,6 +172,8 @@ class Model:
         elif record.step in ("write", "resize"):
             change = (record.number, record.data if record.step == "write" else None)
             self._inodes[record.inode].pending.append((record.position, change))
+        elif record.step == "exchange":
+            self._exchange(record)
         elif record.data:
             self._change_names(record)
 

@@ -156,6 +156,13 @@ static void record_name(const char *step, ino_t inode, const char *path)
     record(step, inode, 0, path, strlen(path));
 }
 
+static void record_names(const char *step, const char *first, const char *second)
+{
+    char both[2 * PATH_MAX];
+    (void)snprintf(both, sizeof(both), "%s\n%s", first, second);
+    record_name(step, 0, both);
+}
+
 int shim_open64(const char *path, int flags, ...)
 {
     va_list arguments;
@@ -215,9 +222,21 @@ SHIM(int, rename, const char *from, const char *to)
     begin();
     const int result = REAL(rename)(from, to);
     if (result == 0 && is_watched(from)) {
-        char both[2 * PATH_MAX];
-        (void)snprintf(both, sizeof(both), "%s\n%s", from, to);
-        record_name("rename", 0, both);
+        record_names("rename", from, to);
+    }
+    return (int)end(result);
+}
+
+/* Klamm calls this only with RENAME_EXCHANGE. */
+SHIM(int, renameat2, int a_dir, const char *a, int b_dir, const char *b, unsigned flags)
+{
+    if (is_failed_by_rule("rename", a)) {
+        return -1;
+    }
+    begin();
+    const int result = REAL(renameat2)(a_dir, a, b_dir, b, flags);
+    if (result == 0 && is_watched(a)) {
+        record_names("exchange", a, b);
     }
     return (int)end(result);
 }
