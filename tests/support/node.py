@@ -243,6 +243,7 @@ class Node(Address):
 class Klamm(Node):
     kind = "klamm"
     clean_status = 0
+    binary = KLAMM_BINARY
 
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
@@ -254,8 +255,8 @@ class Klamm(Node):
         return {"klamm.http.listener": f"{self.host}:{self.http_port}"}
 
     def _command(self):
-        assert KLAMM_BINARY.exists(), f"no {KLAMM_BINARY}: run scripts/build or set KLAMM_BINARY"
-        return [KLAMM_BINARY, self.config_path]
+        assert self.binary.exists(), f"no {self.binary}: run scripts/build or set KLAMM_BINARY"
+        return [self.binary, self.config_path]
 
     def _is_ready(self):
         with contextlib.suppress(ConnectionError):
