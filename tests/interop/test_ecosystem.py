@@ -1,24 +1,18 @@
-"""Kafka Streams, Connect and MirrorMaker 2 run unchanged on three brokers while one is killed."""
+"""Kafka Connect and MirrorMaker 2 run unchanged on three brokers while one is killed."""
 
-import collections
 import contextlib
 import http.client
 import json
-import random
-import subprocess
 
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
 
-from support.drivers import BUILD_TIMEOUT, java_program
+from support.applications import JVM_WAIT_SECONDS, PARTITIONS, Reader, launcher, send
+from support.drivers import BUILD_TIMEOUT
 from support.paths import ROOT
-from support.processes import kafka_tool, spawn
-from support.util import WAIT_SECONDS, wait_until
+from support.processes import kafka_tool
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(1800)]
 
-PARTITIONS = 3
-JVM_WAIT_SECONDS = 5 * WAIT_SECONDS
 WORKER_SETTINGS = {
     "plugin.discovery": "service_load",
     "offset.flush.interval.ms": 1000,
@@ -40,26 +34,7 @@ def cluster(new_cluster):
 
 @pytest.fixture
 def launch(tmp_path):
-    """Starts a program. Returns a wait_until that also fails if the program ends."""
-    log_path = tmp_path / "program.log"
-    with contextlib.ExitStack() as stack:
-
-        def start(*command):
-            log = stack.enter_context(log_path.open("wb"))
-            process = spawn(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=tmp_path)
-            stack.callback(process.wait)
-            stack.callback(process.kill)
-            stack.callback(lambda: print(log_path.read_text(errors="replace")[-8000:]))
-
-            def wait(condition, what):
-                def holds():
-                    assert process.poll() is None, f"it exited with {process.returncode}"
-                    return condition()
-
-                return wait_until(holds, what, JVM_WAIT_SECONDS)
-
-            return wait
-
+    with launcher(tmp_path) as start:
         yield start
 
 
@@ -68,71 +43,6 @@ def connect_tool(name, directory, settings):
     path = directory / "tool.properties"
     path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
     return ROOT / "scripts" / "kafka", name, path
-
-
-def send(bootstrap, topic, values):
-    failures = []
-    producer = Producer(
-        {"bootstrap.servers": bootstrap, "enable.idempotence": True, "log_level": 0}
-    )
-    for i, value in enumerate(values):
-        producer.produce(
-            topic, value, partition=i % PARTITIONS, callback=lambda e, _: failures.append(e)
-        )
-    assert producer.flush(JVM_WAIT_SECONDS) == 0
-    assert not any(failures)
-
-
-class Reader(contextlib.AbstractContextManager):
-    """Collects the committed records of a topic."""
-
-    def __init__(self, cluster, topic):
-        self._messages = []
-        config = {"group.id": "reader", "enable.auto.commit": False, "log_level": 0}
-        self._consumer = Consumer(config | {"bootstrap.servers": cluster.bootstrap})
-        self._consumer.assign([TopicPartition(topic, index, 0) for index in range(PARTITIONS)])
-
-    def __call__(self):
-        self._messages += [m for m in self._consumer.consume(10_000, 0.1) if not m.error()]
-        return self._messages
-
-    def __exit__(self, *_):
-        self._consumer.close()
-
-
-def test_streams_counts_every_word_exactly_once(cluster, launch, tmp_path):
-    for topic in ("lines", "counts"):
-        cluster.create_topic(topic, PARTITIONS)
-    wait = launch(*java_program("streams", "WordCount", "streams"), cluster.bootstrap, tmp_path)
-    words, expected = random.Random(1), collections.Counter()
-
-    def feed():
-        lines = [[b"word%d" % words.randrange(50) for _ in range(10)] for _ in range(1000)]
-        expected.update(word for line in lines for word in line)
-        send(cluster.bootstrap, "lines", map(b" ".join, lines))
-
-    with Reader(cluster, "counts") as read:
-
-        def counts():
-            return {message.key(): int.from_bytes(message.value()) for message in read()}
-
-        # In turn, each broker dies with work in flight, whichever coordinators it holds.
-        feed()
-        wait(counts, "the first counts")
-        for broker in cluster.brokers:
-            feed()
-            broker.kill()
-            feed()
-            wait(lambda: sum(counts().values()) >= expected.total(), f"progress without {broker}")
-            assert counts() == expected
-            broker.start()
-            wait(lambda: is_fully_replicated(cluster), "every replica to be in sync")
-        assert counts() == expected
-
-
-def is_fully_replicated(cluster):
-    with cluster.connect() as client:
-        return all(len(p.isr_nodes) == 3 for t in client.metadata().topics for p in t.partitions)
 
 
 def rest(port, method, path, body=None):

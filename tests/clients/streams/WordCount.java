@@ -1,3 +1,4 @@
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.common.serialization.Serdes;
@@ -6,7 +7,7 @@ import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.StreamsConfig;
 import org.apache.kafka.streams.kstream.Produced;
 
-/** Counts the words of the topic "lines" into "counts". Takes an address and a state directory. */
+/** Counts the words of the topic "lines" into "counts". Each argument is a setting. */
 public final class WordCount {
     public static void main(String[] arguments) {
         var builder = new StreamsBuilder();
@@ -16,14 +17,15 @@ public final class WordCount {
             .count()
             .toStream()
             .to("counts", Produced.with(Serdes.String(), Serdes.Long()));
-        var config = new StreamsConfig(Map.of(
+        var config = new HashMap<String, Object>(Map.of(
             "application.id", "word-count",
-            "bootstrap.servers", arguments[0],
-            "state.dir", arguments[1],
             "processing.guarantee", "exactly_once_v2",
-            "replication.factor", 3,
             "default.key.serde", Serdes.StringSerde.class,
             "default.value.serde", Serdes.StringSerde.class));
-        new KafkaStreams(builder.build(), config).start();
+        for (var argument : arguments) {
+            var setting = argument.split("=", 2);
+            config.put(setting[0], setting[1]);
+        }
+        new KafkaStreams(builder.build(), new StreamsConfig(config)).start();
     }
 }
