@@ -233,6 +233,8 @@ KL_MUST_USE enum kl_status kl_log_write_epochs(struct kl_log *log, bool sync,
 KL_MUST_USE enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_t up_to,
                                                    bool keep_boundaries, struct kl_error *error);
 
+bool kl_log_has_snapshot(const struct kl_log *log, int64_t offset);
+
 /* Has a worker thread flush the rolled segments, and write the active segment's buffered index
  * entries. Hold no lock. Does not block. */
 void kl_log_schedule_flush(struct kl_log *log);

@@ -170,16 +170,6 @@ static enum kl_status replay_segment(struct pass *pass, size_t index)
     return is_empty ? KL_OK : replay_batches(pass, index);
 }
 
-static bool has_snapshot(const struct kl_log *log, int64_t offset)
-{
-    KL_EACH(snapshot, log->snapshots) {
-        if (*snapshot == offset) {
-            return true;
-        }
-    }
-    return false;
-}
-
 /* Whether a gap before next_base means lost records. A power failure can lose the end of one
  * segment and keep the next. Compaction leaves gaps too, but only in flushed segments, which have a
  * producer snapshot at their end offset. */
@@ -187,7 +177,7 @@ static bool has_lost_tail(const struct pass *pass, int64_t next_base)
 {
     const struct kl_recovery *recovery = pass->recovery;
     return pass->log->end < next_base && recovery->gaps_mean_loss &&
-           next_base > recovery->recovery_point && !has_snapshot(pass->log, next_base);
+           next_base > recovery->recovery_point && !kl_log_has_snapshot(pass->log, next_base);
 }
 
 /* Drops open transactions that have in fact ended. An older snapshot may show a transaction as open

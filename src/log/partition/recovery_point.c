@@ -133,13 +133,31 @@ enum kl_status kl_log_remove_snapshots(struct kl_log *log, int64_t above, int64_
     return KL_OK;
 }
 
+/* The number of snapshots below offset. */
+static size_t snapshot_index(const struct kl_log *log, int64_t offset)
+{
+    size_t low = 0;
+    for (size_t high = log->snapshots.count; low < high;) {
+        const size_t middle = low + (high - low) / 2;
+        if (log->snapshots.items[middle] < offset) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low;
+}
+
+bool kl_log_has_snapshot(const struct kl_log *log, int64_t offset)
+{
+    const size_t at = snapshot_index(log, offset);
+    return at < log->snapshots.count && log->snapshots.items[at] == offset;
+}
+
 static void note_snapshot(struct kl_log *log, int64_t offset)
 {
-    size_t at = log->snapshots.count;
-    while (at > 0 && log->snapshots.items[at - 1] > offset) {
-        at--;
-    }
-    if (at == 0 || log->snapshots.items[at - 1] != offset) {
+    if (!kl_log_has_snapshot(log, offset)) {
+        const size_t at = snapshot_index(log, offset);
         KL_VEC_PUSH(&log->snapshots, offset);
         int64_t *items = log->snapshots.items;
         memmove(items + at + 1, items + at, (log->snapshots.count - 1 - at) * sizeof(*items));
@@ -159,12 +177,16 @@ static struct kl_segment *segment_below(struct kl_log *log, size_t index, int64_
     return segment && segment->base_offset < offset ? segment : NULL;
 }
 
-static enum kl_status write_segment_indexes(struct kl_log *log, int64_t offset, bool sync,
-                                            struct kl_error *error)
+/* Writes the indexes of the segments from the one that holds from, up to offset. */
+static enum kl_status write_segment_indexes(struct kl_log *log, int64_t from, int64_t offset,
+                                            bool sync, struct kl_error *error)
 {
+    pthread_mutex_lock(&log->mutex);
+    const size_t first = kl_log_segment_index(log, from);
+    pthread_mutex_unlock(&log->mutex);
     bool is_rolled;
     struct kl_segment *segment;
-    for (size_t i = 0; (segment = segment_below(log, i, offset, &is_rolled)) != NULL; i++) {
+    for (size_t i = first; (segment = segment_below(log, i, offset, &is_rolled)) != NULL; i++) {
         if (is_rolled && segment->is_preallocated) {
             const struct kl_path path =
                 kl_segment_path(log->identity.path, segment->base_offset, KL_SEGMENT_LOG, "");
@@ -176,13 +198,17 @@ static enum kl_status write_segment_indexes(struct kl_log *log, int64_t offset, 
     return KL_OK;
 }
 
+/* Advances the recovery point to offset. With revisits_flushed, it also writes the index entries
+ * and deletes the snapshots that were left below the old recovery point. That takes time in
+ * proportion to all the segments, so a series of calls sets it only in the last. */
 static enum kl_status flush_up_to(struct kl_log *log, int64_t offset, struct kl_bytes snapshot,
-                                  bool sync, struct kl_error *error)
+                                  bool sync, bool revisits_flushed, struct kl_error *error)
 {
+    const int64_t previous = log->recovery_point;
     if (sync) {
         KL_TRY(kl_log_sync_segments(log, offset, error));
     }
-    KL_TRY(write_segment_indexes(log, offset, sync, error));
+    KL_TRY(write_segment_indexes(log, revisits_flushed ? 0 : previous, offset, sync, error));
     KL_TRY(kl_log_write_epochs(log, sync, error));
     /* Make the names of new index files durable before the snapshot exists. A recovery point that
      * was checkpointed before a crash may already cover this offset, so recovery may trust the
@@ -200,7 +226,6 @@ static enum kl_status flush_up_to(struct kl_log *log, int64_t offset, struct kl_
     }
 
     pthread_mutex_lock(&log->mutex);
-    const int64_t previous = log->recovery_point;
     log->recovery_point = offset;
     if (!log->is_metadata) {
         kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_RECOVERY_POINT);
@@ -208,7 +233,7 @@ static enum kl_status flush_up_to(struct kl_log *log, int64_t offset, struct kl_
     pthread_mutex_unlock(&log->mutex);
     /* Keep the previous snapshot, because the checkpoint file still has the previous recovery
      * point. */
-    return kl_log_remove_snapshots(log, -1, previous - 1, true, error);
+    return revisits_flushed ? kl_log_remove_snapshots(log, -1, previous - 1, true, error) : KL_OK;
 }
 
 /* The first segment that starts after the recovery point and at or below end, or NULL. */
@@ -229,6 +254,7 @@ enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_flush_s
     struct kl_buf snapshot = { 0 };
     pthread_mutex_lock(&log->mutex);
     const int64_t end = log->end;
+    const int64_t active_base_offset = kl_log_active_segment(log)->base_offset;
     if (scope != KL_FLUSH_ROLLED && end > log->recovery_point) {
         kl_segment_index_max_timestamp(kl_log_active_segment(log));
         kl_producer_table_encode(log->producers, &snapshot);
@@ -238,10 +264,11 @@ enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_flush_s
     enum kl_status status = KL_OK;
     struct kl_segment *segment;
     while (status == KL_OK && (segment = next_boundary(log, end)) != NULL) {
+        const bool is_last = segment->base_offset >= active_base_offset;
         /* Always sync here, because recovery takes a snapshot at a segment boundary as proof that
          * the previous segment is complete. */
         status = flush_up_to(log, segment->base_offset, kl_buf_bytes(&segment->unwritten_snapshot),
-                             true, error);
+                             true, is_last, error);
         if (status == KL_OK) {
             kl_buf_fini(&segment->unwritten_snapshot);
         }
@@ -249,12 +276,12 @@ enum kl_status kl_log_advance_recovery_point(struct kl_log *log, enum kl_flush_s
     /* The recovery point can be read without the mutex, because only the holder of sync_mutex
      * changes it. */
     if (status == KL_OK && snapshot.size > 0 && end > log->recovery_point) {
-        status = flush_up_to(log, end, kl_buf_bytes(&snapshot), sync, error);
+        status = flush_up_to(log, end, kl_buf_bytes(&snapshot), sync, true, error);
     }
     kl_buf_fini(&snapshot);
     if (status == KL_OK && scope != KL_FLUSH_ROLLED) {
         /* Loading and index rebuilds may have left unwritten entries below the recovery point. */
-        KL_TRY(write_segment_indexes(log, INT64_MAX, sync, error));
+        KL_TRY(write_segment_indexes(log, 0, INT64_MAX, sync, error));
         KL_TRY(kl_log_write_epochs(log, sync, error));
     }
     return status;
