@@ -166,37 +166,63 @@ void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition
     kl_loop_post(op->per_loop->loop, &op->task);
 }
 
-struct visit {
+struct shard_scan {
     struct kl_coordinator_loop *per_loop;
     int32_t index;
-    void (*visit)(void *arg, const void *state);
+    struct kl_map_scan position;
+    void (*step)(void *arg, const void *state, struct kl_map_scan *scan);
     void *arg;
 };
 
-static void visit_shard(void *arg)
+static void scan_shard(void *arg)
 {
-    const struct visit *visit = arg;
-    const struct kl_shard *shard = kl_map_get(&visit->per_loop->shards, KL_BYTES_OF(visit->index));
+    struct shard_scan *scan = arg;
+    const struct kl_shard *shard = kl_map_get(&scan->per_loop->shards, KL_BYTES_OF(scan->index));
     if (shard && shard->phase == KL_SHARD_ACTIVE && shard->state) {
-        visit->visit(visit->arg, shard->state);
+        scan->step(scan->arg, shard->state, &scan->position);
+    } else {
+        scan->position.is_done = true;
     }
 }
 
-void kl_coordinator_visit(struct kl_coordinator *coordinator,
-                          void (*visit)(void *arg, const void *state), void *arg)
+void kl_coordinator_scan(struct kl_coordinator *coordinator,
+                         void (*step)(void *arg, const void *state, struct kl_map_scan *scan),
+                         void (*after_step)(void *arg), void *arg)
 {
     const struct kl_image *image = kl_rcu_acquire(coordinator->images);
     const struct kl_topic_image *topic = kl_coordinator_topic(coordinator, image);
     const int32_t count = topic ? (int32_t)topic->partitions.count : 0;
     kl_image_release(image);
-    /* Visit each shard in a separate call, so that the loop can serve clients between shards. */
     for (int32_t index = 0; index < count; index++) {
-        struct visit call = {
+        struct shard_scan scan = {
             .per_loop = per_loop_of(coordinator, index),
             .index = index,
-            .visit = visit,
+            .step = step,
             .arg = arg,
         };
-        kl_loop_call_and_wait(call.per_loop->loop, visit_shard, &call);
+        while (!scan.position.is_done) {
+            kl_loop_call_and_wait(scan.per_loop->loop, scan_shard, &scan);
+            if (after_step) {
+                after_step(arg);
+            }
+        }
     }
+}
+
+struct visit {
+    void (*visit)(void *arg, const void *state);
+    void *arg;
+};
+
+static void visit_in_one_step(void *arg, const void *state, struct kl_map_scan *scan)
+{
+    const struct visit *visit = arg;
+    visit->visit(visit->arg, state);
+    scan->is_done = true;
+}
+
+void kl_coordinator_visit(struct kl_coordinator *coordinator,
+                          void (*visit)(void *arg, const void *state), void *arg)
+{
+    kl_coordinator_scan(coordinator, visit_in_one_step, NULL, &(struct visit){ visit, arg });
 }

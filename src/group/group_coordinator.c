@@ -2,28 +2,13 @@
  * __consumer_offsets. */
 #include "klamm/group/group_coordinator.h"
 
-#include <stdio.h>
-
+#include "group_metrics.h"
 #include "klamm/cluster/calls.h"
 #include "klamm/config/config.h"
 #include "klamm/group/shard.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/replica/replica_manager.h"
 
-#define MAX_SERIES 10000
-
-KL_METRIC(group_count, "klamm_groups", KL_GAUGE, .labels = { "type", "state" },
-          .is_collected = true, .help = "Groups that this broker coordinates.");
-KL_METRIC(member_count, "klamm_group_members", KL_GAUGE, .labels = { "group" },
-          .max_series = MAX_SERIES, .is_collected = true,
-          .help = "Members of each group that this broker coordinates.");
-KL_METRIC(committed_offset, "klamm_group_committed_offset", KL_GAUGE,
-          .labels = { "group", "topic", "partition" }, .max_series = MAX_SERIES,
-          .is_collected = true, .help = "The offset that a group has committed.");
-KL_METRIC(lag, "klamm_group_lag", KL_GAUGE, .labels = { "group", "topic", "partition" },
-          .max_series = MAX_SERIES, .is_collected = true,
-          .help = "How far a committed offset is behind the high watermark, for the partitions "
-                  "that the group's coordinator has a replica of.");
 KL_METRIC(memory_bytes, "klamm_group_memory_bytes", KL_GAUGE, .is_collected = true,
           .help = "What groups and offsets count against klamm.group.max.memory.bytes.");
 
@@ -34,54 +19,11 @@ struct kl_group_coordinator {
     struct kl_group_memory memory;
 };
 
-struct collection {
-    struct kl_group_coordinator *groups;
-    struct kl_scrape *scrape;
-};
-
-static void emit_group(void *arg, const struct kl_group_summary *group)
-{
-    const struct collection *collection = arg;
-    KL_EMIT(collection->scrape, &group_count, 1, kl_str_from(group->type),
-            kl_str_from(kl_group_state_name(group->state)));
-    KL_EMIT(collection->scrape, &member_count, (int64_t)group->member_count, group->id);
-}
-
-static void emit_offset(void *arg, struct kl_str group_id, struct kl_str topic, int32_t index,
-                        int64_t offset)
-{
-    const struct collection *collection = arg;
-    if (offset < 0) {
-        return;
-    }
-    char text[16];
-    const struct kl_str label = { text, (size_t)snprintf(text, sizeof(text), "%d", index) };
-    KL_EMIT(collection->scrape, &committed_offset, offset, group_id, topic, label);
-
-    struct kl_partition *partition =
-        kl_replica_manager_find(collection->groups->replicas, topic, index, NULL);
-    const int64_t high_watermark = partition ? kl_partition_state(partition).high_watermark : -1;
-    if (high_watermark >= 0) {
-        KL_EMIT(collection->scrape, &lag, KL_MAX(high_watermark - offset, 0), group_id, topic,
-                label);
-    }
-}
-
-static void collect_shard(void *arg, const void *state)
-{
-    const struct kl_group_visitor visitor = {
-        .on_group = emit_group,
-        .on_offset = emit_offset,
-        .arg = arg,
-    };
-    kl_group_shard_visit(state, &visitor);
-}
-
 static void collect(void *arg, struct kl_scrape *scrape)
 {
-    struct collection collection = { .groups = arg, .scrape = scrape };
-    kl_coordinator_visit(collection.groups->coordinator, collect_shard, &collection);
-    kl_scrape_emit(scrape, &memory_bytes, atomic_load(&collection.groups->memory.used_bytes), NULL);
+    const struct kl_group_coordinator *groups = arg;
+    kl_group_metrics_collect(groups->coordinator, groups->replicas, scrape);
+    kl_scrape_emit(scrape, &memory_bytes, atomic_load(&groups->memory.used_bytes), NULL);
 }
 
 static void describe_topic(const struct kl_config *config, struct kl_arena *arena,

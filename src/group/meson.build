@@ -27,6 +27,7 @@ group_machine_dep = declare_dependency(
     'consumer/ops.c',
     'group.c',
     'group_coordinator.c',
+    'group_metrics.c',
     'group_type.c',
     'membership_requests.c',
     'modern/heartbeat.c',

@@ -85,12 +85,17 @@ const struct kl_state_machine kl_group_state_machine = {
     .on_topics_changed = on_topics_changed,
 };
 
-void kl_group_shard_visit(const void *state, const struct kl_group_visitor *visitor)
+static void visit_group(void *arg, void *group)
+{
+    const struct kl_group_visitor *visitor = arg;
+    const struct kl_group_summary summary = kl_group_summarise(group);
+    visitor->on_group(visitor->arg, &summary);
+    kl_offsets_visit(group, visitor);
+}
+
+void kl_group_shard_scan(const void *state, struct kl_map_scan *scan,
+                         struct kl_group_visitor *visitor)
 {
     const struct kl_group_shard *shard = state;
-    KL_MAP_EACH(struct kl_group, group, &shard->groups) {
-        const struct kl_group_summary summary = kl_group_summarise(group);
-        visitor->on_group(visitor->arg, &summary);
-        kl_offsets_visit(group, visitor);
-    }
+    kl_map_scan(&shard->groups, scan, visit_group, visitor);
 }

@@ -10,16 +10,11 @@ KL_METRIC(id_count, "klamm_transactional_ids", KL_GAUGE, .labels = { "state" },
 KL_METRIC(memory_bytes, "klamm_transaction_memory_bytes", KL_GAUGE, .is_collected = true,
           .help = "What transactional ids count against klamm.transaction.max.memory.bytes.");
 
-static void count_shard(void *counts, const void *state)
-{
-    kl_txn_counts(state, counts);
-}
-
 static void collect(void *arg, struct kl_scrape *scrape)
 {
     struct kl_txn_coordinator *txns = arg;
     int64_t counts[KL_TXN_STATE_COUNT] = { 0 };
-    kl_coordinator_visit(txns->coordinator, count_shard, counts);
+    kl_coordinator_scan(txns->coordinator, kl_txn_count_some, NULL, counts);
     for (enum kl_txn_state state = KL_TXN_EMPTY; state < KL_TXN_DEAD; state++) {
         KL_EMIT(scrape, &id_count, counts[state], kl_str_from(kl_txn_state_name(state)));
     }

@@ -38,6 +38,18 @@ void *kl_map_remove(struct kl_map *map, struct kl_bytes key);
  * removed during the iteration, but not added. */
 void *kl_map_next(const struct kl_map *map, size_t *cursor);
 
+/* The position of a scan, which visits a map in many steps while it changes. Zero it to start. */
+struct kl_map_scan {
+    uint32_t position;
+    bool is_done;
+};
+
+/* Takes one step of a scan, which visits about one value. Between steps, the map may change in any
+ * way. No key is visited twice, and every key that is present throughout is visited. visit must not
+ * change the map. */
+void kl_map_scan(const struct kl_map *map, struct kl_map_scan *scan,
+                 void (*visit)(void *arg, void *value), void *arg);
+
 /* Declares value as a pointer to each value in turn. */
 #define KL_MAP_EACH(type, value, map)                                                 \
     for (size_t value##_cursor = 0, value##_once = 1; value##_once; value##_once = 0) \

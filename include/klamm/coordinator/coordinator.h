@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "klamm/base/logging.h"
+#include "klamm/base/map.h"
 #include "klamm/base/rcu.h"
 #include "klamm/config/settings.h"
 #include "klamm/coordinator/state_machine.h"
@@ -90,7 +91,15 @@ void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_d
 void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition,
                            struct kl_coordinator_op *op);
 
-/* Calls visit with the state of each active shard, one shard at a time, on that shard's loop. visit
- * must not modify the state. Threads: any thread other than a loop or a worker. */
+/* Reads the state of each active shard in steps, between which the shard's loop serves clients.
+ * step runs on that loop, and advances the shard's scan by a bounded amount, or sets scan->is_done.
+ * It must not modify the state. after_step, unless NULL, then runs on the calling thread. Threads:
+ * any thread other than a loop or an executor's. */
+void kl_coordinator_scan(struct kl_coordinator *coordinator,
+                         void (*step)(void *arg, const void *state, struct kl_map_scan *scan),
+                         void (*after_step)(void *arg), void *arg);
+
+/* kl_coordinator_scan with one step for each shard, for a visit whose cost does not grow with the
+ * state. */
 void kl_coordinator_visit(struct kl_coordinator *coordinator,
                           void (*visit)(void *arg, const void *state), void *arg);

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "klamm/base/map.h"
 #include "klamm/coordinator/state_machine.h"
 
 /* The most member ids that one group may have returned with MEMBER_ID_REQUIRED and not yet seen in
@@ -49,10 +50,11 @@ struct kl_group_summary {
 
 struct kl_group_visitor {
     void (*on_group)(void *arg, const struct kl_group_summary *group);
-    void (*on_offset)(void *arg, struct kl_str group_id, struct kl_str topic, int32_t partition,
-                      int64_t offset);
+    void (*on_offset)(void *arg, struct kl_str topic, int32_t partition, int64_t offset);
     void *arg;
 };
 
-/* For each group in the shard, calls on_group, and then on_offset for each committed offset. */
-void kl_group_shard_visit(const void *state, const struct kl_group_visitor *visitor);
+/* Takes one kl_map_scan step through the shard's groups. For each group, it calls on_group, and
+ * then on_offset for each committed offset. */
+void kl_group_shard_scan(const void *state, struct kl_map_scan *scan,
+                         struct kl_group_visitor *visitor);

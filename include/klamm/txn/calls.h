@@ -17,6 +17,7 @@
 
 #include <stdatomic.h>
 
+#include "klamm/base/map.h"
 #include "klamm/coordinator/state_machine.h"
 
 /* The values are those stored in __transaction_state. */
@@ -140,5 +141,6 @@ struct kl_txn_list_call {
 
 void kl_txn_list(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
-/* Adds the number of the shard's transactional ids in each state to counts. */
-void kl_txn_counts(const void *state, int64_t counts[static KL_TXN_STATE_COUNT]);
+/* A step for kl_coordinator_scan: adds some of a shard's transactional ids to counts, which is an
+ * int64_t for each enum kl_txn_state. */
+void kl_txn_count_some(void *counts, const void *state, struct kl_map_scan *scan);

@@ -180,3 +180,35 @@ void *kl_map_next(const struct kl_map *map, size_t *cursor)
     }
     return NULL;
 }
+
+static uint32_t reverse_bits(uint32_t bits)
+{
+    bits = (bits & 0x55555555) << 1 | (bits >> 1 & 0x55555555);
+    bits = (bits & 0x33333333) << 2 | (bits >> 2 & 0x33333333);
+    bits = (bits & 0x0f0f0f0f) << 4 | (bits >> 4 & 0x0f0f0f0f);
+    return __builtin_bswap32(bits);
+}
+
+/* A scan goes through the keys in the order of their hashes with the bits reversed. That order does
+ * not depend on the capacity, and the keys that share a home slot are adjacent in it at any
+ * capacity. A step visits those of one home slot that the scan has not passed. */
+void kl_map_scan(const struct kl_map *map, struct kl_map_scan *scan,
+                 void (*visit)(void *arg, void *value), void *arg)
+{
+    if (map->count == 0) {
+        scan->is_done = true;
+        return;
+    }
+    const uint32_t mask = (uint32_t)(map->capacity - 1);
+    const uint32_t home = reverse_bits(scan->position) & mask;
+    for (uint32_t i = home; map->slots[i].hash != 0; i = (i + 1) & mask) {
+        const struct kl_map_slot *slot = &map->slots[i];
+        if (slot->value && (slot->hash & mask) == home &&
+            reverse_bits(slot->hash) >= scan->position) {
+            visit(arg, slot->value);
+        }
+    }
+    const uint32_t last = scan->position | ~reverse_bits(mask);
+    scan->is_done = last == UINT32_MAX;
+    scan->position = scan->is_done ? last : last + 1;
+}

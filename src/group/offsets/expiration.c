@@ -115,12 +115,47 @@ static bool is_of_deleted_topic(void *arg, const struct kl_partition_offsets *pa
     return !kl_uuid_is_zero(id) && !kl_uuid_equal(id, deletion->topic->id);
 }
 
+static void note_deleted(void *deleted, const void *before, const void *after)
+{
+    const struct kl_topic_image *topic = before;
+    if (!after) {
+        kl_map_put(deleted, kl_str_bytes(topic->name), (void *)topic);
+    }
+}
+
+/* Whether the group has offsets for one of the topics. It goes through the smaller of the two. */
+static bool has_offsets_of(const struct kl_group *group, const struct kl_map *topics)
+{
+    if (topics->count < group->topics.count) {
+        KL_MAP_EACH(const struct kl_topic_image, topic, topics) {
+            if (kl_map_get(&group->topics, kl_str_bytes(topic->name))) {
+                return true;
+            }
+        }
+        return false;
+    }
+    KL_MAP_EACH(const struct kl_topic_offsets, offsets, &group->topics) {
+        if (kl_map_get(topics, kl_str_bytes(offsets->name))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void kl_offsets_delete_for_deleted_topics(struct kl_coordinator_context *context,
                                           const struct kl_image *old_image)
 {
     const struct kl_group_shard *shard = context->state;
-    KL_MAP_EACH(struct kl_group, group, &shard->groups) {
-        struct deletion deletion = { .image = context->image, .old_image = old_image };
-        kl_offsets_delete_if(context, group, is_of_deleted_topic, &deletion);
+    struct kl_map deleted = { 0 };
+    if (old_image) {
+        kl_tree_diff(&old_image->topics_by_id, &context->image->topics_by_id, note_deleted,
+                     &deleted);
     }
+    KL_MAP_EACH(struct kl_group, group, &shard->groups) {
+        if (!old_image || has_offsets_of(group, &deleted)) {
+            struct deletion deletion = { .image = context->image, .old_image = old_image };
+            kl_offsets_delete_if(context, group, is_of_deleted_topic, &deletion);
+        }
+    }
+    kl_map_fini(&deleted);
 }

@@ -11,6 +11,18 @@
 #include "manager/table.h"
 #include "partition/partition.h"
 
+#define REFRESH_STEP_PARTITIONS 1000
+
+/* A refresh goes round the topics in the order of their names, from wherever the last one was, so
+ * that frequent changes cannot keep it from reaching the later topics. */
+struct kl_refresh {
+    struct kl_replica_manager *replicas;
+    struct kl_timer timer;
+    struct kl_str next_topic; /* A heap copy, or null for the first topic. */
+    size_t passes_left;       /* How often it must still reach the last topic. */
+    bool has_new_settings;
+};
+
 /* Collects the changes for the next table. That table is published before any partition changes its
  * role, so that a request which fails with NOT_LEADER_OR_FOLLOWER can already name the new
  * leader. */
@@ -121,6 +133,15 @@ static void on_topic_deleted(void *arg, const void *before, const void *after)
     kl_table_remove(edit->table, hosted);
 }
 
+static void mark_topic_changed(struct edit *edit, const struct kl_hosted_topic *topic)
+{
+    for (size_t i = 0; i < topic->partition_count; i++) {
+        if (topic->partitions[i]) {
+            KL_VEC_PUSH(&edit->changed, topic->partitions[i]);
+        }
+    }
+}
+
 static void reconfigure_topic(struct edit *edit, struct kl_str name)
 {
     struct topic_edit change = {
@@ -132,11 +153,7 @@ static void reconfigure_topic(struct edit *edit, struct kl_str name)
         return;
     }
     struct kl_hosted_topic *draft = ensure_draft(&change);
-    for (size_t i = 0; i < draft->partition_count; i++) {
-        if (draft->partitions[i]) {
-            KL_VEC_PUSH(&edit->changed, draft->partitions[i]);
-        }
-    }
+    mark_topic_changed(edit, draft);
     kl_table_put(edit->table, draft);
 }
 
@@ -268,9 +285,56 @@ static struct edit begin_edit(struct kl_replica_manager *replicas, const struct 
     };
 }
 
-static void mark_changed(void *arg, struct kl_partition *partition)
+static void on_refresh_step(struct kl_timer *timer)
 {
-    KL_VEC_PUSH(&((struct edit *)arg)->changed, partition);
+    struct kl_refresh *refresh = KL_CONTAINER_OF(timer, struct kl_refresh, timer);
+    const struct kl_replica_table *table = refresh->replicas->table;
+    struct edit edit = begin_edit(refresh->replicas, table->image);
+    struct kl_tree_cursor cursor;
+    const struct kl_hosted_topic *topic = kl_tree_seek(
+        &cursor, &table->topics, &(struct kl_hosted_topic){ .name = refresh->next_topic });
+    for (; topic && edit.changed.count < REFRESH_STEP_PARTITIONS; topic = kl_tree_next(&cursor)) {
+        if (refresh->has_new_settings) {
+            reconfigure_topic(&edit, topic->name);
+        } else {
+            mark_topic_changed(&edit, topic);
+        }
+    }
+    kl_str_free(refresh->next_topic);
+    refresh->next_topic = topic ? kl_str_dup(topic->name) : KL_STR_NULL;
+    refresh->passes_left -= !topic;
+    commit(&edit);
+    if (refresh->passes_left > 0) {
+        kl_timer_start(timer, 1);
+    } else {
+        refresh->has_new_settings = false;
+    }
+}
+
+static void start_refresh(struct kl_refresh *refresh)
+{
+    refresh->passes_left = refresh->next_topic.data ? 2 : 1;
+    kl_timer_stop(&refresh->timer);
+    on_refresh_step(&refresh->timer);
+}
+
+struct kl_refresh *kl_refresh_new(struct kl_replica_manager *replicas)
+{
+    struct kl_refresh *refresh = KL_NEW(struct kl_refresh);
+    refresh->replicas = replicas;
+    kl_timer_init(&refresh->timer, replicas->options.control, on_refresh_step);
+    return refresh;
+}
+
+void kl_refresh_stop(struct kl_refresh *refresh)
+{
+    kl_timer_stop(&refresh->timer);
+}
+
+void kl_refresh_free(struct kl_refresh *refresh)
+{
+    kl_str_free(refresh->next_topic);
+    free(refresh);
 }
 
 void kl_apply_image(struct kl_replica_manager *replicas, const struct kl_image *image)
@@ -286,18 +350,14 @@ void kl_apply_image(struct kl_replica_manager *replicas, const struct kl_image *
     kl_tree_diff(&before->topics_by_id, &image->topics_by_id, on_topic_deleted, &edit);
     kl_tree_diff(&before->topics_by_id, &image->topics_by_id, on_topic_changed, &edit);
     kl_tree_diff(&before->configs, &image->configs, on_config_changed, &edit);
-    if (!has_same_brokers) {
-        edit.changed.count = 0;
-        kl_table_visit(edit.table, mark_changed, &edit);
-    }
     commit(&edit);
+    if (!has_same_brokers) {
+        start_refresh(replicas->refresh);
+    }
 }
 
 void kl_apply_settings(struct kl_replica_manager *replicas)
 {
-    struct edit edit = begin_edit(replicas, replicas->table->image);
-    KL_TREE_EACH(struct kl_hosted_topic, topic, &replicas->table->topics) {
-        reconfigure_topic(&edit, topic->name);
-    }
-    commit(&edit);
+    replicas->refresh->has_new_settings = true;
+    start_refresh(replicas->refresh);
 }

@@ -68,6 +68,7 @@ struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manage
     replicas->log_end_reporter = kl_log_end_reporter_new(replicas);
     replicas->fetchers = kl_fetcher_manager_new(replicas);
     replicas->checks = kl_periodic_checks_new(replicas);
+    replicas->refresh = kl_refresh_new(replicas);
     replicas->collector = kl_replica_metrics_new(replicas);
     kl_config_release(config);
     return replicas;
@@ -251,6 +252,7 @@ void kl_replica_manager_stop(struct kl_replica_manager *replicas, void (*on_stop
     kl_table_visit(replicas->table, remove_partition, replicas);
     kl_fetcher_manager_flush(replicas->fetchers);
     kl_periodic_checks_stop(replicas->checks);
+    kl_refresh_stop(replicas->refresh);
     kl_request_batcher_stop(replicas->alter_partitions);
     kl_request_batcher_stop(replicas->dir_assignments);
     kl_log_end_reporter_stop(replicas->log_end_reporter);
@@ -262,6 +264,7 @@ void kl_replica_manager_free(struct kl_replica_manager *replicas)
 {
     kl_collector_free(replicas->collector);
     kl_periodic_checks_free(replicas->checks);
+    kl_refresh_free(replicas->refresh);
     kl_fetcher_manager_free(replicas->fetchers);
     kl_log_end_reporter_free(replicas->log_end_reporter);
     kl_request_batcher_free(replicas->dir_assignments);

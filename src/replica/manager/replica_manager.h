@@ -41,6 +41,7 @@ struct kl_replica_manager {
     struct kl_log_end_reporter *log_end_reporter;
     struct kl_fetcher_manager *fetchers;
     struct kl_periodic_checks *checks;
+    struct kl_refresh *refresh;
     struct kl_collector *collector;
 
     bool has_full_replicas; /* Some partition has is_disk_full set. */

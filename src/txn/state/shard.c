@@ -9,6 +9,9 @@
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/image.h"
 
+/* The steps of a map scan that kl_txn_count_some takes, which need well under a millisecond. */
+#define COUNT_STEPS 4096
+
 /* How long calls wait for a transaction's markers. It is short because markers take a few
  * milliseconds unless a partition is offline, and a waiting call blocks its connection. */
 #define MARKER_WAIT_TIMEOUT_MS 250
@@ -251,11 +254,18 @@ static void activate(struct kl_coordinator_context *context)
     }
 }
 
-void kl_txn_counts(const void *state, int64_t counts[static KL_TXN_STATE_COUNT])
+static void count_txn(void *arg, void *value)
+{
+    int64_t *counts = arg;
+    const struct kl_txn *txn = value;
+    counts[txn->status.state]++;
+}
+
+void kl_txn_count_some(void *counts, const void *state, struct kl_map_scan *scan)
 {
     const struct kl_txn_shard *shard = state;
-    KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {
-        counts[txn->status.state]++;
+    for (size_t step = 0; step < COUNT_STEPS && !scan->is_done; step++) {
+        kl_map_scan(&shard->txns, scan, count_txn, counts);
     }
 }
 

@@ -35,6 +35,50 @@ START_TEST(a_map_agrees_with_an_array_under_random_changes)
 }
 END_TEST
 
+static void count_visit(void *visits, void *key)
+{
+    ((int *)visits)[*(const int *)key]++;
+}
+
+START_TEST(a_scan_visits_each_lasting_key_once_while_the_map_is_resized)
+{
+    enum {
+        LASTING = 40,
+        KEYS = 2000
+    };
+    struct kl_rng rng = unit_rng();
+    rng.state += (uint64_t)_i;
+    int keys[KEYS];
+    int visits[KEYS] = { 0 };
+    struct kl_map map = { 0 };
+    for (int i = 0; i < KEYS; i++) {
+        keys[i] = i;
+    }
+    for (int i = 0; i < LASTING; i++) {
+        kl_map_put(&map, KL_BYTES_OF(keys[i]), &keys[i]);
+    }
+    size_t resizes = 0;
+    for (struct kl_map_scan scan = { 0 }; !scan.is_done;) {
+        kl_map_scan(&map, &scan, count_visit, visits);
+        /* Replace the other keys with a few or with many, so that the table grows and shrinks. */
+        const size_t capacity = map.capacity;
+        for (int i = LASTING; i < KEYS; i++) {
+            kl_map_remove(&map, KL_BYTES_OF(keys[i]));
+        }
+        for (uint64_t left = kl_rng_below(&rng, 40) ? 50 : 1000; left > 0; left--) {
+            int *key = &keys[LASTING + kl_rng_below(&rng, KEYS - LASTING)];
+            kl_map_put(&map, KL_BYTES_OF(*key), key);
+        }
+        resizes += map.capacity != capacity;
+    }
+    ck_assert_uint_gt(resizes, 0);
+    for (int i = 0; i < KEYS; i++) {
+        ck_assert_msg(visits[i] == 1 || (i >= LASTING && visits[i] == 0), "key %d", i);
+    }
+    kl_map_fini(&map);
+}
+END_TEST
+
 START_TEST(removing_while_iterating_visits_each_entry_once)
 {
     int keys[100];
@@ -107,6 +151,7 @@ END_TEST
 UNIT_CASE(containers, tc)
 {
     tcase_add_test(tc, a_map_agrees_with_an_array_under_random_changes);
+    tcase_add_loop_test(tc, a_scan_visits_each_lasting_key_once_while_the_map_is_resized, 0, 3);
     tcase_add_test(tc, removing_while_iterating_visits_each_entry_once);
     tcase_add_test(tc, arena_allocations_are_aligned_and_apart);
     tcase_add_test(tc, arena_cleanups_run_newest_first);
