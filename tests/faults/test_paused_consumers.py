@@ -12,7 +12,7 @@ VALUE = bytes(400_000)
 
 
 def pause_in_a_fetch(node, topic, indexes):
-    """Returns a connection that has not read a response that is too large for the socket buffers."""
+    """Returns a connection with an unread response that is too large for the socket buffers."""
     client = node.connect()
     client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
     client.send("fetch", 12, topics=wanted(topic, dict.fromkeys(indexes, 0)))
