@@ -57,3 +57,19 @@ void kl_persister_free(struct kl_persister *persister);
  * it. Writes need not wait for each other, because merging their batches gives the same result in
  * any order. The persister has no limit of its own, so callers bound their pending calls. */
 void kl_persister_submit(struct kl_persister *persister, struct kl_persister_call *call);
+
+/* Makes a call for each of the requests, a limited number at a time, and gives each its outcome.
+ * The calls share one timeout. Batches and messages are allocated in children of
+ * arena. on_done runs once, on the calling loop and after this call has returned. Retains
+ * requests until then. */
+void kl_persister_submit_all(struct kl_persister *persister, struct kl_share_requests requests,
+                             int64_t timeout_ms, struct kl_arena *arena, void (*on_done)(void *arg),
+                             void *arg);
+
+/* Finds the high watermark of each request's partition, from which its lag is computed, by asking
+ * the partition's leader. Sets end_offsets[i] for requests.items[i]. It may be -1 if the request
+ * has an error or no start offset, or if the leader does not answer. arena and on_done are as in
+ * kl_persister_submit_all. */
+void kl_persister_find_end_offsets(struct kl_persister *persister,
+                                   struct kl_share_requests requests, int64_t *end_offsets,
+                                   struct kl_arena *arena, void (*on_done)(void *arg), void *arg);

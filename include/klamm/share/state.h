@@ -91,3 +91,8 @@ struct kl_share_request {
     enum kl_wire_error error;
     struct kl_str message; /* The error's cause; may be null. */
 };
+
+struct kl_share_requests {
+    struct kl_share_request *items;
+    size_t count;
+};

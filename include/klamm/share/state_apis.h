@@ -7,11 +7,6 @@
 #include "klamm/protocol/schema.h"
 #include "klamm/share/state.h"
 
-struct kl_share_requests {
-    struct kl_share_request *items;
-    size_t count;
-};
-
 /* Every result is allocated in arena, and points into the function's input. */
 struct kl_share_state_api {
     const struct kl_api_schema *schema;

@@ -17,10 +17,7 @@
 
 /* One partition in a request, and the calls that it stands for. */
 struct entry {
-    struct partition_id {
-        struct kl_uuid topic_id;
-        int32_t index;
-    } id;
+    struct kl_persister_partition id;
     struct kl_list calls;
     size_t batch_count; /* The sum over the calls. */
 };
@@ -29,7 +26,7 @@ struct request {
     struct batcher *batcher;
     enum kl_share_operation operation;
     struct kl_str group_id;
-    struct kl_map entries; /* By partition_id. */
+    struct kl_map entries; /* By id. */
     size_t item_count;
     struct kl_list link;
     struct kl_arena arena;
@@ -54,7 +51,7 @@ static struct kl_persister_call *call_of(struct kl_list *link)
 
 static struct entry *find_entry(const struct request *request, const struct kl_share_key *key)
 {
-    const struct partition_id id = { key->topic_id, key->partition };
+    const struct kl_persister_partition id = { key->topic_id, key->partition };
     return kl_map_get(&request->entries, KL_BYTES_OF(id));
 }
 
@@ -241,7 +238,7 @@ void kl_persister_send(struct kl_persister_call *call, int32_t broker_id)
     struct entry *entry = find_entry(request, key);
     if (!entry) {
         entry = KL_ARENA_NEW(&request->arena, struct entry);
-        entry->id = (struct partition_id){ key->topic_id, key->partition };
+        entry->id = (struct kl_persister_partition){ key->topic_id, key->partition };
         kl_list_init(&entry->calls);
         kl_map_put(&request->entries, KL_BYTES_OF(entry->id), entry);
     }

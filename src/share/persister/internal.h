@@ -1,4 +1,4 @@
-/* Declares what the persister's two files share: persister.c routes and retries calls, and
+/* Declares what the persister's files share. persister.c routes and retries calls, and
  * batcher.c sends them to other brokers.
  * Threads: a kl_persister_loop belongs to its loop; the rest is immutable. */
 #pragma once
@@ -6,6 +6,12 @@
 #include "klamm/base/map.h"
 #include "klamm/coordinator/broker_clients.h"
 #include "klamm/share/persister.h"
+
+/* A partition as a map key. */
+struct kl_persister_partition {
+    struct kl_uuid topic_id;
+    int32_t index;
+};
 
 struct kl_persister_loop {
     struct kl_persister *persister;
@@ -19,6 +25,7 @@ struct kl_persister_loop {
 struct kl_persister {
     int32_t node_id;
     struct kl_rcu_pointer *images;
+    struct kl_replica_manager *replicas;
     struct kl_share_coordinator *coordinator;
     struct kl_broker_clients *clients;
     struct kl_persister_loop per_loop[KL_MAX_LOOPS]; /* By kl_loop_index. */

@@ -129,6 +129,7 @@ struct kl_persister *kl_persister_new(const struct kl_coordinator_host *host,
     persister->node_id = kl_config_node(config)->id;
     kl_config_release(config);
     persister->images = kl_cluster_images(host->cluster);
+    persister->replicas = host->replicas;
     persister->coordinator = coordinator;
     persister->clients = kl_broker_clients_new(host, executors, "share-state");
     for (size_t i = 0; i < host->processor_count; i++) {
