@@ -69,6 +69,14 @@ groups:
           summary: "{{ $value }} log directories have failed"
           description: "klamm cluster status lists them, and the broker's log names the error."
 
+      - alert: KlammLogDirStalled
+        expr: max by (job) (klamm_health_problems{kind="log_dir_stalled"}) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} log directories do not respond"
+          description: "klamm cluster status lists them. Check the disk or the volume's connection."
+
       - alert: KlammLogDirFull
         expr: max by (job) (klamm_health_problems{kind="log_dir_full"}) > 0
         labels:

@@ -63,6 +63,7 @@ struct kl_log_manager_config kl_log_manager_config_default(void)
         .cleaner_enabled = true,
         .cleaner_backoff_ms = 15000,
         .cleaner_dedupe_buffer_bytes = 128 * KL_MIB,
+        .stall_timeout_ms = 10000,
         .scrub_interval_ms = 7 * DAY_MS,
         .scrub_max_bytes_per_second = 4 * KL_MIB,
         .move_max_bytes_per_second = INT64_MAX,
@@ -89,6 +90,7 @@ struct kl_log_manager_config kl_log_manager_config_of(const struct kl_config *co
         .cleaner_backoff_ms = kl_config_long(config, KL_SET_LOG_CLEANER_BACKOFF_MS),
         .cleaner_dedupe_buffer_bytes =
             kl_config_long(config, KL_SET_LOG_CLEANER_DEDUPE_BUFFER_SIZE),
+        .stall_timeout_ms = kl_config_long(config, KL_SET_KLAMM_LOG_DIR_STALL_TIMEOUT_MS),
         .scrub_interval_ms = kl_config_long(config, KL_SET_KLAMM_LOG_SCRUB_INTERVAL_MS),
         .scrub_max_bytes_per_second =
             kl_config_long(config, KL_SET_KLAMM_LOG_SCRUB_MAX_BYTES_PER_SECOND),

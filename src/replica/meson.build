@@ -20,6 +20,7 @@ replica_dep = declare_dependency(
     'manager/metrics.c',
     'manager/periodic_checks.c',
     'manager/replica_manager.c',
+    'manager/stalled_disk.c',
     'manager/table.c',
     'partition/append.c',
     'partition/cold_read.c',

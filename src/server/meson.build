@@ -20,6 +20,7 @@ server_dep = declare_dependency(
     'controller_role.c',
     'credential_watch.c',
     'events.c',
+    'executor_metrics.c',
     'health/checks.c',
     'health/node_health.c',
     'health/quorum_poll.c',

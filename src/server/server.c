@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "credential_watch.h"
+#include "executor_metrics.h"
 #include "health/node_health.h"
 #include "http/endpoint.h"
 #include "klamm/api/dispatch.h"
@@ -17,6 +18,7 @@
 #include "klamm/cluster/lifecycle.h"
 #include "klamm/config/budget.h"
 #include "klamm/log/log_manager.h"
+#include "klamm/metrics/metrics.h"
 #include "klamm/net/security.h"
 #include "klamm/quorum/quorum.h"
 #include "klamm/replica/replica_manager.h"
@@ -145,6 +147,7 @@ static enum kl_status open_http(struct kl_server *server, struct kl_error *error
     const struct kl_services *services = &server->services;
     struct kl_rcu_pointer *image =
         server->node->is_broker ? services->image : services->controller_image;
+    server->executor_collector = kl_executor_collector_new(&server->services);
     server->quorum_poll = kl_quorum_poll_new(services, server->node, server->control);
     server->health = kl_node_health_new(&(struct kl_node_health_options){
         .node = server->node,
@@ -246,6 +249,7 @@ static void close_log_manager(struct kl_server *server)
 static void shut_down(struct kl_server *server)
 {
     kl_http_close(server->http);
+    kl_collector_free(server->executor_collector);
     if (server->quorum_poll) {
         kl_node_health_free(server->health);
         kl_loop_call_and_wait(server->control, stop_quorum_poll, server->quorum_poll);

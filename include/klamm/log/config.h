@@ -64,6 +64,7 @@ struct kl_log_manager_config {
     int64_t cleaner_dedupe_buffer_bytes;
     double cleaner_max_bytes_per_second;
 
+    int64_t stall_timeout_ms;
     int64_t scrub_interval_ms;
     int64_t scrub_max_bytes_per_second;
     int64_t move_max_bytes_per_second;

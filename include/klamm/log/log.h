@@ -46,11 +46,12 @@ const struct kl_log_identity *kl_log_identity(const struct kl_log *log);
 
 /* Each log directory has an executor for each of these classes of work. */
 enum kl_disk_work {
-    KL_DISK_WRITES, /* Appends, rolls and new logs, none of which normally waits for an fsync. */
-    KL_DISK_SYNCS,  /* Syncs, truncations and deletions that a request or a replica waits for. */
-    KL_DISK_READS,  /* Reads that miss the page cache. */
-    KL_DISK_SENDS,  /* Sending records that were in the page cache to a socket. */
-    KL_DISK_BACKGROUND, /* Work that nothing waits for, such as retention and checkpoints. */
+    KL_DISK_WRITES,   /* Appends and rolls, which normally wait for no fsync. */
+    KL_DISK_SYNCS,    /* Syncs, truncations, and creating and deleting logs. */
+    KL_DISK_READS,    /* Reads that miss the page cache. */
+    KL_DISK_SENDS,    /* Sending records that were in the page cache to a socket. */
+    KL_DISK_FLUSHES,  /* Flushing rolled segments and indexes, which no request waits for. */
+    KL_DISK_PERIODIC, /* Retention, checkpoints, compaction, moves and scrubbing. */
     KL_DISK_WORK_COUNT,
 };
 
@@ -82,6 +83,12 @@ struct kl_log_stats kl_log_stats(struct kl_log *log);
 /* KL_OK, or the KL_CLOSED, KL_IO or KL_NO_SPACE that a producer's append would get. Takes no
  * lock. */
 enum kl_status kl_log_health(const struct kl_log *log);
+
+/* Whether the log's directory has stalled. Takes no lock. */
+bool kl_log_is_stalled(const struct kl_log *log);
+
+/* Whether it has stalled, or a write or a sync in it has been blocked for a moment. */
+bool kl_log_is_slow(const struct kl_log *log);
 
 /* Both functions clamp offset between the log start offset and the log end offset. The first never
  * lowers the high watermark, and returns whether it moved. The second is for followers, and may
@@ -140,7 +147,7 @@ KL_MUST_USE enum kl_status kl_log_sync(struct kl_log *log, int64_t offset, struc
  * and its sync. */
 bool kl_log_needs_sync(struct kl_log *log);
 
-/* Starts a sync on a worker thread, unless such a sync is already running. */
+/* Starts a sync on the executor, unless such a sync is already running. */
 void kl_log_sync_soon(struct kl_log *log);
 
 /* For code that keeps its own files in the log's directory. Handles a failed file operation as the

@@ -3,9 +3,9 @@
  * The calls come in this order: open, identify, load, start, close, free. Identify and load may be
  * swapped. The metadata log can be opened as soon as the manager is open.
  *
- * A started manager has two threads. The scheduler thread writes checkpoints and applies retention,
- * flush.ms and producer id expiration. The cleaner thread compacts, scrubs and moves logs. Their
- * tasks can run for minutes, so they do not use the shared worker pool.
+ * A started manager runs periodic tasks: checkpoints, retention, producer id expiration,
+ * compaction, moves and scrubbing. Each task of each directory runs on its own, so none waits for
+ * another or for another disk.
  *
  * Threads: any. Functions marked "Blocks" must not run on an event loop. */
 #pragma once
@@ -140,7 +140,7 @@ void kl_log_manager_cancel_load(struct kl_log_manager *manager);
 void kl_log_manager_load_progress(const struct kl_log_manager *manager, size_t *loaded,
                                   size_t *total);
 
-/* Starts the background threads. */
+/* Starts the periodic tasks. */
 void kl_log_manager_start(struct kl_log_manager *manager);
 
 void kl_log_manager_configure(struct kl_log_manager *manager,
@@ -149,7 +149,7 @@ void kl_log_manager_configure(struct kl_log_manager *manager,
 /* The limit on the number of file descriptors that the logs keep open. */
 size_t kl_log_manager_max_open_files(const struct kl_log_manager *manager);
 
-/* Stops the background threads, makes every log durable and closes it, and writes the checkpoints.
+/* Stops the periodic tasks, makes every log durable and closes it, and writes the checkpoints.
  * If the logs were loaded, it then writes a clean-shutdown marker with broker_epoch to each online
  * directory; -1 keeps the previous epoch.
  *
@@ -161,15 +161,15 @@ size_t kl_log_manager_max_open_files(const struct kl_log_manager *manager);
 KL_MUST_USE enum kl_status kl_log_manager_close(struct kl_log_manager *manager,
                                                 int64_t broker_epoch, struct kl_error *error);
 
-/* Whether the directories' executors have no job. */
+/* Whether the directories' executors have no job, other than the periodic tasks. */
 bool kl_log_manager_is_idle(const struct kl_log_manager *manager);
 
-/* Waits until they have none. Blocks. */
+/* Waits until they have none at all. Blocks. */
 void kl_log_manager_drain(struct kl_log_manager *manager);
 
 /* Waits for the executors' jobs, and unlocks the directories. Without kl_log_manager_close, it
  * leaves the directories as a crash would. Every log and extent must have been released. Blocks,
- * and must not run on a worker thread. */
+ * and must not run on one of those executors. */
 void kl_log_manager_free(struct kl_log_manager *manager);
 
 /* Describes one directory. Directories are numbered in the order of the options, and a separate
@@ -183,6 +183,7 @@ struct kl_log_manager_dir {
     bool is_copy; /* Its files were copied after a broker last started on them. */
     bool is_online;
     bool is_full;
+    bool is_stalled; /* See klamm.log.dir.stall.timeout.ms. */
     bool is_cordoned;
     int64_t total_bytes; /* This and usable_bytes are refreshed every second once started. */
     int64_t usable_bytes;
@@ -237,7 +238,17 @@ struct kl_log_spec {
     /* The partition is new, as opposed to a replica that is being re-created because its disk is
      * missing. A new partition avoids a directory that may be the missing disk's mount point. */
     bool is_new_partition;
+    /* The result of kl_log_manager_plan_dir, if that was called. It decides in place of the
+     * number of partitions. */
+    bool is_planned;
+    size_t planned_dir_index;
 };
+
+/* Returns the index of the directory that has a log with spec's name or, if none has, in which to
+ * create it. That tells the caller whose executor to use. Later plans count the log as in that
+ * directory, until kl_log_manager_end_plan. Neither function blocks. */
+size_t kl_log_manager_plan_dir(struct kl_log_manager *manager, const struct kl_log_spec *spec);
+void kl_log_manager_end_plan(struct kl_log_manager *manager, size_t dir_index);
 
 /* Finds and configures the log, or creates it, and gives the caller a reference. An existing log
  * with the same name and another topic id is first renamed as a stray, or deleted if it is empty.
@@ -257,9 +268,9 @@ KL_MUST_USE enum kl_status kl_log_manager_delete(struct kl_log_manager *manager,
 KL_MUST_USE enum kl_status kl_log_manager_mark_stray(struct kl_log_manager *manager,
                                                      struct kl_log *log, struct kl_error *error);
 
-/* Run the background threads' work once, at wall-clock time now_ms, for a manager that is not
- * started. kl_log_manager_maintain runs every scheduler task, whether or not it is due.
- * kl_log_manager_compact compacts the dirtiest log that qualifies, and returns false if it
- * compacted none. Both block. */
+/* Run the periodic tasks once, at wall-clock time now_ms, for a manager that is not
+ * started. kl_log_manager_maintain runs all but compaction, moves and scrubbing.
+ * kl_log_manager_compact compacts each directory's dirtiest log that qualifies, and returns false
+ * if it compacted none. Both block. */
 void kl_log_manager_maintain(struct kl_log_manager *manager, int64_t now_ms);
 bool kl_log_manager_compact(struct kl_log_manager *manager, int64_t now_ms);

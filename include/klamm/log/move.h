@@ -1,5 +1,5 @@
 /* Moves a log to another log directory while the log stays in service (KIP-113). Moves run one at a
- * time on the log manager's cleaner thread. Unfinished moves are not resumed after a restart.
+ * time out of each directory. Unfinished moves are not resumed after a restart.
  * Threads: any. Nothing here blocks. */
 #pragma once
 

@@ -38,6 +38,9 @@ struct kl_leader_append {
     struct kl_append log;
     enum kl_acks acks;
     int64_t expected_offset; /* As in struct kl_partition_write. */
+    /* The batch holds scarce memory, so refuse it with KAFKA_STORAGE_ERROR, which producers retry,
+     * instead of keeping it for a disk that is slow. */
+    bool needs_quick_disk;
     /* Runs when stage has advanced, never inside a function of this header. */
     void (*on_progress)(struct kl_leader_append *append);
 
@@ -62,7 +65,7 @@ struct kl_leader_append {
     struct kl_wakeup wakeup;
 };
 
-/* Starts append, whose first four fields are set, as queued. Retains partition until it is done. */
+/* Starts append, whose first five fields are set, as queued. Retains partition until it is done. */
 void kl_partition_append(struct kl_partition *partition, struct kl_leader_append *append);
 
 /* Times out a waiting append: it becomes done, without a further callback. The error is

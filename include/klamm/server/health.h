@@ -14,6 +14,7 @@ enum kl_problem_kind {
     KL_PROBLEM_NO_ACTIVE_CONTROLLER,
     KL_PROBLEM_PARTITIONS_OFFLINE,
     KL_PROBLEM_LOG_DIR_FAILED,
+    KL_PROBLEM_LOG_DIR_STALLED,
     KL_PROBLEM_LOG_DIR_FULL,
     KL_PROBLEM_VOTER_UNREACHABLE,
     KL_PROBLEM_VOTER_WITHOUT_VOTE,
@@ -55,7 +56,7 @@ void kl_health_add(struct kl_health *health, enum kl_problem_kind kind, int32_t 
 
 void kl_health_check_broker(struct kl_health *health, int32_t id, bool is_fenced, bool answers);
 void kl_health_check_log_dir(struct kl_health *health, int32_t node_id, struct kl_str path,
-                             bool is_online, bool is_full);
+                             bool is_online, bool is_stalled, bool is_full);
 
 /* Counts the partition if it is unhealthy. Returns "offline", "under-replicated", or NULL if it is
  * healthy. */

@@ -67,6 +67,7 @@ static void describe_dirs(struct kl_describe_log_dirs_response *response,
         if (dir.is_online) {
             result->is_cordoned = dir.is_cordoned;
             result->klamm_is_full = dir.is_full;
+            result->klamm_is_stalled = dir.is_stalled;
             result->total_bytes = dir.total_bytes;
             result->usable_bytes = dir.usable_bytes;
         } else {

@@ -13,6 +13,7 @@
 #include "data.h"
 #include "data/batch_validation.h"
 #include "data/produce_response.h"
+#include "klamm/net/call.h"
 #include "klamm/protocol/topic_name.h"
 #include "klamm/replica/append.h"
 #include "klamm/replica/replica_manager.h"
@@ -177,6 +178,7 @@ static struct write *new_write(struct produce *produce, struct kl_partition *par
                      .leader_epoch = -1 },
             .acks = (enum kl_acks)body->acks,
             .expected_offset = -1,
+            .needs_quick_disk = kl_call_is_large_under_memory_pressure(produce->request->call),
             .on_progress = on_progress,
         },
         .produce = produce,

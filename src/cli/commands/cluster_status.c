@@ -176,6 +176,7 @@ static void check_log_dirs(struct kl_cli *cli, const struct kl_metadata_response
         }
         KL_EACH(dir, response->results) {
             kl_health_check_log_dir(health, id, dir->log_dir, dir->error_code == KL_WIRE_NONE,
+                                    dir->klamm_is_stalled,
                                     dir->klamm_is_full || dir->usable_bytes == 0);
             KL_EACH(topic, dir->topics) {
                 kl_name_counts_add(stored, topic->name);

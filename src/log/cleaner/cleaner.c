@@ -18,7 +18,9 @@ enum kl_status kl_cleaner_throttle(struct kl_cleaner_round *round, size_t size)
             return KL_CANCELLED;
         }
         /* Recomputed after each wake-up, so that raising the limit takes effect immediately. */
-        const double rate = kl_log_manager_current_config(manager).cleaner_max_bytes_per_second;
+        const double rate = kl_log_manager_share_of_rate(
+            manager, KL_TASK_COMPACTION,
+            kl_log_manager_current_config(manager).cleaner_max_bytes_per_second);
         const int64_t due_ns = round->throttled_until_ns + (int64_t)((double)size / rate * 1e9);
         const int64_t now_ns = kl_monotonic_ns();
         if (due_ns <= now_ns) {
@@ -127,10 +129,12 @@ enum kl_status kl_cleaner_run(struct kl_cleaner_round *round)
     round->last_horizon_ms = -1;
     round->lowest_held_offset = INT64_MAX;
     round->throttled_until_ns = kl_monotonic_ns();
-    kl_offset_map_init(
-        &round->keys,
-        kl_log_manager_current_config(kl_log_manager_of(round->log)).cleaner_dedupe_buffer_bytes,
-        round->plan.end_offset - round->plan.dirty_offset);
+    /* All directories may be compacting at once, so they divide the buffer between them. */
+    struct kl_log_manager *manager = kl_log_manager_of(round->log);
+    kl_offset_map_init(&round->keys,
+                       kl_log_manager_current_config(manager).cleaner_dedupe_buffer_bytes /
+                           (int64_t)kl_log_manager_partition_dir_count(manager),
+                       round->plan.end_offset - round->plan.dirty_offset);
     const enum kl_status status = run(round);
     kl_offset_map_fini(&round->keys);
     KL_MAP_EACH(int64_t, producer_id, &round->open_txns) {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "cleaner/internal.h"
+#include "cleaner/selection.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
@@ -48,9 +49,22 @@ static int compare_urgency(const void *a, const void *b)
     return (left < right) - (left > right);
 }
 
-bool kl_log_manager_compact(struct kl_log_manager *manager, int64_t now_ms)
+/* Plans again, because the log may have changed before it was claimed. */
+static bool claim_and_compact(struct kl_log_dir *dir, struct kl_cleaner_round *round)
 {
-    struct kl_log_list logs = kl_log_manager_list(manager);
+    if (!kl_log_try_claim(round->log, dir)) {
+        return false;
+    }
+    const bool has_compacted =
+        kl_log_plan_compaction(round->log, round->now_ms, &round->plan) && compact(round);
+    kl_log_unclaim(round->log);
+    return has_compacted;
+}
+
+bool kl_log_dir_compact(struct kl_log_dir *dir, int64_t now_ms)
+{
+    struct kl_log_manager *manager = kl_log_dir_manager(dir);
+    struct kl_log_list logs = kl_log_manager_list_dir(manager, dir);
     KL_VEC(struct kl_cleaner_round) candidates = { 0 };
     KL_EACH(log, logs) {
         struct kl_cleaner_round candidate = { .log = *log, .now_ms = now_ms };
@@ -65,7 +79,7 @@ bool kl_log_manager_compact(struct kl_log_manager *manager, int64_t now_ms)
     bool has_compacted = false;
     for (size_t i = 0;
          i < candidates.count && !has_compacted && !kl_log_manager_is_stopping(manager); i++) {
-        has_compacted = compact(&candidates.items[i]);
+        has_compacted = claim_and_compact(dir, &candidates.items[i]);
     }
     KL_VEC_FINI(&candidates);
     kl_log_list_fini(&logs);

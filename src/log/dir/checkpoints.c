@@ -102,12 +102,28 @@ static enum kl_status write_file(struct kl_log_dir *dir, enum kl_checkpoint chec
     return status;
 }
 
+/* Forgets the logs that were among the first count to be removed. */
+static void forget_removed_logs(struct kl_log_dir *dir, uint64_t count)
+{
+    pthread_mutex_lock(&dir->removed_mutex);
+    KL_MAP_EACH(struct kl_removed_log, removed, &dir->removed_names) {
+        if (removed->number < count) {
+            kl_map_remove(&dir->removed_names, kl_str_bytes(kl_str_from(removed->name)));
+            free(removed);
+        }
+    }
+    pthread_mutex_unlock(&dir->removed_mutex);
+}
+
 static enum kl_status write_stale(struct kl_log_dir *dir, unsigned checkpoints,
                                   struct kl_error *error)
 {
     if (atomic_load(&dir->is_offline)) {
         return kl_fail(error, KL_IO, "the log directory %s is offline", dir->path);
     }
+    pthread_mutex_lock(&dir->removed_mutex);
+    const uint64_t removal_count = dir->removal_count;
+    pthread_mutex_unlock(&dir->removed_mutex);
     for (enum kl_checkpoint checkpoint = 0; checkpoint < KL_CHECKPOINT_COUNT; checkpoint++) {
         const unsigned bit = 1U << checkpoint;
         if (!(checkpoints & bit) || !(atomic_fetch_and(&dir->stale_checkpoints, ~bit) & bit)) {
@@ -120,10 +136,7 @@ static enum kl_status write_stale(struct kl_log_dir *dir, unsigned checkpoints,
         }
     }
     if (checkpoints == KL_ALL_CHECKPOINTS) {
-        KL_MAP_EACH(char, name, &dir->removed_names) {
-            free(name);
-        }
-        kl_map_fini(&dir->removed_names);
+        forget_removed_logs(dir, removal_count);
     }
     return KL_OK;
 }
@@ -150,22 +163,30 @@ enum kl_status kl_log_dir_rewrite_checkpoints(struct kl_log_dir *dir, struct kl_
 
 void kl_log_dir_note_removed_log(struct kl_log_dir *dir, struct kl_str name)
 {
-    pthread_mutex_lock(&dir->checkpoint_mutex);
-    if (!kl_map_get(&dir->removed_names, kl_str_bytes(name))) {
-        char *copy = kl_format("%.*s", KL_STR_ARG(name));
-        kl_map_put(&dir->removed_names, kl_str_bytes(kl_str_from(copy)), copy);
+    pthread_mutex_lock(&dir->removed_mutex);
+    struct kl_removed_log *removed = kl_map_get(&dir->removed_names, kl_str_bytes(name));
+    if (!removed) {
+        removed = kl_alloc(sizeof(*removed) + name.size + 1);
+        memcpy(removed->name, name.data, name.size);
+        removed->name[name.size] = '\0';
+        kl_map_put(&dir->removed_names, kl_str_bytes(kl_str_from(removed->name)), removed);
     }
+    removed->number = dir->removal_count++;
     atomic_fetch_or(&dir->stale_checkpoints, KL_ALL_CHECKPOINTS);
-    pthread_mutex_unlock(&dir->checkpoint_mutex);
+    pthread_mutex_unlock(&dir->removed_mutex);
 }
 
 enum kl_status kl_log_dir_purge_removed_log(struct kl_log_dir *dir, struct kl_str name,
                                             struct kl_error *error)
 {
+    pthread_mutex_lock(&dir->removed_mutex);
+    const bool may_have_entries = kl_map_get(&dir->removed_names, kl_str_bytes(name)) != NULL;
+    pthread_mutex_unlock(&dir->removed_mutex);
+    if (!may_have_entries) {
+        return KL_OK;
+    }
     pthread_mutex_lock(&dir->checkpoint_mutex);
-    const enum kl_status status = kl_map_get(&dir->removed_names, kl_str_bytes(name))
-                                      ? write_stale(dir, KL_ALL_CHECKPOINTS, error)
-                                      : KL_OK;
+    const enum kl_status status = write_stale(dir, KL_ALL_CHECKPOINTS, error);
     pthread_mutex_unlock(&dir->checkpoint_mutex);
     return status;
 }

@@ -10,9 +10,9 @@
 #define DEFAULT_RESERVE_DIVISOR 20
 
 static const char *const executor_names[KL_DISK_WORK_COUNT] = {
-    [KL_DISK_WRITES] = "disk-writes",         [KL_DISK_SYNCS] = "disk-syncs",
-    [KL_DISK_READS] = "disk-reads",           [KL_DISK_SENDS] = "disk-sends",
-    [KL_DISK_BACKGROUND] = "disk-background",
+    [KL_DISK_WRITES] = "disk-writes",   [KL_DISK_SYNCS] = "disk-syncs",
+    [KL_DISK_READS] = "disk-reads",     [KL_DISK_SENDS] = "disk-sends",
+    [KL_DISK_FLUSHES] = "disk-flushes", [KL_DISK_PERIODIC] = "disk-periodic",
 };
 
 struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, const char *path,
@@ -26,17 +26,20 @@ struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, 
     dir->clean_broker_epoch = -1;
     pthread_mutex_init(&dir->checkpoint_mutex, NULL);
     pthread_mutex_init(&dir->deletions_mutex, NULL);
-    const size_t max_threads = kl_log_manager_current_config(manager).io_threads;
+    pthread_mutex_init(&dir->removed_mutex, NULL);
     for (size_t work = 0; work < KL_DISK_WORK_COUNT; work++) {
-        dir->executors[work] = kl_executor_new(executor_names[work], max_threads);
+        dir->executors[work] = kl_executor_new(executor_names[work], KL_TASK_COUNT);
     }
+    kl_log_dir_resize_executors(dir, kl_log_manager_current_config(manager).io_threads);
     return dir;
 }
 
 void kl_log_dir_resize_executors(struct kl_log_dir *dir, size_t max_threads)
 {
     for (size_t work = 0; work < KL_DISK_WORK_COUNT; work++) {
-        kl_executor_resize(dir->executors[work], max_threads);
+        /* Every periodic task must be able to run at once. */
+        kl_executor_resize(dir->executors[work],
+                           work == KL_DISK_PERIODIC ? KL_TASK_COUNT : max_threads);
     }
 }
 
@@ -54,10 +57,11 @@ void kl_log_dir_free(struct kl_log_dir *dir)
         free(deletions->path);
     }
     KL_VEC_FINI(&dir->deletions);
-    KL_MAP_EACH(char, name, &dir->removed_names) {
-        free(name);
+    KL_MAP_EACH(struct kl_removed_log, removed, &dir->removed_names) {
+        free(removed);
     }
     kl_map_fini(&dir->removed_names);
+    pthread_mutex_destroy(&dir->removed_mutex);
     pthread_mutex_destroy(&dir->deletions_mutex);
     pthread_mutex_destroy(&dir->checkpoint_mutex);
     kl_file_close(&dir->lock);
@@ -171,6 +175,10 @@ bool kl_log_dir_is_preferred(const struct kl_log_dir *dir, const struct kl_log_d
     if (is_new_partition && may_be_mount_point != than->next_usage.may_be_mount_point) {
         return !may_be_mount_point;
     }
+    const bool is_slow = kl_log_dir_is_slow(dir);
+    if (is_slow != kl_log_dir_is_slow(than)) {
+        return !is_slow;
+    }
     return dir->log_count < than->log_count;
 }
 
@@ -186,6 +194,7 @@ struct kl_log_manager_dir kl_log_dir_describe(const struct kl_log_dir *dir)
         .is_online = !atomic_load(&dir->is_offline),
         .is_cordoned = atomic_load(&dir->is_cordoned),
         .is_full = atomic_load(&dir->is_full),
+        .is_stalled = atomic_load(&dir->is_stalled),
         .total_bytes = atomic_load(&dir->total_bytes),
         .usable_bytes = atomic_load(&dir->usable_bytes),
     };

@@ -88,6 +88,16 @@ void kl_log_dir_delete_later(struct kl_log_dir *dir, const char *path, int64_t d
 /* Runs the scheduled deletions that are due, or all of them if the directory is full. Blocks. */
 void kl_log_dir_run_deletions(struct kl_log_dir *dir, int64_t now_ms);
 
+/* stall.c */
+
+/* Updates whether the directory is stalled, and logs a change. Threads: the scheduler. */
+void kl_log_dir_check_stall(struct kl_log_dir *dir, int64_t timeout_ms, int64_t now_ms);
+
+bool kl_log_dir_is_stalled(const struct kl_log_dir *dir);
+
+/* Whether it is stalled, or a write or a sync has been blocked for a moment. */
+bool kl_log_dir_is_slow(const struct kl_log_dir *dir);
+
 /* reserve.c. Both block. */
 
 /* Creates the .reserve file, unless this process has already done so or free space is short. */
@@ -167,7 +177,7 @@ KL_MUST_USE enum kl_status kl_log_dir_rewrite_checkpoints(struct kl_log_dir *dir
                                                           struct kl_error *error);
 
 /* Records that the named log has left the directory, so that the next checkpoints drop its entries.
- * Blocks. */
+ */
 void kl_log_dir_note_removed_log(struct kl_log_dir *dir, struct kl_str name);
 
 /* Rewrites the checkpoint files if they may still have entries for a removed log with this name, so

@@ -13,6 +13,11 @@ struct kl_pending_deletion {
     int64_t due_ms;
 };
 
+struct kl_removed_log {
+    uint64_t number; /* The directory's removal_count before this removal. */
+    char name[];
+};
+
 /* The contents of KL_DIR_LAST_OWNER_FILE, which a broker writes before it registers. */
 struct kl_dir_usage {
     int64_t created_ns;     /* The creation time of meta.properties. */
@@ -55,6 +60,8 @@ struct kl_log_dir {
     atomic_bool is_offline;
     atomic_bool is_full;
     atomic_bool is_cordoned;
+    atomic_bool is_stalled;
+    int64_t stall_seen_ms; /* When a job was last seen blocked. Used by the scheduler thread. */
     _Atomic int64_t total_bytes;
     _Atomic int64_t usable_bytes;
     _Atomic int64_t reserved_bytes;
@@ -64,10 +71,13 @@ struct kl_log_dir {
 
     atomic_uint stale_checkpoints; /* A bit for each enum kl_checkpoint. */
     pthread_mutex_t checkpoint_mutex;
-    /* The names of removed logs that may still have entries in the checkpoint files. Entries carry
-     * no topic id, so a new log with the same name would inherit them. Guarded by
-     * checkpoint_mutex. */
+
+    /* The removed logs that may still have entries in the checkpoint files, by name. Entries carry
+     * no topic id, so a new log with the same name would inherit them. This has its own mutex, so
+     * that creating and deleting other logs does not wait for a checkpoint's fsync. */
+    pthread_mutex_t removed_mutex;
     struct kl_map removed_names;
+    uint64_t removal_count;
 
     pthread_mutex_t deletions_mutex;
     KL_VEC(struct kl_pending_deletion) deletions;

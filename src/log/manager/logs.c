@@ -42,7 +42,7 @@ struct kl_log *kl_log_manager_insert(struct kl_log_manager *manager, struct kl_l
     }
     pthread_mutex_unlock(&manager->mutex);
     if (!existing && kl_log_is_new(log)) {
-        atomic_store(&manager->has_new_logs, true);
+        atomic_store(&manager->tasks[kl_log_identity(log)->dir_index].has_new_logs, true);
     }
     return existing;
 }
@@ -55,8 +55,8 @@ static bool contains(struct kl_log_manager *manager, const struct kl_log *log)
     return is_present;
 }
 
-/* Removes a log that is in the table, and releases the manager's reference to it. Hold the
- * topology mutex. */
+/* Removes a log that is in the table, and releases the manager's reference to it. Hold its
+ * name's lock. */
 static void remove_from_table(struct kl_log_manager *manager, struct kl_log *log)
 {
     pthread_mutex_lock(&manager->mutex);
@@ -125,7 +125,7 @@ static enum kl_status rename_log_dir(struct kl_log *log, bool keeps_files, struc
     return status;
 }
 
-/* Closes the log, renames its directory, and removes it from the table. Hold the topology mutex,
+/* Closes the log, renames its directory, and removes it from the table. Hold its name's lock,
  * and a reference to log. */
 static enum kl_status remove_log(struct kl_log_manager *manager, struct kl_log *log,
                                  bool keeps_files, struct kl_error *error)
@@ -157,9 +157,10 @@ static enum kl_status lock_and_remove_log(struct kl_log_manager *manager, struct
                                           bool keeps_files, struct kl_error *error)
 {
     struct kl_error own_error;
-    pthread_mutex_lock(&manager->topology_mutex);
+    struct kl_name_lock lock = { .name = kl_log_name(log) };
+    kl_log_manager_lock_name(manager, &lock);
     const enum kl_status status = remove_log(manager, log, keeps_files, error ? error : &own_error);
-    pthread_mutex_unlock(&manager->topology_mutex);
+    kl_log_manager_unlock_name(manager, &lock);
     return status;
 }
 
@@ -204,6 +205,10 @@ static enum kl_status choose_dir(struct kl_log_manager *manager, const struct kl
     if (suspect && (is_placed || !*chosen)) {
         return kl_fail(error, KL_IO, "%.*s-%" PRId32 " may be in %s, which is offline",
                        KL_STR_ARG(spec->topic), spec->partition, kl_log_dir_path(suspect));
+    }
+    struct kl_log_dir *planned = spec->is_planned ? manager->dirs[spec->planned_dir_index] : NULL;
+    if (planned && !kl_log_dir_is_offline(planned) && !kl_log_dir_is_full(planned)) {
+        *chosen = planned;
     }
     return *chosen ? KL_OK : kl_fail(error, KL_INVALID, "this node has no log.dirs");
 }
@@ -276,19 +281,57 @@ enum kl_status kl_log_manager_create(struct kl_log_manager *manager, const struc
 {
     struct kl_error own_error;
     *log = NULL;
-    pthread_mutex_lock(&manager->topology_mutex);
+    const struct kl_path name =
+        kl_path_of("%.*s-%" PRId32, KL_STR_ARG(spec->topic), spec->partition);
+    struct kl_name_lock lock = { .name = kl_str_from(name.text) };
+    kl_log_manager_lock_name(manager, &lock);
     const enum kl_status status = find_or_create(manager, spec, log, error ? error : &own_error);
-    pthread_mutex_unlock(&manager->topology_mutex);
+    kl_log_manager_unlock_name(manager, &lock);
     return status;
 }
 
-void kl_log_manager_lock_topology(struct kl_log_manager *manager)
+size_t kl_log_manager_plan_dir(struct kl_log_manager *manager, const struct kl_log_spec *spec)
 {
-    pthread_mutex_lock(&manager->topology_mutex);
+    struct kl_log *log = kl_log_manager_find(manager, spec->topic, spec->partition);
+    struct kl_log_dir *dir = log ? kl_log_dir_of(log) : NULL;
+    kl_log_release(log);
+    if (!dir && choose_dir(manager, spec, &dir, NULL) != KL_OK) {
+        dir = manager->dirs[0];
+    }
+    kl_log_dir_add_log(dir);
+    return kl_log_dir_index(dir);
 }
 
-void kl_log_manager_unlock_topology(struct kl_log_manager *manager)
+void kl_log_manager_end_plan(struct kl_log_manager *manager, size_t dir_index)
 {
+    kl_log_dir_remove_log(manager->dirs[dir_index]);
+}
+
+static bool is_name_locked(const struct kl_log_manager *manager, struct kl_str name)
+{
+    KL_LIST_EACH(link, &manager->locked_names) {
+        if (kl_str_equal(KL_CONTAINER_OF(link, struct kl_name_lock, link)->name, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void kl_log_manager_lock_name(struct kl_log_manager *manager, struct kl_name_lock *lock)
+{
+    pthread_mutex_lock(&manager->topology_mutex);
+    while (is_name_locked(manager, lock->name)) {
+        pthread_cond_wait(&manager->name_unlocked, &manager->topology_mutex);
+    }
+    kl_list_push_back(&manager->locked_names, &lock->link);
+    pthread_mutex_unlock(&manager->topology_mutex);
+}
+
+void kl_log_manager_unlock_name(struct kl_log_manager *manager, struct kl_name_lock *lock)
+{
+    pthread_mutex_lock(&manager->topology_mutex);
+    kl_list_remove(&lock->link);
+    pthread_cond_broadcast(&manager->name_unlocked);
     pthread_mutex_unlock(&manager->topology_mutex);
 }
 

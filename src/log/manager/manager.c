@@ -22,13 +22,20 @@ static size_t open_file_limit(const struct kl_log_manager_config *config)
     return KL_MAX(share, MIN_OPEN_FILES);
 }
 
+static void add_dir(struct kl_log_manager *manager, const char *path, bool holds_partitions)
+{
+    const size_t index = manager->dir_count++;
+    manager->dirs[index] = kl_log_dir_new(manager, index, path, holds_partitions);
+    kl_log_manager_init_tasks(manager, index);
+}
+
 static void add_dirs(struct kl_log_manager *manager, const struct kl_log_manager_options *options)
 {
     manager->dirs = KL_NEW_ARRAY(struct kl_log_dir *, options->dir_count + 1);
+    manager->tasks = KL_NEW_ARRAY(struct kl_dir_tasks, options->dir_count + 1);
     for (size_t i = 0; i < options->dir_count; i++) {
-        manager->dirs[i] = kl_log_dir_new(manager, i, options->dirs[i], true);
+        add_dir(manager, options->dirs[i], true);
     }
-    manager->dir_count = options->dir_count;
 }
 
 static struct kl_log_manager *manager_new(const struct kl_log_manager_options *options)
@@ -45,6 +52,8 @@ static struct kl_log_manager *manager_new(const struct kl_log_manager_options *o
     atomic_init(&manager->producer_budget.expiration_ms, options->config.producer_id_expiration_ms);
     atomic_init(&manager->shortest_flush_ms, INT64_MAX);
     pthread_mutex_init(&manager->topology_mutex, NULL);
+    pthread_cond_init(&manager->name_unlocked, NULL);
+    kl_list_init(&manager->locked_names);
     pthread_mutex_init(&manager->mutex, NULL);
     pthread_mutex_init(&manager->wakeup_mutex, NULL);
     kl_monotonic_cond_init(&manager->wakeup);
@@ -120,7 +129,7 @@ static enum kl_status open_metadata_dir(struct kl_log_manager *manager, const ch
     const size_t index = path ? find_dir(manager, path) : 0;
     const bool is_separate = index == manager->dir_count;
     if (is_separate) {
-        manager->dirs[manager->dir_count++] = kl_log_dir_new(manager, index, path, false);
+        add_dir(manager, path, false);
     }
     struct kl_log_dir *dir = manager->dirs[index];
     kl_log_dir_set_holds_metadata(dir);
@@ -272,7 +281,7 @@ void kl_log_manager_configure(struct kl_log_manager *manager,
     atomic_store(&manager->files.limit, open_file_limit(config));
     atomic_store(&manager->producer_budget.limit, config->max_producer_states);
     atomic_store(&manager->producer_budget.expiration_ms, config->producer_id_expiration_ms);
-    kl_log_manager_wake(manager);
+    kl_log_manager_request_task(manager, KL_TASK_SCRUB);
 }
 
 size_t kl_log_manager_max_open_files(const struct kl_log_manager *manager)
@@ -283,6 +292,11 @@ size_t kl_log_manager_max_open_files(const struct kl_log_manager *manager)
 size_t kl_log_manager_dir_count(const struct kl_log_manager *manager)
 {
     return manager->dir_count;
+}
+
+size_t kl_log_manager_partition_dir_count(const struct kl_log_manager *manager)
+{
+    return manager->dir_count - !kl_log_dir_holds_partitions(manager->dirs[manager->dir_count - 1]);
 }
 
 struct kl_log_manager_dir kl_log_manager_dir(struct kl_log_manager *manager, size_t dir_index)
@@ -309,7 +323,7 @@ bool kl_log_manager_is_idle(const struct kl_log_manager *manager)
         for (enum kl_disk_work work = 0; work < KL_DISK_WORK_COUNT; work++) {
             const struct kl_executor_stats stats =
                 kl_executor_stats(kl_log_dir_executor(manager->dirs[i], work));
-            is_idle &= stats.queued + stats.running == 0;
+            is_idle &= work == KL_DISK_PERIODIC || stats.queued + stats.running == 0;
         }
     }
     return is_idle;
@@ -334,7 +348,7 @@ void kl_log_manager_free(struct kl_log_manager *manager)
         return;
     }
     kl_collector_free(manager->collector);
-    kl_log_manager_stop_threads(manager);
+    kl_log_manager_stop_tasks(manager);
     kl_log_manager_drain(manager);
     KL_MAP_EACH(struct kl_log, log, &manager->logs) {
         kl_log_release(log);
@@ -348,8 +362,10 @@ void kl_log_manager_free(struct kl_log_manager *manager)
     pthread_cond_destroy(&manager->wakeup);
     pthread_mutex_destroy(&manager->wakeup_mutex);
     pthread_mutex_destroy(&manager->mutex);
+    pthread_cond_destroy(&manager->name_unlocked);
     pthread_mutex_destroy(&manager->topology_mutex);
     free(manager->cluster_id);
+    free(manager->tasks);
     free(manager->dirs);
     free(manager);
 }

@@ -2,11 +2,29 @@
  * Threads: any. */
 #pragma once
 
+#include "klamm/base/list.h"
 #include "klamm/log/log_manager.h"
 
 struct kl_file_cache;
 struct kl_log_dir;
 struct kl_producer_budget;
+
+/* The periodic tasks of each directory. They run independently of each other. */
+enum kl_dir_task_kind {
+    KL_TASK_RETENTION,
+    KL_TASK_PRODUCERS,
+    KL_TASK_SPACE,
+    KL_TASK_CHECKPOINTS,
+    KL_TASK_COMPACTION,
+    KL_TASK_MOVES,
+    KL_TASK_SCRUB,
+    KL_TASK_COUNT,
+};
+
+/* The part of a broker-wide rate limit that each directory may use for a task that it is running.
+ */
+double kl_log_manager_share_of_rate(const struct kl_log_manager *manager,
+                                    enum kl_dir_task_kind kind, double rate);
 
 struct kl_log_manager_config kl_log_manager_current_config(struct kl_log_manager *manager);
 
@@ -35,28 +53,34 @@ struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *manager,
  * metadata log's directory. */
 bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *partition);
 
-/* While the topology mutex is held, no log is created or deleted. Take it before any other lock. */
-void kl_log_manager_lock_topology(struct kl_log_manager *manager);
-void kl_log_manager_unlock_topology(struct kl_log_manager *manager);
+/* The number of directories in log.dirs. */
+size_t kl_log_manager_partition_dir_count(const struct kl_log_manager *manager);
 
-/* Records that a log now belongs to dir. Moves no files. Hold the topology mutex, and the log's
+/* While a name is locked, no other thread creates, deletes or moves a log with that name. Each name
+ * has its own lock, because it is held across file operations. Take it before any other lock. */
+struct kl_name_lock {
+    struct kl_str name; /* "<topic>-<partition>". */
+    struct kl_list link;
+};
+
+void kl_log_manager_lock_name(struct kl_log_manager *manager, struct kl_name_lock *lock);
+void kl_log_manager_unlock_name(struct kl_log_manager *manager, struct kl_name_lock *lock);
+
+/* Records that a log now belongs to dir. Moves no files. Hold its name's lock, and its
  * exclusive lock (kl_log_lock_exclusive). */
 void kl_log_manager_set_log_dir(struct kl_log_manager *manager, struct kl_log *log,
                                 struct kl_log_dir *dir);
 
-/* True once the background threads have been told to stop. Long-running work polls this. */
+/* True once the periodic tasks have been told to stop. Long-running work polls this. */
 bool kl_log_manager_is_stopping(const struct kl_log_manager *manager);
 
-/* Adapts the background threads' schedule to a log's new cleanup.policy and flush.ms. */
+/* Adapts the schedule to a log's new cleanup.policy and flush.ms. */
 void kl_log_manager_on_log_configured(struct kl_log_manager *manager,
                                       const struct kl_log_config *config);
 
-/* Wake the cleaner thread, because some log has a move or a scrub pending. */
+/* Run those tasks soon, because some log has a move or a scrub pending. */
 void kl_log_manager_schedule_moves(struct kl_log_manager *manager);
 void kl_log_manager_schedule_scrub(struct kl_log_manager *manager);
-
-/* Whether kl_log_manager_schedule_scrub has been called since the last call of this function. */
-bool kl_log_manager_take_scrub_request(struct kl_log_manager *manager);
 
 /* Sleeps until the monotonic time deadline_ms, or until a wake-up. *wakeups is the caller's count
  * of the wake-ups that it has seen, so none is missed between calls. Returns false once the manager

@@ -17,6 +17,8 @@ KL_METRIC(dir_online, "klamm_log_dir_online", KL_GAUGE, .labels = { "dir" }, .is
           .help = "1 unless the log directory has failed.");
 KL_METRIC(dir_full, "klamm_log_dir_full", KL_GAUGE, .labels = { "dir" }, .is_collected = true,
           .help = "1 while the log directory refuses writes for lack of space.");
+KL_METRIC(dir_stalled, "klamm_log_dir_stalled", KL_GAUGE, .labels = { "dir" }, .is_collected = true,
+          .help = "1 while the log directory's disk does not respond.");
 KL_METRIC(dir_usable, "klamm_log_dir_usable_bytes", KL_GAUGE, .labels = { "dir" },
           .is_collected = true, .help = "Free space on the log directory's disk.");
 
@@ -49,6 +51,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
         const struct kl_log_manager_dir dir = kl_log_manager_dir(manager, i);
         KL_EMIT(scrape, &dir_online, dir.is_online, kl_str_from(dir.path));
         KL_EMIT(scrape, &dir_full, dir.is_full, kl_str_from(dir.path));
+        KL_EMIT(scrape, &dir_stalled, dir.is_stalled, kl_str_from(dir.path));
         KL_EMIT(scrape, &dir_usable, dir.usable_bytes, kl_str_from(dir.path));
     }
 }

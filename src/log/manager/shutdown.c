@@ -79,10 +79,12 @@ enum kl_status kl_log_manager_close(struct kl_log_manager *manager, int64_t brok
 {
     struct kl_error own_error;
     error = error ? error : &own_error;
-    kl_log_manager_stop_threads(manager);
+    kl_log_manager_stop_tasks(manager);
     pthread_mutex_lock(&manager->topology_mutex);
-    const bool was_closed = manager->is_closed;
-    manager->is_closed = true;
+    const bool was_closed = atomic_exchange(&manager->is_closed, true);
+    while (!kl_list_is_empty(&manager->locked_names)) {
+        pthread_cond_wait(&manager->name_unlocked, &manager->topology_mutex);
+    }
     pthread_mutex_unlock(&manager->topology_mutex);
     if (was_closed) {
         return KL_OK;

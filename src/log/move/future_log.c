@@ -35,10 +35,12 @@ static enum kl_status throttle(const struct pass *pass, size_t bytes)
      * chunk. */
     const int64_t since_ns = KL_MAX(copy->due_ns, kl_monotonic_ns() - 2 * NS_PER_MS);
     for (uint64_t wakeups = 0;;) {
-        const int64_t rate =
-            kl_log_manager_current_config(kl_log_manager_of(log)).move_max_bytes_per_second;
-        copy->due_ns = since_ns + (int64_t)bytes * 1000 * NS_PER_MS / rate;
-        if (!kl_log_manager_sleep(kl_log_manager_of(log), copy->due_ns / NS_PER_MS, &wakeups) ||
+        struct kl_log_manager *manager = kl_log_manager_of(log);
+        const double rate = kl_log_manager_share_of_rate(
+            manager, KL_TASK_MOVES,
+            (double)kl_log_manager_current_config(manager).move_max_bytes_per_second);
+        copy->due_ns = since_ns + (int64_t)((double)bytes / rate * 1e9);
+        if (!kl_log_manager_sleep(manager, copy->due_ns / NS_PER_MS, &wakeups) ||
             kl_log_is_closed(log) || kl_log_move_target(log) != copy->target) {
             return kl_fail(pass->error, KL_CANCELLED, "the move was cancelled");
         }

@@ -1,6 +1,6 @@
 /* The future log: the copy that a move builds in the destination directory, under the name
  * "<topic>-<partition>.<hex>-future".
- * Threads: the cleaner thread. All functions block. */
+ * Threads: any that has claimed the log. All functions block. */
 #pragma once
 #include "klamm/base/map.h"
 #include "manager/manager.h"

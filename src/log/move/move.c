@@ -7,8 +7,8 @@
  *   4. Rename the future log to the partition's name, and delete the file from step 2.
  *
  * After a crash, a complete future log goes through step 4 if the original is gone, and is deleted
- * otherwise. Only compaction rewrites segments, and it runs on this same thread, so it cannot
- * interfere with the copy. */
+ * otherwise. Only compaction rewrites segments, and the move's claim on the log keeps it
+ * from interfering with the copy. */
 #include "move/move.h"
 
 #include "klamm/base/logging.h"
@@ -98,11 +98,12 @@ static enum kl_status finish_frozen(struct kl_future_log *copy, struct kl_error 
 static enum kl_status finish(struct kl_future_log *copy, struct kl_error *error)
 {
     struct kl_log *log = copy->log;
-    kl_log_manager_lock_topology(kl_log_manager_of(log));
+    struct kl_name_lock lock = { .name = kl_log_name(log) };
+    kl_log_manager_lock_name(kl_log_manager_of(log), &lock);
     kl_log_lock_exclusive(log);
     const enum kl_status status = finish_frozen(copy, error);
     kl_log_unlock_exclusive(log);
-    kl_log_manager_unlock_topology(kl_log_manager_of(log));
+    kl_log_manager_unlock_name(kl_log_manager_of(log), &lock);
     return status;
 }
 
@@ -160,20 +161,33 @@ static enum kl_status move(struct kl_log *log, struct kl_log_dir *target)
     return status;
 }
 
-void kl_log_manager_run_moves(struct kl_log_manager *manager)
+bool kl_log_dir_run_moves(struct kl_log_dir *dir)
 {
-    struct kl_log_list logs = kl_log_manager_list(manager);
+    struct kl_log_manager *manager = kl_log_dir_manager(dir);
+    struct kl_log_list logs = kl_log_manager_list_dir(manager, dir);
+    bool is_complete = true;
     KL_EACH(log, logs) {
         struct kl_log_dir *target = kl_log_move_target(*log);
-        const bool is_due =
-            target && target != kl_log_dir_of(*log) && !kl_log_manager_is_stopping(manager);
+        if (!target || kl_log_manager_is_stopping(manager)) {
+            continue;
+        }
+        if (!kl_log_try_claim(*log, dir)) {
+            is_complete = false;
+            continue;
+        }
         /* After a cancellation, keep the request: it is a newer one, even if it names the same
          * directory. */
-        if (!is_due || move(*log, target) != KL_CANCELLED) {
+        if (target == dir || move(*log, target) != KL_CANCELLED) {
             kl_log_clear_move_target(*log, target);
+        }
+        kl_log_unclaim(*log);
+        /* A request that came during the move is now the new directory's to run. */
+        if (kl_log_dir_of(*log) != dir && kl_log_move_target(*log)) {
+            kl_log_manager_schedule_moves(manager);
         }
     }
     kl_log_list_fini(&logs);
+    return is_complete;
 }
 
 /* KL_OK if some log directory has the partition, KL_NOT_FOUND if none has, and KL_IO if an

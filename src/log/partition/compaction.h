@@ -1,6 +1,6 @@
 /* The operations that the log cleaner performs on a log: planning a round of compaction, swapping
  * in each compacted segment, and recording the result.
- * Threads: the cleaner thread, holding none of the log's locks. These functions may block. */
+ * Threads: any that has claimed the log, and holds none of its locks. These functions may block. */
 #pragma once
 
 #include "klamm/log/log.h"

@@ -69,7 +69,8 @@ struct kl_log {
     _Atomic(struct kl_log_dir *) dir;         /* A move changes it, with all three locks held. */
     _Atomic(struct kl_log_dir *) move_target; /* The destination of a requested move, or NULL. */
     _Atomic int64_t moved_bytes;
-    KL_VEC(char *) old_paths; /* Paths from before a move. Used only by the cleaner thread. */
+    KL_VEC(char *) old_paths; /* Paths from before a move. Guarded by the claim. */
+    atomic_bool is_claimed;   /* See kl_log_try_claim. */
     bool is_metadata;
     atomic_bool is_closed; /* Set with all three locks held. */
 

@@ -105,6 +105,33 @@ enum kl_status kl_log_health(const struct kl_log *log)
     return kl_log_dir_is_full(log->dir) ? KL_NO_SPACE : KL_OK;
 }
 
+bool kl_log_is_stalled(const struct kl_log *log)
+{
+    return kl_log_dir_is_stalled(log->dir);
+}
+
+bool kl_log_is_slow(const struct kl_log *log)
+{
+    return kl_log_dir_is_slow(log->dir);
+}
+
+bool kl_log_try_claim(struct kl_log *log, const struct kl_log_dir *dir)
+{
+    if (atomic_exchange(&log->is_claimed, true)) {
+        return false;
+    }
+    if (log->dir != dir) {
+        kl_log_unclaim(log);
+        return false;
+    }
+    return true;
+}
+
+void kl_log_unclaim(struct kl_log *log)
+{
+    atomic_store(&log->is_claimed, false);
+}
+
 enum kl_status kl_log_report(struct kl_log *log, enum kl_status status,
                              const struct kl_error *error)
 {

@@ -48,6 +48,12 @@ struct kl_path kl_log_suffixed_path(const struct kl_log *log, const struct kl_lo
 /* The log's current offset for that checkpoint file. */
 int64_t kl_log_checkpoint_offset(struct kl_log *log, enum kl_checkpoint checkpoint);
 
+/* Compaction, moves and the scrubber claim a log while they work on it, to keep each other out.
+ * The claim fails if the log is already claimed, or is no longer in dir. */
+#define KL_CLAIM_RETRY_MS 100
+bool kl_log_try_claim(struct kl_log *log, const struct kl_log_dir *dir);
+void kl_log_unclaim(struct kl_log *log);
+
 /* Deletes the segments that are past retention or below the log start offset. Reports a failure to
  * the log directory. Blocks. */
 enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct kl_error *error);
@@ -55,7 +61,7 @@ enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct
 /* Expires the producers that were last active before before_ms and have no open transaction. */
 void kl_log_expire_producers(struct kl_log *log, int64_t before_ms);
 
-/* Starts a sync on a worker thread if a record has been unsynced for flush.ms. */
+/* Starts a sync on the executor if a record has been unsynced for flush.ms. */
 void kl_log_sync_if_due(struct kl_log *log, int64_t monotonic_ms);
 
 /* A log is new until its directory and partition.metadata are durable. Call kl_log_clear_new after

@@ -348,7 +348,7 @@ void kl_log_schedule_flush(struct kl_log *log)
     if (starts) {
         kl_log_retain(log);
         log->flush_job.work = run_flush;
-        kl_executor_submit(kl_log_executor(log, KL_DISK_BACKGROUND), &log->flush_job, NULL);
+        kl_executor_submit(kl_log_executor(log, KL_DISK_FLUSHES), &log->flush_job, NULL);
     }
 }
 

@@ -1,5 +1,5 @@
 /* The operations that a move between log directories performs on a log.
- * Threads: the cleaner thread. */
+ * Threads: any that has claimed the log. */
 #pragma once
 
 #include "partition/log.h"

@@ -1,7 +1,7 @@
 /* The operations that the scrubber performs on a log: verifying the batches of a segment, and
  * saving and restoring how far each segment has been verified.
- * Threads: the cleaner thread, so that compaction replaces no segment meanwhile. Hold none of the
- * log's locks. */
+ * Threads: any. Claim the log to verify it, so that compaction replaces no segment meanwhile. Hold
+ * none of the log's locks. */
 #pragma once
 
 #include "klamm/log/log.h"

@@ -21,11 +21,6 @@ static struct kl_path path_of(const struct kl_log_dir *dir)
     return kl_path_of("%s/scrub-checkpoint", kl_log_dir_path(dir));
 }
 
-static bool is_in_use(struct kl_log_dir *dir)
-{
-    return kl_log_dir_holds_partitions(dir) && !kl_log_dir_is_offline(dir);
-}
-
 /* Ignores times in the future. Otherwise a clock that was once set wrong would postpone
  * scrubbing. */
 static bool take_line(void *arg, struct kl_str line)
@@ -55,22 +50,20 @@ static bool take_line(void *arg, struct kl_str line)
     return true;
 }
 
-int64_t kl_scrub_checkpoint_load(struct kl_log_manager *manager)
+int64_t kl_scrub_checkpoint_load(struct kl_log_dir *dir)
 {
     struct loading loading = { .now_ms = kl_wall_ms() };
-    struct kl_log_list logs = kl_log_manager_list(manager);
+    struct kl_log_list logs = kl_log_manager_list_dir(kl_log_dir_manager(dir), dir);
     KL_EACH(log, logs) {
         kl_map_put(&loading.logs, kl_str_bytes(kl_log_name(*log)), *log);
     }
-    for (size_t i = 0; i < kl_log_manager_dir_count(manager); i++) {
-        struct kl_log_dir *dir = kl_log_manager_dir_at(manager, i);
-        struct kl_error error;
-        const enum kl_status status =
-            is_in_use(dir) ? kl_checkpoint_read(path_of(dir).text, take_line, &loading, &error)
-                           : KL_NOT_FOUND;
-        if (status != KL_OK && status != KL_NOT_FOUND) {
-            KL_WARN(STORAGE, "%s; some segments will be verified again", error.message);
-        }
+    struct kl_error error;
+    const enum kl_status status =
+        kl_log_dir_is_offline(dir)
+            ? KL_NOT_FOUND
+            : kl_checkpoint_read(path_of(dir).text, take_line, &loading, &error);
+    if (status != KL_OK && status != KL_NOT_FOUND) {
+        KL_WARN(STORAGE, "%s; some segments will be verified again", error.message);
     }
     kl_map_fini(&loading.logs);
     kl_log_list_fini(&logs);
@@ -91,8 +84,11 @@ static void add_entry(void *arg, const struct kl_scrub_progress *progress)
     entries->count++;
 }
 
-static size_t save_dir(struct kl_log_dir *dir, int64_t pass_began_ms)
+size_t kl_scrub_checkpoint_save(struct kl_log_dir *dir, int64_t pass_began_ms)
 {
+    if (kl_log_dir_is_offline(dir)) {
+        return 0;
+    }
     struct entries entries = { .count = 1 };
     kl_buf_printf(&entries.lines, "%" PRId64 "\n", pass_began_ms);
     struct kl_log_list logs = kl_log_manager_list_dir(kl_log_dir_manager(dir), dir);
@@ -108,15 +104,5 @@ static size_t save_dir(struct kl_log_dir *dir, int64_t pass_began_ms)
     kl_log_dir_report(dir, kl_path_replace(path_of(dir).text, kl_buf_bytes(&text), &error), &error);
     kl_buf_fini(&text);
     kl_buf_fini(&entries.lines);
-    return size;
-}
-
-size_t kl_scrub_checkpoint_save(struct kl_log_manager *manager, int64_t pass_began_ms)
-{
-    size_t size = 0;
-    for (size_t i = 0; i < kl_log_manager_dir_count(manager); i++) {
-        struct kl_log_dir *dir = kl_log_manager_dir_at(manager, i);
-        size += is_in_use(dir) ? save_dir(dir, pass_began_ms) : 0;
-    }
     return size;
 }

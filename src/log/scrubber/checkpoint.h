@@ -6,15 +6,15 @@
  *
  *     <partition directory> <topic id> <base offset> <size> <position reached> <time last verified>
  *
- * Threads: the cleaner thread. Both functions block, and report their own failures. */
+ * Threads: any. Both functions block, and report their own failures. */
 #pragma once
 
-#include "klamm/log/log_manager.h"
+#include "dir/dir.h"
 
 /* Restores each segment's progress, and returns the time at which the unfinished pass began, or 0.
  * Ignores the entry of a segment that has changed since the file was written, which can happen
  * under Kafka or before a crash. */
-int64_t kl_scrub_checkpoint_load(struct kl_log_manager *manager);
+int64_t kl_scrub_checkpoint_load(struct kl_log_dir *dir);
 
-/* Writes the file in each online directory, and returns the total size of the files. */
-size_t kl_scrub_checkpoint_save(struct kl_log_manager *manager, int64_t pass_began_ms);
+/* Writes the file, unless the directory is offline, and returns its size. */
+size_t kl_scrub_checkpoint_save(struct kl_log_dir *dir, int64_t pass_began_ms);

@@ -4,6 +4,7 @@
 #include "klamm/base/clock.h"
 #include "klamm/log/read.h"
 #include "manager/manager.h"
+#include "partition/log.h"
 #include "partition/verify.h"
 #include "scrubber/checkpoint.h"
 #include "segment/stored_batch.h"
@@ -20,7 +21,7 @@
  * long. */
 #define MIN_CHARGE_BYTES ((int64_t)(16 * KL_KIB))
 
-/* Progress is saved once the scrubber has read this many times the size of the checkpoint files. */
+/* Progress is saved once the scrubber has read this many times the size of the checkpoint file. */
 #define READ_BYTES_PER_SAVED_BYTE 32
 
 /* Repeats the suspect read, and verifies its checksums. Most requests find no damage, so this
@@ -48,21 +49,26 @@ static bool read_finds_damage(struct kl_log *log, int64_t offset)
 
 static void save_progress(struct kl_scrubber *scrubber)
 {
-    scrubber->saved_size = kl_scrub_checkpoint_save(scrubber->manager, scrubber->began_ms);
+    scrubber->saved_size = kl_scrub_checkpoint_save(scrubber->dir, scrubber->began_ms);
     scrubber->saved_began_ms = scrubber->began_ms;
     scrubber->saved_ms = kl_monotonic_ms();
     scrubber->unsaved_bytes = 0;
 }
 
 /* Handles the offsets from kl_log_request_scrub. An offset with confirmed damage stays recorded, so
- * that a consumer that keeps retrying it does not wake this thread each time. */
+ * that a consumer that keeps retrying it does not run the scrubber each time. */
 static void verify_requested(struct kl_scrubber *scrubber)
 {
-    struct kl_log_list logs = kl_log_manager_list(scrubber->manager);
+    struct kl_log_list logs =
+        kl_log_manager_list_dir(kl_log_dir_manager(scrubber->dir), scrubber->dir);
     KL_EACH(item, logs) {
         struct kl_log *log = *item;
         const int64_t offset = kl_log_suspect_offset(log);
         if (offset < 0) {
+            continue;
+        }
+        if (!kl_log_try_claim(log, scrubber->dir)) {
+            atomic_store(&scrubber->has_requests, true);
             continue;
         }
         if (read_finds_damage(log, offset)) {
@@ -74,6 +80,7 @@ static void verify_requested(struct kl_scrubber *scrubber)
         } else {
             kl_log_clear_suspect_offset(log, offset);
         }
+        kl_log_unclaim(log);
     }
     kl_log_list_fini(&logs);
 }
@@ -81,13 +88,16 @@ static void verify_requested(struct kl_scrubber *scrubber)
 static void run_step(struct kl_scrubber *scrubber, const struct kl_log_manager_config *config)
 {
     if (!scrubber->logs.items) {
-        scrubber->logs = kl_log_manager_list(scrubber->manager);
+        scrubber->logs = kl_log_manager_list_dir(kl_log_dir_manager(scrubber->dir), scrubber->dir);
         scrubber->next_log = 0;
         scrubber->began_ms = scrubber->began_ms > 0 ? scrubber->began_ms : kl_wall_ms();
     }
     const int64_t before_ms = kl_wall_ms() - config->scrub_interval_ms;
-    int64_t budget = config->scrub_max_bytes_per_second;
-    while (budget > 0 && !kl_log_manager_is_stopping(scrubber->manager)) {
+    int64_t budget =
+        KL_MAX(config->scrub_max_bytes_per_second /
+                   (int64_t)kl_log_manager_partition_dir_count(kl_log_dir_manager(scrubber->dir)),
+               1);
+    while (budget > 0 && !kl_log_manager_is_stopping(kl_log_dir_manager(scrubber->dir))) {
         if (scrubber->next_log == scrubber->logs.count) {
             kl_log_list_fini(&scrubber->logs);
             scrubber->began_ms = 0;
@@ -96,7 +106,12 @@ static void run_step(struct kl_scrubber *scrubber, const struct kl_log_manager_c
         struct kl_log *log = scrubber->logs.items[scrubber->next_log];
         const int64_t offset = scrubber->next_offset = kl_log_next_unverified_segment(
             log, scrubber->next_offset, before_ms, KL_MIN(before_ms, scrubber->began_ms));
-        const int64_t bytes = offset < 0 ? -1 : kl_log_verify_segment(log, offset, false, budget);
+        /* A log that is being compacted or moved is left for the next pass. */
+        int64_t bytes = -1;
+        if (offset >= 0 && kl_log_try_claim(log, scrubber->dir)) {
+            bytes = kl_log_verify_segment(log, offset, false, budget);
+            kl_log_unclaim(log);
+        }
         if (bytes < 0) {
             scrubber->next_log++;
             scrubber->next_offset = 0;
@@ -130,13 +145,14 @@ static bool should_save(const struct kl_scrubber *scrubber,
 int64_t kl_scrubber_run(struct kl_scrubber *scrubber)
 {
     if (!scrubber->is_loaded) {
-        scrubber->began_ms = scrubber->saved_began_ms = kl_scrub_checkpoint_load(scrubber->manager);
+        scrubber->began_ms = scrubber->saved_began_ms = kl_scrub_checkpoint_load(scrubber->dir);
         scrubber->is_loaded = true;
     }
-    if (kl_log_manager_take_scrub_request(scrubber->manager)) {
+    if (atomic_exchange(&scrubber->has_requests, false)) {
         verify_requested(scrubber);
     }
-    const struct kl_log_manager_config config = kl_log_manager_current_config(scrubber->manager);
+    const struct kl_log_manager_config config =
+        kl_log_manager_current_config(kl_log_dir_manager(scrubber->dir));
     if (kl_monotonic_ms() >= due_ms(scrubber, &config)) {
         scrubber->ran_ms = kl_monotonic_ms();
         run_step(scrubber, &config);
@@ -144,7 +160,8 @@ int64_t kl_scrubber_run(struct kl_scrubber *scrubber)
             save_progress(scrubber);
         }
     }
-    return due_ms(scrubber, &config);
+    return atomic_load(&scrubber->has_requests) ? kl_monotonic_ms() + KL_CLAIM_RETRY_MS
+                                                : due_ms(scrubber, &config);
 }
 
 void kl_scrubber_fini(struct kl_scrubber *scrubber)

@@ -38,9 +38,9 @@ void kl_log_dir_reports_update(struct kl_log_dir_reports *reports,
             return;
         }
         const struct kl_str path = { dir->path.data, KL_MIN(dir->path.size, MAX_PATH_BYTES) };
-        KL_VEC_PUSH(&reports->all,
-                    (struct kl_log_dir_report){ request->klamm_node_id, kl_str_dup(path),
-                                                dir->is_online, now_ms + LIFETIME_MS });
+        KL_VEC_PUSH(&reports->all, (struct kl_log_dir_report){
+                                       request->klamm_node_id, kl_str_dup(path), dir->is_online,
+                                       dir->is_stalled, now_ms + LIFETIME_MS });
     }
 }
 
@@ -54,6 +54,7 @@ void kl_log_dir_reports_list(const struct kl_log_dir_reports *reports, int64_t n
                     .node_id = report->node_id,
                     .path = kl_arena_str(arena, report->path),
                     .is_online = report->is_online,
+                    .is_stalled = report->is_stalled,
                 };
         }
     }

@@ -1,7 +1,6 @@
-/* The full and failed log directories that nodes have reported to the active controller. Nodes
- * repeat their reports every second, so the reports are kept only in memory, and a new controller
- * soon has them all.
- * Threads: the control loop. */
+/* The full, stalled and failed log directories that nodes have reported to the active controller.
+ * Nodes repeat their reports every second, so the reports are kept only in memory, and a new
+ * controller soon has them all. Threads: the control loop. */
 #pragma once
 
 #include "klamm/base/vec.h"
@@ -11,6 +10,7 @@ struct kl_log_dir_report {
     int32_t node_id;
     struct kl_str path;
     bool is_online;
+    bool is_stalled;
     int64_t expires_at_ms;
 };
 

@@ -47,6 +47,20 @@ static bool yields_for_full_disk(struct kl_partition *partition)
     return kl_partition_can_resign(partition);
 }
 
+/* A leader hands over to any other in-sync replica. A follower leaves only if that keeps the ISR at
+ * its minimum, because its writes may still work; if they do not, it falls behind and is removed.
+ */
+static bool yields_for_stalled_disk(const struct kl_partition *partition)
+{
+    const struct kl_assignment *assignment = &partition->assignment;
+    if (!partition->is_disk_stalled || is_lost(partition)) {
+        return partition->is_disk_stalled;
+    }
+    const bool is_leader = assignment->leader_id == partition->replicas->node_id;
+    return assignment->is_in_isr &&
+           others_in_isr(partition) >= (is_leader ? 1 : assignment->rules.min_replicas);
+}
+
 bool kl_dir_assignment_keeps_missing_dir(const struct kl_partition *partition)
 {
     const struct kl_replica_manager *replicas = partition->replicas;
@@ -78,6 +92,7 @@ static struct kl_uuid wanted_directory(struct kl_partition *partition)
     /* A damaged replica leaves the ISR for repair only if the others meet min.insync.replicas, so
      * that the repair does not block writes. */
     if (partition->is_repairing || yields_for_full_disk(partition) ||
+        yields_for_stalled_disk(partition) ||
         (is_damaged(partition) &&
          (is_lost(partition) || others_in_isr(partition) >= assignment->rules.min_replicas))) {
         return KL_DIRECTORY_LOST;

@@ -2,10 +2,9 @@
  * so that it knows which leaders to move when a directory fails.
  *
  * A replica that cannot serve is assigned to the lost directory: its log is damaged or cannot be
- * created, or it is a leader on a full disk. The controller then removes it from the ISR and elects
- * another leader. When the replica is assigned to a real directory again, the controller treats it
- * as empty.
- * Threads: the control loop. */
+ * created, its disk has stalled, or it is a leader on a full disk. The controller then removes it
+ * from the ISR and elects another leader. When the replica is assigned to a real directory again,
+ * the controller treats it as empty. Threads: the control loop. */
 #pragma once
 
 #include "controller/request_batcher.h"

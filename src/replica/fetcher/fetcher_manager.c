@@ -76,6 +76,7 @@ static struct kl_fetcher_handle *choose_fetcher(struct kl_fetcher_manager *manag
     const struct kl_node_image *leader = kl_image_broker(replicas->table->image, leader_id);
     if (!partition->log || partition->is_removed || partition->is_offline || !leader ||
         leader_id == replicas->node_id ||
+        (partition->is_disk_stalled && !partition->assignment.is_in_isr) ||
         (partition->is_repairing && kl_log_first_damaged_offset(partition->log) >= 0)) {
         return NULL;
     }

@@ -1,10 +1,12 @@
-/* Runs operations on logs in batches on a worker, and retries those that fail. */
+/* Runs operations on logs in batches, and retries those that fail. Each log directory has its own
+ * queue, so that a slow disk delays only its own logs. */
 #include "manager/log_lifecycle.h"
 
 #include "controller/directory_assignment.h"
 #include "fetcher/fetcher_manager.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
+#include "klamm/base/map.h"
 #include "klamm/log/log_manager.h"
 #include "manager/full_disk.h"
 #include "partition/follower_log.h"
@@ -24,12 +26,22 @@ enum op_kind {
     OP_REPORT,
 };
 
+/* The unfinished operations on logs with one name. They use one queue, to keep their order when a
+ * topic is deleted and created again. */
+struct log_name {
+    struct kl_str name;
+    size_t dir_index;
+    size_t op_count;
+};
+
 struct log_op {
     struct kl_list link;
     enum op_kind kind;
     struct kl_partition *partition; /* Retained; NULL for a stray log. */
     struct kl_log *log;             /* Retained: the stray log, or the log that was opened. */
 
+    struct log_name *name; /* Set while the operation is in a queue. */
+    bool is_planned;       /* It has a plan for name->dir_index. See kl_log_manager_plan_dir. */
     bool has_awaited_disk;
 
     /* The inputs of an open, copied from the partition when the batch starts. */
@@ -41,17 +53,26 @@ struct log_op {
     enum kl_status status;
 };
 
-struct kl_log_lifecycle {
-    struct kl_replica_manager *replicas;
+struct dir_queue {
+    struct kl_log_lifecycle *lifecycle;
+    size_t dir_index;
     struct kl_list waiting;
-    struct kl_list running; /* The current batch, which the worker owns. */
-    struct kl_list failed;
-    struct kl_list awaiting_disk; /* Opens of replicas whose directory is missing. */
-    bool is_busy;                 /* A batch is running, or about to start. */
+    struct kl_list running; /* The current batch, which the job owns. */
+    bool is_busy;           /* A batch is running, or about to start. */
     struct kl_task start_task;
     struct kl_job job;
+};
+
+struct kl_log_lifecycle {
+    struct kl_replica_manager *replicas;
+    struct dir_queue *queues; /* For each log directory. */
+    struct kl_map names;      /* Of struct log_name. */
+    struct kl_list failed;
+    struct kl_list awaiting_disk; /* Opens of replicas whose directory is missing. */
     struct kl_timer retry_timer;
 };
+
+static void enqueue(struct kl_log_lifecycle *lifecycle, struct log_op *op);
 
 static struct log_op *op_at(struct kl_list *link)
 {
@@ -95,6 +116,8 @@ static void open_log(struct kl_log_manager *log_manager, struct log_op *op)
         .dir_id = op->directory,
         .config = &op->config,
         .is_new_partition = op->is_new_partition,
+        .is_planned = op->is_planned,
+        .planned_dir_index = op->name->dir_index,
     };
     struct kl_error error;
     op->status = kl_log_manager_create(log_manager, &spec, &op->log, &error);
@@ -142,9 +165,9 @@ static enum kl_status repair_log(struct kl_partition *partition)
 
 static void run_batch(struct kl_job *job)
 {
-    struct kl_log_lifecycle *lifecycle = KL_CONTAINER_OF(job, struct kl_log_lifecycle, job);
-    struct kl_log_manager *log_manager = lifecycle->replicas->options.log_manager;
-    KL_LIST_EACH(link, &lifecycle->running) {
+    struct dir_queue *queue = KL_CONTAINER_OF(job, struct dir_queue, job);
+    struct kl_log_manager *log_manager = queue->lifecycle->replicas->options.log_manager;
+    KL_LIST_EACH(link, &queue->running) {
         struct log_op *op = op_at(link);
         if (op->kind == OP_DELETE) {
             delete_log(log_manager, op->partition);
@@ -157,27 +180,74 @@ static void run_batch(struct kl_job *job)
         } else if (op->is_wanted) {
             open_log(log_manager, op);
         }
+        if (op->is_planned) {
+            kl_log_manager_end_plan(log_manager, queue->dir_index);
+        }
     }
+}
+
+static bool is_new_partition(const struct log_op *op)
+{
+    return !op->has_awaited_disk &&
+           kl_uuid_equal(op->partition->directory, KL_DIRECTORY_UNASSIGNED);
 }
 
 static void start_batch(struct kl_task *task)
 {
-    struct kl_log_lifecycle *lifecycle = KL_CONTAINER_OF(task, struct kl_log_lifecycle, start_task);
-    for (size_t count = 0; count < MAX_BATCH && !kl_list_is_empty(&lifecycle->waiting); count++) {
-        struct log_op *op = op_at(kl_list_pop_front(&lifecycle->waiting));
+    struct dir_queue *queue = KL_CONTAINER_OF(task, struct dir_queue, start_task);
+    for (size_t count = 0; count < MAX_BATCH && !kl_list_is_empty(&queue->waiting); count++) {
+        struct log_op *op = op_at(kl_list_pop_front(&queue->waiting));
         if (op->kind == OP_OPEN) {
             op->is_wanted = !op->partition->is_removed;
-            op->is_new_partition = !op->has_awaited_disk &&
-                                   kl_uuid_equal(op->partition->directory, KL_DIRECTORY_UNASSIGNED);
+            op->is_new_partition = is_new_partition(op);
             op->must_await_disk = must_await_disk(op->partition);
             op->directory = op->partition->directory;
             op->config = op->partition->log_config;
         }
-        kl_list_push_back(&lifecycle->running, &op->link);
+        kl_list_push_back(&queue->running, &op->link);
     }
-    const struct kl_replica_manager_options *options = &lifecycle->replicas->options;
-    kl_executor_submit(kl_log_manager_executor(options->log_manager, 0, KL_DISK_WRITES),
-                       &lifecycle->job, options->control);
+    const struct kl_replica_manager_options *options = &queue->lifecycle->replicas->options;
+    kl_executor_submit(
+        kl_log_manager_executor(options->log_manager, queue->dir_index, KL_DISK_SYNCS), &queue->job,
+        options->control);
+}
+
+/* Sets op->name, and so chooses the operation's queue. */
+static void attach_name(struct kl_log_lifecycle *lifecycle, struct log_op *op)
+{
+    struct kl_log_spec spec = { 0 };
+    if (op->partition) {
+        spec.topic = op->partition->topic;
+        spec.partition = op->partition->index;
+        spec.dir_id = op->partition->directory;
+        spec.is_new_partition = is_new_partition(op);
+    } else {
+        spec.topic = kl_log_identity(op->log)->topic;
+        spec.partition = kl_log_identity(op->log)->partition;
+    }
+    const struct kl_str name = kl_str_from(kl_format("%s-%d", spec.topic.data, spec.partition));
+    op->name = kl_map_get(&lifecycle->names, kl_str_bytes(name));
+    op->is_planned = !op->name;
+    if (op->name) {
+        kl_str_free(name);
+    } else {
+        struct kl_log_manager *log_manager = lifecycle->replicas->options.log_manager;
+        op->name = KL_NEW(struct log_name);
+        op->name->name = name;
+        op->name->dir_index = kl_log_manager_plan_dir(log_manager, &spec);
+        kl_map_put(&lifecycle->names, kl_str_bytes(name), op->name);
+    }
+    op->name->op_count++;
+}
+
+static void detach_name(struct kl_log_lifecycle *lifecycle, struct log_op *op)
+{
+    if (--op->name->op_count == 0) {
+        kl_map_remove(&lifecycle->names, kl_str_bytes(op->name->name));
+        kl_str_free(op->name->name);
+        free(op->name);
+    }
+    op->name = NULL;
 }
 
 /* This function and the three finish functions below consume op. */
@@ -239,9 +309,11 @@ static void finish_open(struct kl_log_lifecycle *lifecycle, struct log_op *op)
     } else if (op->must_await_disk && !lifecycle->replicas->is_stopping) {
         op->has_awaited_disk = true;
         /* The metadata may have changed while the batch ran. */
-        kl_list_push_back(must_await_disk(partition) ? &lifecycle->awaiting_disk
-                                                     : &lifecycle->waiting,
-                          &op->link);
+        if (must_await_disk(partition)) {
+            kl_list_push_back(&lifecycle->awaiting_disk, &op->link);
+        } else {
+            enqueue(lifecycle, op);
+        }
     } else {
         finish_report(lifecycle, op);
     }
@@ -249,9 +321,11 @@ static void finish_open(struct kl_log_lifecycle *lifecycle, struct log_op *op)
 
 static void on_batch_done(struct kl_job *job)
 {
-    struct kl_log_lifecycle *lifecycle = KL_CONTAINER_OF(job, struct kl_log_lifecycle, job);
-    for (struct kl_list *link; (link = kl_list_pop_front(&lifecycle->running)) != NULL;) {
+    struct dir_queue *queue = KL_CONTAINER_OF(job, struct dir_queue, job);
+    struct kl_log_lifecycle *lifecycle = queue->lifecycle;
+    for (struct kl_list *link; (link = kl_list_pop_front(&queue->running)) != NULL;) {
         struct log_op *op = op_at(link);
+        detach_name(lifecycle, op);
         if (op->kind == OP_OPEN && !op->partition->is_removed) {
             finish_open(lifecycle, op);
         } else if (op->kind == OP_REPAIR && !op->partition->is_removed) {
@@ -264,21 +338,23 @@ static void on_batch_done(struct kl_job *job)
     }
     kl_fetcher_manager_flush(lifecycle->replicas->fetchers);
 
-    if (kl_list_is_empty(&lifecycle->waiting)) {
-        lifecycle->is_busy = false;
+    if (kl_list_is_empty(&queue->waiting)) {
+        queue->is_busy = false;
         kl_replica_manager_release_stop(lifecycle->replicas);
     } else {
-        start_batch(&lifecycle->start_task);
+        start_batch(&queue->start_task);
     }
 }
 
 static void enqueue(struct kl_log_lifecycle *lifecycle, struct log_op *op)
 {
-    kl_list_push_back(&lifecycle->waiting, &op->link);
-    if (!lifecycle->is_busy) {
-        lifecycle->is_busy = true;
+    attach_name(lifecycle, op);
+    struct dir_queue *queue = &lifecycle->queues[op->name->dir_index];
+    kl_list_push_back(&queue->waiting, &op->link);
+    if (!queue->is_busy) {
+        queue->is_busy = true;
         kl_replica_manager_hold_stop(lifecycle->replicas);
-        kl_loop_post(lifecycle->replicas->options.control, &lifecycle->start_task);
+        kl_loop_post(lifecycle->replicas->options.control, &queue->start_task);
     }
 }
 
@@ -307,10 +383,19 @@ struct kl_log_lifecycle *kl_log_lifecycle_new(struct kl_replica_manager *replica
 {
     struct kl_log_lifecycle *lifecycle = KL_NEW(struct kl_log_lifecycle);
     lifecycle->replicas = replicas;
-    lifecycle->start_task.run = start_batch;
-    lifecycle->job = (struct kl_job){ .work = run_batch, .done = on_batch_done };
-    kl_list_init(&lifecycle->waiting);
-    kl_list_init(&lifecycle->running);
+    const size_t dir_count = kl_log_manager_dir_count(replicas->options.log_manager);
+    lifecycle->queues = KL_NEW_ARRAY(struct dir_queue, dir_count);
+    for (size_t i = 0; i < dir_count; i++) {
+        struct dir_queue *queue = &lifecycle->queues[i];
+        *queue = (struct dir_queue){
+            .lifecycle = lifecycle,
+            .dir_index = i,
+            .start_task.run = start_batch,
+            .job = { .work = run_batch, .done = on_batch_done },
+        };
+        kl_list_init(&queue->waiting);
+        kl_list_init(&queue->running);
+    }
     kl_list_init(&lifecycle->failed);
     kl_list_init(&lifecycle->awaiting_disk);
     kl_timer_init(&lifecycle->retry_timer, replicas->options.control, on_retry);
@@ -380,6 +465,8 @@ void kl_log_lifecycle_stop(struct kl_log_lifecycle *lifecycle)
 
 void kl_log_lifecycle_free(struct kl_log_lifecycle *lifecycle)
 {
-    KL_ASSERT(!lifecycle->is_busy);
+    KL_ASSERT(lifecycle->names.count == 0);
+    kl_map_fini(&lifecycle->names);
+    free(lifecycle->queues);
     free(lifecycle);
 }

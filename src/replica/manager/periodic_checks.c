@@ -1,5 +1,5 @@
-/* Drives ISR shrinking, connectivity checks, full disk checks and fetch session expiry from one
- * timer. */
+/* Drives ISR shrinking, connectivity checks, disk checks and fetch session expiry from one timer.
+ */
 #include "manager/periodic_checks.h"
 
 #include "klamm/base/alloc.h"
@@ -7,6 +7,7 @@
 #include "klamm/config/config.h"
 #include "klamm/replica/session_cache.h"
 #include "manager/full_disk.h"
+#include "manager/stalled_disk.h"
 #include "manager/table.h"
 #include "partition/connectivity.h"
 #include "partition/isr_shrink.h"
@@ -94,6 +95,7 @@ static void on_tick(struct kl_timer *timer)
     }
     check_connectivity(checks, config);
     kl_full_disk_check_all(replicas);
+    kl_stalled_disk_check_all(replicas);
     if (checks->now_ms - checks->sessions_checked_ms >= SLOW_TICK_MS) {
         checks->sessions_checked_ms = checks->now_ms;
         kl_session_cache_expire(replicas->sessions,

@@ -44,7 +44,8 @@ struct kl_replica_manager {
     struct kl_refresh *refresh;
     struct kl_collector *collector;
 
-    bool has_full_replicas; /* Some partition has is_disk_full set. */
+    bool has_stalled_replicas; /* Some partition has is_disk_stalled set. */
+    bool has_full_replicas;    /* Some partition has is_disk_full set. */
     bool is_started;
     atomic_bool is_stopping; /* Any thread may read it. */
     size_t stop_holds;

@@ -117,9 +117,8 @@ static enum kl_wire_error admit(const struct kl_partition *partition,
     if (append->acks == KL_ACKS_ALL && !partition->guarded->isr.is_sufficient) {
         return KL_WIRE_NOT_ENOUGH_REPLICAS;
     }
-    if (append->expected_offset != -1 &&
-        append->expected_offset != kl_log_offsets(partition->log).end) {
-        return KL_WIRE_OFFSET_OUT_OF_RANGE;
+    if (append->needs_quick_disk && kl_log_is_slow(partition->log)) {
+        return KL_WIRE_KAFKA_STORAGE_ERROR;
     }
     return KL_WIRE_NONE;
 }
@@ -184,7 +183,11 @@ enum reservation {
 
 static enum reservation reserve(struct kl_partition *partition, struct kl_leader_append *append)
 {
-    const enum kl_wire_error refusal = admit(partition, append);
+    enum kl_wire_error refusal = admit(partition, append);
+    if (refusal == KL_WIRE_NONE && append->expected_offset != -1 &&
+        append->expected_offset != kl_log_offsets(partition->log).end) {
+        refusal = KL_WIRE_OFFSET_OUT_OF_RANGE;
+    }
     if (refusal != KL_WIRE_NONE) {
         complete(append, refusal);
         return NEEDS_NO_WRITE;
@@ -410,9 +413,10 @@ static void enqueue(struct kl_task *task)
     struct kl_leader_append *append = KL_CONTAINER_OF(task, struct kl_leader_append, task);
     struct kl_partition *partition = append->partition;
     kl_partition_lock(partition);
-    const bool is_blocked = partition->guarded->is_writing || partition->guarded->is_preparing;
-    const enum kl_wire_error refusal = is_blocked && partition->guarded->role != KL_ROLE_OPENING
-                                           ? check_leader(partition)
+    /* An append that will be refused need not wait for the write in progress. */
+    const bool is_busy = partition->guarded->is_writing || partition->guarded->is_preparing;
+    const enum kl_wire_error refusal = is_busy && partition->guarded->role != KL_ROLE_OPENING
+                                           ? admit(partition, append)
                                            : KL_WIRE_NONE;
     if (refusal != KL_WIRE_NONE) {
         complete(append, refusal);

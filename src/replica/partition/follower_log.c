@@ -12,10 +12,16 @@ static bool follows_in(const struct kl_partition *partition, int32_t leader_epoc
            partition->guarded->role_epoch == leader_epoch;
 }
 
+/* Whether a write, or a roll from this broker's time as the leader, is in progress. */
+static bool is_busy(const struct kl_partition *partition)
+{
+    return partition->guarded->is_writing || partition->guarded->is_preparing;
+}
+
 static bool is_still_at(const struct kl_partition *partition,
                         const struct kl_follower_log_position *from)
 {
-    return follows_in(partition, from->leader_epoch) && !partition->guarded->is_writing &&
+    return follows_in(partition, from->leader_epoch) && !is_busy(partition) &&
            kl_log_offsets(partition->log).end == from->end_offset;
 }
 
@@ -23,7 +29,7 @@ bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epo
                               struct kl_follower_log_position *position)
 {
     kl_partition_lock(partition);
-    bool is_ready = follows_in(partition, leader_epoch) && !partition->guarded->is_writing;
+    bool is_ready = follows_in(partition, leader_epoch) && !is_busy(partition);
     /* A fetch acknowledges every record below its offset, so a required fsync must come first. */
     if (is_ready && partition->assignment.is_flushed && kl_log_needs_sync(partition->log)) {
         kl_log_sync_soon(partition->log);
@@ -267,9 +273,8 @@ enum kl_status kl_follower_log_set_damaged_aside(struct kl_partition *partition,
 {
     kl_partition_lock(partition);
     const struct kl_assignment *assignment = &partition->assignment;
-    const bool may_work = partition->guarded->role == KL_ROLE_FOLLOWER &&
-                          !partition->guarded->is_writing && !assignment->is_in_isr &&
-                          assignment->leader_id != KL_NO_LEADER;
+    const bool may_work = partition->guarded->role == KL_ROLE_FOLLOWER && !is_busy(partition) &&
+                          !assignment->is_in_isr && assignment->leader_id != KL_NO_LEADER;
     if (may_work) {
         kl_partition_begin_write(partition);
         partition->guarded->matches_leader = false;

@@ -94,6 +94,7 @@ struct kl_partition {
     struct kl_wakeup proposal_wakeup;
     /* True from the start of a damaged log's repair until the leader knows the new log end. */
     bool is_repairing;
+    bool is_disk_stalled;    /* See manager/stalled_disk.h. */
     int64_t disk_full_at_ms; /* When this replica's log directory was last seen full. */
 
     /* Only the functions of this folder change these fields, on the control loop and with the mutex

@@ -10,6 +10,7 @@ const char *kl_problem_name(enum kl_problem_kind kind)
         [KL_PROBLEM_NO_ACTIVE_CONTROLLER] = "no_active_controller",
         [KL_PROBLEM_PARTITIONS_OFFLINE] = "partitions_offline",
         [KL_PROBLEM_LOG_DIR_FAILED] = "log_dir_failed",
+        [KL_PROBLEM_LOG_DIR_STALLED] = "log_dir_stalled",
         [KL_PROBLEM_LOG_DIR_FULL] = "log_dir_full",
         [KL_PROBLEM_VOTER_UNREACHABLE] = "voter_unreachable",
         [KL_PROBLEM_VOTER_WITHOUT_VOTE] = "voter_without_vote",
@@ -82,14 +83,22 @@ void kl_health_check_broker(struct kl_health *health, int32_t id, bool is_fenced
 }
 
 void kl_health_check_log_dir(struct kl_health *health, int32_t node_id, struct kl_str path,
-                             bool is_online, bool is_full)
+                             bool is_online, bool is_stalled, bool is_full)
 {
-    if (!is_online || is_full) {
-        kl_health_add(health, is_online ? KL_PROBLEM_LOG_DIR_FULL : KL_PROBLEM_LOG_DIR_FAILED,
-                      node_id,
-                      kl_arena_format(health->arena, "%.*s on node %d %s.", KL_STR_ARG(path),
-                                      node_id, is_online ? "is full" : "has failed"));
+    enum kl_problem_kind kind = KL_PROBLEM_LOG_DIR_FULL;
+    const char *state = "is full";
+    if (!is_online) {
+        kind = KL_PROBLEM_LOG_DIR_FAILED;
+        state = "has failed";
+    } else if (is_stalled) {
+        kind = KL_PROBLEM_LOG_DIR_STALLED;
+        state = "has stalled";
+    } else if (!is_full) {
+        return;
     }
+    kl_health_add(
+        health, kind, node_id,
+        kl_arena_format(health->arena, "%.*s on node %d %s.", KL_STR_ARG(path), node_id, state));
 }
 
 const char *kl_health_check_partition(struct kl_health *health, int32_t leader_id,
@@ -196,7 +205,8 @@ void kl_health_check_quorum(struct kl_health *health,
         }
     }
     KL_EACH(dir, response->klamm_bad_log_dirs) {
-        kl_health_check_log_dir(health, dir->node_id, dir->path, dir->is_online, true);
+        kl_health_check_log_dir(health, dir->node_id, dir->path, dir->is_online, dir->is_stalled,
+                                true);
     }
 }
 

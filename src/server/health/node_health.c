@@ -28,7 +28,7 @@ static void check_own_log_dirs(const struct kl_node_health_options *options,
     for (size_t i = 0; i < kl_log_manager_dir_count(options->log_manager); i++) {
         const struct kl_log_manager_dir dir = kl_log_manager_dir(options->log_manager, i);
         kl_health_check_log_dir(health, options->node->id, kl_str_from(dir.path), dir.is_online,
-                                dir.is_full);
+                                dir.is_stalled, dir.is_full);
     }
 }
 

@@ -193,11 +193,12 @@ static void build_request(struct kl_quorum_poll *poll)
     poll->request.klamm_node_id = poll->node->id;
     for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
         const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, i);
-        if (dir.is_full || !dir.is_online) {
+        if (dir.is_full || dir.is_stalled || !dir.is_online) {
             *kl_describe_quorum_request_log_dir_push(&poll->request_arena,
                                                      &poll->request.klamm_bad_log_dirs) =
                 (struct kl_describe_quorum_request_log_dir){ .path = kl_str_from(dir.path),
-                                                             .is_online = dir.is_online };
+                                                             .is_online = dir.is_online,
+                                                             .is_stalled = dir.is_stalled };
         }
     }
 }

@@ -13,6 +13,8 @@ tests:
         values: 1x40
       - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_failed"}
         values: 1x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_stalled"}
+        values: 1x40
       - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_full"}
         values: 1x40
       - series: klamm_health_problems{job="klamm",instance="a",kind="broker_down"}
@@ -74,6 +76,7 @@ tests:
           - {labels: '{alertname="KlammPartitionsOffline"}', value: 1}
           - {labels: '{alertname="KlammUnderMinIsr"}', value: 1}
           - {labels: '{alertname="KlammLogDirFailed"}', value: 1}
+          - {labels: '{alertname="KlammLogDirStalled"}', value: 1}
           - {labels: '{alertname="KlammLogDirFull"}', value: 1}
           - {labels: '{alertname="KlammLogDirFilling"}', value: 1}
           - {labels: '{alertname="KlammUnderReplicated"}', value: 1}
@@ -98,6 +101,8 @@ tests:
       - series: klamm_health_problems{job="klamm",instance="a",kind="partitions_offline"}
         values: 0x40
       - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_failed"}
+        values: 0x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_stalled"}
         values: 0x40
       - series: klamm_health_problems{job="klamm",instance="a",kind="log_dir_full"}
         values: 0x40

@@ -37,7 +37,7 @@ static void hold_workers(void)
     sem_init(&worker_is_held, 0, 0);
     for (size_t i = 0; i < FIXTURE_WORKERS; i++) {
         holds[i].work = wait_for_release;
-        kl_executor_submit(kl_log_executor(fixture.log, KL_DISK_BACKGROUND), &holds[i], NULL);
+        kl_executor_submit(kl_log_executor(fixture.log, KL_DISK_FLUSHES), &holds[i], NULL);
         sem_wait(&worker_is_held);
     }
 }
