@@ -5,13 +5,15 @@
 #include "partition/index_repair.h"
 #include "partition/txn_index.h"
 
-/* After this many misses in one lookup, the page cache is evidently evicting pages as fast as they
- * are loaded. The lookup then does blocking reads under the mutex, which is the only way to
- * finish. */
+/* After this many misses, a lookup evidently needs more than the page cache and its copies can
+ * hold. It then does blocking reads under the mutex, which is the only way to finish. */
 #define MAX_MISSES 64
+#define MAX_COPIED_BYTES (32 * KL_MIB)
 
-/* A miss in a .log loads at least this much, because the lookup will read on from that position. */
+/* A miss in a .log loads at least this much, because the lookup will read on from that position.
+ * The amount doubles every few misses, for a segment that has few index entries. */
 #define MIN_FETCH_BYTES (64 * KL_KIB)
+#define MISSES_PER_DOUBLING 4
 
 KL_METRIC(misses, "klamm_log_lookup_misses_total", KL_COUNTER,
           .help = "Times that a look-up had to wait for a file to be opened or read from disk.");
@@ -24,6 +26,8 @@ static enum kl_status miss(struct kl_log_access *access, enum kl_miss_reason rea
     access->miss.type = type;
     access->miss.position = 0;
     access->miss.size = 0;
+    access->miss.handle = segment->handles[type];
+    access->miss.truncation_count = access->log->truncation_count;
     return KL_AGAIN;
 }
 
@@ -68,6 +72,20 @@ static bool can_rebuild(enum kl_file_type type)
     return type != KL_SEGMENT_LOG;
 }
 
+static bool read_copy(const struct kl_log_access *access, const struct kl_cached_file *handle,
+                      int64_t position, void *data, size_t size)
+{
+    KL_EACH(copy, access->copies) {
+        if (copy->handle == handle && copy->truncation_count == access->log->truncation_count &&
+            position >= copy->position &&
+            (size_t)(position - copy->position) + size <= copy->bytes.size) {
+            memcpy(data, copy->bytes.data + (position - copy->position), size);
+            return true;
+        }
+    }
+    return false;
+}
+
 enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *segment,
                               enum kl_file_type type, int64_t position, void *data, size_t size)
 {
@@ -76,7 +94,7 @@ enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *s
     }
     struct kl_cached_file *handle;
     enum kl_status status = kl_access_handle(access, segment, type, &handle);
-    if (status == KL_OK) {
+    if (status == KL_OK && !read_copy(access, handle, position, data, size)) {
         status = access->miss_count < MAX_MISSES
                      ? kl_file_read_cached(&handle->file, position, data, size, access->error)
                      : kl_file_read(&handle->file, position, data, size, access->error);
@@ -89,9 +107,10 @@ enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *s
     }
     miss(access, KL_MISS_NOT_CACHED, segment, type);
     if (type == KL_SEGMENT_LOG) {
+        const size_t wanted = MIN_FETCH_BYTES
+                              << (KL_MIN(access->miss_count, MAX_MISSES) / MISSES_PER_DOUBLING);
         access->miss.position = position;
-        access->miss.size =
-            KL_MIN(KL_MAX(size, MIN_FETCH_BYTES), (size_t)(segment->size - position));
+        access->miss.size = KL_MIN(KL_MAX(size, wanted), (size_t)(segment->size - position));
     } else {
         /* Load the whole index, or a binary search would miss once for each probe. */
         access->miss.size =
@@ -151,6 +170,31 @@ static enum kl_status reindex(struct kl_log_access *access)
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
+/* Brings the missed range into the page cache. If it does not stay there, as on ZFS or when memory
+ * is very short, keeps a copy. */
+static enum kl_status load_range(struct kl_log_access *access, const struct kl_cached_file *handle)
+{
+    const int64_t position = access->miss.position;
+    const size_t size = access->miss.size;
+    KL_TRY(kl_file_prefetch(&handle->file, position, size, access->error));
+    if (kl_file_is_cached(&handle->file, position, size) || handle != access->miss.handle ||
+        access->copied_bytes + size > MAX_COPIED_BYTES) {
+        return KL_OK;
+    }
+    uint8_t *data = kl_alloc(size);
+    const enum kl_status status = kl_file_read(&handle->file, position, data, size, access->error);
+    if (status != KL_OK) {
+        free(data);
+        return status;
+    }
+    const struct kl_access_copy copy = {
+        handle, access->miss.truncation_count, position, { data, size }
+    };
+    KL_VEC_PUSH(&access->copies, copy);
+    access->copied_bytes += size;
+    return KL_OK;
+}
+
 static enum kl_status fetch(struct kl_log_access *access)
 {
     struct kl_log *log = access->log;
@@ -176,8 +220,7 @@ static enum kl_status fetch(struct kl_log_access *access)
     }
     KL_VEC_PUSH(&access->held, handle);
     if (access->miss.size > 0) {
-        status = kl_file_prefetch(&handle->file, access->miss.position, access->miss.size,
-                                  access->error);
+        status = load_range(access, handle);
     }
     /* A short read can mean that the file was truncated meanwhile. The next attempt finds out. */
     return status == KL_CORRUPT ? KL_OK : status;
@@ -189,6 +232,10 @@ void kl_access_fini(struct kl_log_access *access)
         kl_cached_file_release(*handle);
     }
     KL_VEC_FINI(&access->held);
+    KL_EACH(copy, access->copies) {
+        kl_bytes_free(copy->bytes);
+    }
+    KL_VEC_FINI(&access->copies);
     kl_file_close(&access->direct_file);
 }
 

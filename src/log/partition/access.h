@@ -16,6 +16,14 @@ enum kl_miss_reason {
     KL_MISS_BAD_INDEX,
 };
 
+/* Bytes that were loaded for a miss, on a file system that did not keep them in the page cache. */
+struct kl_access_copy {
+    const struct kl_cached_file *handle;
+    uint64_t truncation_count; /* The log's. The copy is stale if that has changed. */
+    int64_t position;
+    struct kl_bytes bytes;
+};
+
 struct kl_log_access {
     struct kl_log *log;
     struct kl_error *error;
@@ -31,10 +39,14 @@ struct kl_log_access {
         enum kl_file_type type;
         int64_t position;
         size_t size;
+        const struct kl_cached_file *handle; /* NULL if the file was not open. */
+        uint64_t truncation_count;
     } miss;
     int miss_count;
     KL_VEC(struct kl_cached_file *)
     held; /* Keeps files that were opened for a miss from being evicted. */
+    KL_VEC(struct kl_access_copy) copies;
+    size_t copied_bytes;
     struct kl_file direct_file;
 };
 

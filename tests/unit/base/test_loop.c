@@ -1,4 +1,4 @@
-/* Tests the event loop, timers, executor, RCU pointers and the new-connection queue. */
+/* Tests the event loop, timers, jobs, RCU pointers and the new-connection queue. */
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -74,7 +74,7 @@ static void count_done(struct kl_job *job)
     ++*counting->finished;
 }
 
-START_TEST(jobs_run_on_workers_and_finish_on_their_loop)
+START_TEST(jobs_run_on_an_executor_and_finish_on_their_loop)
 {
     static struct counting_job jobs[1000];
     int finished = 0;
@@ -299,7 +299,7 @@ UNIT_CASE(loop, tc)
 {
     tcase_add_checked_fixture(tc, open_loop, close_loop);
     tcase_add_test(tc, timers_fire_in_order_and_never_early);
-    tcase_add_test(tc, jobs_run_on_workers_and_finish_on_their_loop);
+    tcase_add_test(tc, jobs_run_on_an_executor_and_finish_on_their_loop);
     tcase_add_test(tc, tasks_from_one_thread_run_in_order);
     tcase_add_test(tc, a_task_that_keeps_posting_does_not_starve_sockets);
     tcase_add_test(tc, an_rcu_value_outlives_the_callback_that_read_it);
