@@ -24,10 +24,16 @@ from support.wire import ClosedError, Connection
 
 FAULTS = ("kill", "pause", "wipe_disk", "cut_inward", "reassign")
 DISK_FAULTS = ("kill_all_and_damage", "restore_disk", "clone_disk")
+SLOW_FAULTS = ("slow_disk", "hang_disk", "hang_dns", "pause_consumers")
 
 
 @pytest.mark.parametrize(
-    "faults", [FAULTS, pytest.param(DISK_FAULTS, marks=pytest.mark.full)], ids=["common", "disks"]
+    "faults",
+    [
+        pytest.param(FAULTS, id="common"),
+        pytest.param(DISK_FAULTS, id="disks", marks=pytest.mark.full),
+        pytest.param(SLOW_FAULTS, id="slow", marks=pytest.mark.full),
+    ],
 )
 def test_a_few_rounds_show_no_anomaly(tmp_path, faults):
     """In a process of its own, which takes with it any client that had to be left behind."""

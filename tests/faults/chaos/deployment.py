@@ -7,7 +7,7 @@ from faults.chaos.slowdown import slowed, slowed_config
 from support import admin
 from support.cluster import Cluster
 from support.configs import Resource, alter
-from support.disk import SmallDisk
+from support.disk import SlowIO, SmallDisk
 from support.errors import Error
 from support.quorum import describe_quorum
 
@@ -28,6 +28,7 @@ LAYOUTS = {
 # segments, snapshots and compaction to happen all the time.
 CONFIG = {
     "num.network.threads": 2,
+    "klamm.log.max.open.files": 24,
     "min.insync.replicas": 2,
     "auto.create.topics.enable": False,
     "broker.heartbeat.interval.ms": 200,
@@ -88,6 +89,7 @@ class Deployment:
         self.brokers = self.cluster.brokers
         self.voters = self.cluster.voters
         self._public = {n: {name: n.spare_port() for name in n.ports} for n in self.nodes}
+        self.slow_io = {node: SlowIO(node) for node in self.nodes}
         voters = (f"{v.node_id}@{self._address(v, 'CONTROLLER')}" for v in self.voters)
         shared = {"controller.quorum.voters": ",".join(voters)}
         for node in self.nodes:
@@ -98,7 +100,10 @@ class Deployment:
         self.bootstrap = ",".join(self._address(node, "PLAINTEXT") for node in self.brokers)
 
     def _address(self, node, listener):
-        return f"{node.host}:{self._public[node][listener]}"
+        """Controllers are reached by name, and brokers by address, because the clients use the
+        brokers' addresses too and cannot resolve these names."""
+        host = f"node{node.node_id}.test" if listener == "CONTROLLER" else node.host
+        return f"{host}:{self._public[node][listener]}"
 
     def __enter__(self):
         return self

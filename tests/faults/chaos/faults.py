@@ -7,6 +7,7 @@ import contextlib
 import random
 import shutil
 import signal
+import socket
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,10 +22,13 @@ from faults.chaos.deployment import (
 )
 from faults.chaos.progress import EVERYTHING, METADATA, PLAIN_RECORDS
 from faults.chaos.slowdown import slowed
+from support.disk import CHANGES, SlowIO
+from support.fetching import wanted
 from support.node import Klamm
 from support.quorum import metadata_dir
 from support.replicas import frozen
 from support.util import wait_until
+from support.wire import encode_request, frame
 
 # The settings that a clone does not copy from the original node, and how long the clone is given to
 # try to register.
@@ -136,6 +140,7 @@ def clone_disk(deployment, victim, _):
     directory = deployment.cluster.directory / f"clone-{victim.node_id}"
     config = {k: v for k, v in victim.config.items() if k not in _OWN_SETTINGS}
     clone = Klamm(directory, config, node_id=victim.node_id, roles=",".join(victim.roles))
+    SlowIO(clone)  # Resolves the controllers' names.
     try:
         with frozen(victim):
             disks.copy(victim.data_dir, clone.data_dir)
@@ -163,6 +168,59 @@ def fill_disk(deployment, victim, _):
     disk.fill()
     yield
     disk.free()
+
+
+@contextlib.contextmanager
+def slow_disk(deployment, victim, rng):
+    """Delays some kinds of the victim's file operations, on its data and its metadata."""
+    steps = rng.choice(["sync", "write", "read", "late_read", CHANGES])
+    with deployment.slow_io[victim].delay(steps, _files_of(victim), rng.choice([5, 50, 300])):
+        yield
+
+
+@contextlib.contextmanager
+def hang_disk(deployment, victim, rng):
+    """Blocks the victim's writes or syncs, which then complete late."""
+    with deployment.slow_io[victim].hold(rng.choice(["sync", CHANGES]), _files_of(victim)):
+        yield
+
+
+def _files_of(node):
+    """A pattern for the node's data directory, which may be the mount point of a SmallDisk."""
+    return f"{node.directory.resolve()}/@(data|mount)?(/*)"
+
+
+@contextlib.contextmanager
+def hang_dns(deployment, _, rng):
+    """Makes every node's name look-ups hang or fail, and then resets the connections between the
+    nodes, so that they have to connect again."""
+    with contextlib.ExitStack() as stack:
+        hangs = rng.random() < 0.7
+        for slow_io in deployment.slow_io.values():
+            stack.enter_context(slow_io.hold("lookup") if hangs else slow_io.fail_lookups())
+        ids = [node.node_id for node in deployment.nodes]
+        flows = {flow for a in ids for b in ids if a != b for flow in network.calls(a, b)}
+        with deployment.network.cut(flows, resets=True):
+            time.sleep(slowed(0.2))
+        yield
+
+
+@contextlib.contextmanager
+def pause_consumers(_, victim, __):
+    """Sends the victim many fetches of every partition, on connections that read no response."""
+    topics = [
+        topic
+        for name, count in PARTITIONS.items()
+        for topic in wanted(name, dict.fromkeys(range(count), 0))
+    ]
+    requests = frame(encode_request("fetch", 12, {"topics": topics})) * 200
+    with contextlib.ExitStack() as stack:
+        for _ in range(4):
+            with contextlib.suppress(OSError):
+                client = stack.enter_context(victim.connect(**SHORT_TIMEOUT))
+                client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+                client.send_bytes(requests)
+        yield
 
 
 def _cut(deployment, rng, kind, pairs):
@@ -271,6 +329,10 @@ KINDS = (
     FaultKind(restore_disk, kills=True, loses_data=True),
     FaultKind(clone_disk, loses_data=True, must_progress=EVERYTHING),
     FaultKind(fill_disk, "small_disks", must_progress=EVERYTHING),
+    FaultKind(slow_disk),
+    FaultKind(hang_disk),
+    FaultKind(hang_dns, must_progress=EVERYTHING),
+    FaultKind(pause_consumers, "brokers", must_progress=EVERYTHING),
     FaultKind(isolate, must_progress=EVERYTHING),
     FaultKind(split),
     FaultKind(cut_link, must_progress=PLAIN_RECORDS),
