@@ -115,8 +115,7 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
     return status;
 }
 
-/* Loads the logs. This has its own thread because log recovery may take minutes and occupies all
- * the worker threads. */
+/* Loads the logs. This has its own thread because log recovery may take minutes. */
 static void *load_logs(void *arg)
 {
     const struct kl_server *server = arg;

@@ -1,7 +1,7 @@
 /* An executor runs one class of work that may block, such as a log directory's writes or DNS
- * look-ups. Each has its own queue and threads, so a class that is slow delays no other. Threads
- * are started on demand, and exit when they have been idle for a while.
- * Threads: any. */
+ * look-ups. Each has its own queue and threads, so a class that is slow delays no other. Its
+ * threads are called workers. They are started on demand, and exit when they have been idle for a
+ * while. Threads: any. */
 #pragma once
 
 #include <stdbool.h>

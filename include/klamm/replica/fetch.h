@@ -2,7 +2,8 @@
  *
  * A fetch with less than min_bytes waits for changes to its partitions without holding a thread. In
  * a session (KIP-227) it reads only the partitions that the request lists or that have changed. A
- * worker loads records that are not in the page cache.
+ * worker loads the records of each partition that are not in the page cache. If that is slow, the
+ * fetch responds without that partition.
  * Threads: any loop; a fetch stays on the loop that started it. */
 #pragma once
 

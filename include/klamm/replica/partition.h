@@ -35,8 +35,8 @@ struct kl_executor *kl_partition_executor(const struct kl_partition *partition,
                                           enum kl_disk_work work);
 
 enum kl_partition_role {
-    /* A worker is opening the log, or must finish a follower's append or truncation before this
-     * broker can lead. */
+    /* A worker is opening the log, or an append or a truncation from an earlier epoch must finish
+     * before this broker can lead. */
     KL_ROLE_OPENING,
     KL_ROLE_FOLLOWER, /* Also while the partition has no leader. */
     KL_ROLE_LEADER,

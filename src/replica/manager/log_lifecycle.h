@@ -1,5 +1,5 @@
-/* Opens, deletes, repairs and sets aside logs on a worker. The operations run one at a time, in the
- * order requested, because a new topic may need the directory name of a topic that was just
+/* Opens, deletes, repairs and sets aside logs on a worker. The operations on one partition run in
+ * the order requested, because a new topic may need the directory name of a topic that was just
  * deleted.
  * Threads: the control loop. */
 #pragma once
