@@ -4,12 +4,14 @@
 
 void kl_group_delete(struct kl_coordinator_op *op, struct kl_coordinator_context *context)
 {
-    const struct kl_delete_call *call = KL_CONTAINER_OF(op, struct kl_delete_call, op);
+    struct kl_delete_call *call = KL_CONTAINER_OF(op, struct kl_delete_call, op);
     struct kl_group *group = kl_group_find(context->state, call->result->group_id);
     if (!group) {
         call->result->error_code = KL_WIRE_GROUP_ID_NOT_FOUND;
     } else if (!kl_group_is_empty(group)) {
         call->result->error_code = KL_WIRE_NON_EMPTY_GROUP;
+    } else if (kl_group_ops(group)->begin_deletion) {
+        kl_group_ops(group)->begin_deletion(context, group, call);
     } else {
         KL_LOG_LIMITED(GROUP, INFO, "deleting group %.*s", KL_STR_ARG(group->id));
         kl_group_write_deletion(context, group);

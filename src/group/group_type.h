@@ -17,11 +17,12 @@ struct kl_subscriptions;
 enum kl_group_type {
     KL_GROUP_TYPE_CLASSIC,
     KL_GROUP_TYPE_CONSUMER,
+    KL_GROUP_TYPE_SHARE,
     KL_GROUP_TYPE_STREAMS,
     KL_GROUP_TYPE_COUNT,
 };
 
-/* Every field is required. */
+/* Every field is required, except where its comment says otherwise. */
 struct kl_group_ops {
     enum kl_group_type type;
     const char *name;                   /* The type's name in ListGroups and in metrics. */
@@ -60,7 +61,8 @@ struct kl_group_ops {
                                                 const struct kl_offset_fetch_call *call);
     enum kl_wire_error (*validate_offset_delete)(const struct kl_group *group);
 
-    /* False while offset expiration must skip the group, because its subscriptions are changing. */
+    /* False while expiration must keep the group and its offsets, as when its subscriptions are
+     * changing. */
     bool (*can_expire_offsets)(const struct kl_group *group);
     /* For an empty group, the wall-clock time at which it became empty; at most 0 if unknown. */
     int64_t (*empty_since_ms)(const struct kl_group *group);
@@ -80,10 +82,18 @@ struct kl_group_ops {
     /* Handles LeaveGroup, and sets each listed member's error code. The caller answers the call. */
     void (*leave)(struct kl_coordinator_context *context, struct kl_group *group,
                   struct kl_leave_call *call);
+
+    /* Called after topics have been deleted. May be NULL. */
+    void (*on_topics_deleted)(struct kl_coordinator_context *context, struct kl_group *group);
+    /* Handles DeleteGroups for a type that has state outside the shard, and fills in the call's
+     * results. If NULL, an empty group is deleted at once. */
+    void (*begin_deletion)(struct kl_coordinator_context *context, struct kl_group *group,
+                           struct kl_delete_call *call);
 };
 
 extern const struct kl_group_ops kl_classic_group_ops;
 extern const struct kl_group_ops kl_consumer_group_ops;
+extern const struct kl_group_ops kl_share_group_ops;
 extern const struct kl_group_ops kl_streams_group_ops;
 
 /* The table of operations for each enum kl_group_type. */

@@ -44,6 +44,15 @@ group_machine_dep = declare_dependency(
     'pattern.c',
     'records.c',
     'shard.c',
+    'share/assignment.c',
+    'share/begin_change.c',
+    'share/describe.c',
+    'share/end_change.c',
+    'share/heartbeat.c',
+    'share/ops.c',
+    'share/partition_sets.c',
+    'share/run_change.c',
+    'share/share_records.c',
     'streams/assignment.c',
     'streams/describe.c',
     'streams/endpoints.c',
@@ -62,4 +71,4 @@ group_machine_dep = declare_dependency(
   dependencies: group_needs,
 )
 
-group_dep = declare_dependency(dependencies: [group_machine_dep, coordinator_dep])
+group_dep = declare_dependency(dependencies: [group_machine_dep, coordinator_dep, share_dep])

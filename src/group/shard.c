@@ -73,6 +73,11 @@ static void on_topics_changed(struct kl_coordinator_context *context,
     }
     if (changes.any_deleted) {
         kl_offsets_delete_for_deleted_topics(context, old_image);
+        KL_MAP_EACH(struct kl_group, group, &shard->groups) {
+            if (kl_group_ops(group)->on_topics_deleted) {
+                kl_group_ops(group)->on_topics_deleted(context, group);
+            }
+        }
     }
 }
 

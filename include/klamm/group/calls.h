@@ -150,6 +150,8 @@ void kl_group_consumer_describe(struct kl_coordinator_op *op,
 struct kl_delete_call {
     struct kl_coordinator_op op;
     struct kl_delete_groups_response_result *result;
+    /* Set for a share group, which is deleted only once this change is run (share_calls.h). */
+    struct kl_share_change *share_change;
 };
 void kl_group_delete(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 

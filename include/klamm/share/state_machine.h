@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 
+#include "klamm/base/map.h"
 #include "klamm/coordinator/state_machine.h"
 #include "klamm/share/state.h"
 
@@ -38,8 +39,8 @@ struct kl_share_prune_call {
  * after them in the log. */
 void kl_share_shard_prune(struct kl_coordinator_op *op, struct kl_coordinator_context *context);
 
-/* Calls visit for each share-partition in a shard's state, from the oldest snapshot on. */
-void kl_share_shard_visit(const void *shard,
-                          void (*visit)(void *arg, const struct kl_share_key *key,
-                                        const struct kl_share_state *state),
-                          void *arg);
+/* Takes one step of a scan of a shard's share-partitions (see kl_map_scan). */
+void kl_share_shard_scan(const void *shard, struct kl_map_scan *scan,
+                         void (*visit)(void *arg, const struct kl_share_key *key,
+                                       const struct kl_share_state *state),
+                         void *arg);

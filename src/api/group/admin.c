@@ -2,6 +2,7 @@
 #include "fanout.h"
 #include "handlers.h"
 #include "klamm/group/group_coordinator.h"
+#include "klamm/group/share_calls.h"
 #include "klamm/metadata/image.h"
 
 static int32_t prepare_describe(struct kl_request *request, void *arg, size_t item, void *memory)
@@ -58,10 +59,22 @@ void kl_api_describe_groups(struct kl_request *request)
                   ids.count, response);
 }
 
+struct deletion {
+    struct kl_request *request;
+    struct kl_delete_groups_response response;
+    /* The share groups whose state is being deleted, plus one until every shard has answered. */
+    size_t pending_count;
+};
+
+struct share_deletion {
+    struct deletion *deletion;
+    struct kl_delete_groups_response_result *result;
+};
+
 static int32_t prepare_delete(struct kl_request *request, void *arg, size_t item, void *memory)
 {
-    const struct kl_delete_groups_response *response = arg;
-    struct kl_delete_groups_response_result *result = &response->results.items[item];
+    const struct deletion *deletion = arg;
+    struct kl_delete_groups_response_result *result = &deletion->response.results.items[item];
     if (!kl_request_authorize(request, KL_ACL_DELETE, KL_RESOURCE_GROUP, result->group_id)) {
         result->error_code = KL_WIRE_GROUP_AUTHORIZATION_FAILED;
         return KL_FANOUT_SKIP;
@@ -73,24 +86,38 @@ static int32_t prepare_delete(struct kl_request *request, void *arg, size_t item
     return kl_api_group_partition(request, result->group_id);
 }
 
+static void finish_delete(struct kl_request *request, void *arg)
+{
+    struct deletion *deletion = arg;
+    if (--deletion->pending_count > 0) {
+        return;
+    }
+    KL_EACH(result, deletion->response.results) {
+        result->error_message = kl_str_from(kl_wire_error_message(result->error_code));
+    }
+    kl_request_finish(request, &deletion->response);
+}
+
+static void on_share_group_deleted(void *arg, enum kl_wire_error error)
+{
+    const struct share_deletion *share = arg;
+    share->result->error_code = (int16_t)error;
+    finish_delete(share->deletion->request, share->deletion);
+}
+
 static void collect_delete(struct kl_request *request, void *arg, size_t item, void *memory)
 {
-    (void)request;
-    (void)arg;
     (void)item;
     const struct kl_delete_call *call = memory;
     if (call->op.error != KL_WIRE_NONE) {
         call->result->error_code = (int16_t)call->op.error;
+    } else if (call->share_change) {
+        struct share_deletion *share = KL_ARENA_NEW(request->arena, struct share_deletion);
+        *share = (struct share_deletion){ .deletion = arg, .result = call->result };
+        share->deletion->pending_count++;
+        kl_share_change_run(request->services->groups, request->services->persister,
+                            call->share_change, request->arena, on_share_group_deleted, share);
     }
-}
-
-static void finish_delete(struct kl_request *request, void *arg)
-{
-    struct kl_delete_groups_response *response = arg;
-    KL_EACH(result, response->results) {
-        result->error_message = kl_str_from(kl_wire_error_message(result->error_code));
-    }
-    kl_request_finish(request, response);
 }
 
 void kl_api_delete_groups(struct kl_request *request)
@@ -103,14 +130,15 @@ void kl_api_delete_groups(struct kl_request *request)
     };
     const struct kl_delete_groups_request *body = request->body;
     const struct kl_str_array ids = kl_api_distinct_ids(request, body->groups_names);
-    struct kl_delete_groups_response *response =
-        KL_ARENA_NEW(request->arena, struct kl_delete_groups_response);
+    struct deletion *deletion = KL_ARENA_NEW(request->arena, struct deletion);
+    *deletion = (struct deletion){ .request = request, .pending_count = 1 };
+    struct kl_delete_groups_response *response = &deletion->response;
     response->results = kl_delete_groups_response_result_array(request->arena, ids.count);
     for (size_t i = 0; i < ids.count; i++) {
         response->results.items[i].group_id = ids.items[i];
     }
     kl_fanout_run(request, kl_group_coordinator_runtime(request->services->groups), &callbacks,
-                  ids.count, response);
+                  ids.count, deletion);
 }
 
 struct listing {

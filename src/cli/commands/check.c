@@ -34,9 +34,9 @@ static const struct internal_topic {
     const char *name;
     uint32_t known_types;
 } internal_topics[] = {
-    { "__consumer_offsets", 0x1FF | 1U << 16 },
+    { "__consumer_offsets", 0xFFFFFFU & ~(1U << 9 | 1U << 18) },
     { "__transaction_state", 1 },
-    { "__share_group_state", 0 },
+    { "__share_group_state", 3 },
 };
 
 static void report(struct check *check, enum verdict verdict, const char *format, ...)

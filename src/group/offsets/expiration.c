@@ -73,6 +73,7 @@ static void on_check_due(struct kl_coordinator_timer *timer, struct kl_coordinat
         expire_offsets(context, group);
     }
     if (group->topics.count == 0 && kl_group_is_empty(group) &&
+        kl_group_ops(group)->can_expire_offsets(group) &&
         !kl_group_ops(group)->has_pending_members(group)) {
         kl_group_write_deletion(context, group);
     }

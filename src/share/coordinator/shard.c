@@ -224,14 +224,25 @@ void kl_share_shard_prune(struct kl_coordinator_op *op, struct kl_coordinator_co
     kl_context_answer(context, op);
 }
 
-void kl_share_shard_visit(const void *shard,
-                          void (*visit)(void *arg, const struct kl_share_key *key,
-                                        const struct kl_share_state *state),
-                          void *arg)
+struct visitor {
+    void (*visit)(void *arg, const struct kl_share_key *key, const struct kl_share_state *state);
+    void *arg;
+};
+
+static void visit_entry(void *arg, void *value)
 {
-    KL_LIST_EACH(link, &((const struct kl_share_shard *)shard)->by_snapshot_offset) {
-        visit(arg, &entry_of(link)->snapshot.key, &entry_of(link)->snapshot.state);
-    }
+    const struct visitor *visitor = arg;
+    const struct kl_share_entry *entry = value;
+    visitor->visit(visitor->arg, &entry->snapshot.key, &entry->snapshot.state);
+}
+
+void kl_share_shard_scan(const void *shard, struct kl_map_scan *scan,
+                         void (*visit)(void *arg, const struct kl_share_key *key,
+                                       const struct kl_share_state *state),
+                         void *arg)
+{
+    kl_map_scan(&((const struct kl_share_shard *)shard)->entries, scan, visit_entry,
+                &(struct visitor){ visit, arg });
 }
 
 static void *create(void *memory, struct kl_deadline_heap *timers)

@@ -15,6 +15,9 @@
 
 #define MAX_SERIES 10000
 
+/* How many share-partitions a scrape visits before it lets the shard's loop serve clients. */
+#define SCAN_STEP_ENTRIES 200
+
 KL_METRIC(start_offset, "klamm_share_group_start_offset", KL_GAUGE,
           .labels = { "group", "topic", "partition" }, .max_series = MAX_SERIES,
           .is_collected = true,
@@ -65,16 +68,18 @@ static void emit_state(void *arg, const struct kl_share_key *key,
     }
 }
 
-static void collect_shard(void *collection, const void *shard)
+static void collect_step(void *collection, const void *shard, struct kl_map_scan *scan)
 {
-    kl_share_shard_visit(shard, emit_state, collection);
+    for (int i = 0; i < SCAN_STEP_ENTRIES && !scan->is_done; i++) {
+        kl_share_shard_scan(shard, scan, emit_state, collection);
+    }
 }
 
 static void collect(void *arg, struct kl_scrape *scrape)
 {
     struct kl_share_coordinator *coordinator = arg;
     struct collection collection = { .coordinator = coordinator, .scrape = scrape };
-    kl_coordinator_visit(coordinator->runtime, collect_shard, &collection);
+    kl_coordinator_scan(coordinator->runtime, collect_step, NULL, &collection);
     kl_scrape_emit(scrape, &memory_bytes, atomic_load(&coordinator->memory.used_bytes), NULL);
 }
 
