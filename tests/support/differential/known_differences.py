@@ -108,6 +108,20 @@ def _produce(kafka, klamm):
         partition["log_append_time_ms"] = -1  # No topic here uses LogAppendTime.
 
 
+def _streams_group_describe(kafka, klamm):
+    # Kafka sizes internal topics at a heartbeat, and Klamm also when it describes them.
+    for group in (group for group in kafka.groups + klamm.groups if group.topology):
+        for each in group.topology.subtopologies:
+            for topic in each.repartition_source_topics + each.state_changelog_topics:
+                topic["partitions"] = None
+
+
+def _streams_group_heartbeat(kafka, klamm):
+    for reply in (kafka, klamm):
+        reply["endpoint_information_epoch"] = None  # A counter in Kafka, and a hash in Klamm.
+        reply["status"] = [status.status_code for status in reply.status]
+
+
 RULES = {
     "consumer_group_describe": _consumer_group_describe,
     "create_topics": _create_topics,
@@ -117,6 +131,8 @@ RULES = {
     "describe_producers": _describe_producers,
     "fetch": _fetch,
     "produce": _produce,
+    "streams_group_describe": _streams_group_describe,
+    "streams_group_heartbeat": _streams_group_heartbeat,
 }
 
 

@@ -67,6 +67,7 @@ class Model:
     )  # Names of topics that DeleteRecords was sent for.
     members: dict = field(default_factory=dict)  # By group. There is at most one in each.
     consumers: dict = field(default_factory=dict)  # By group and member id.
+    topologies: dict = field(default_factory=dict)  # By Streams group.
     producers: dict = field(default_factory=dict)  # By transactional id.
     ends_without_bump: set = field(default_factory=set)  # Of (transactional id, epoch).
     session: Session | None = None

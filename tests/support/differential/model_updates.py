@@ -90,6 +90,18 @@ def _consumer_group_heartbeat(run, exchange):
             consumer.assigned = sorted(reply.assignment.topic_partitions, key=run.model.name_of)
 
 
+def _streams_group_heartbeat(run, exchange):
+    request, reply = exchange.request, exchange.kafka
+    members, key = run.model.consumers, (request["group_id"], request["member_id"])
+    if reply.member_epoch < 0:
+        members.pop(key, None)
+    elif reply.error_code == Error.NONE:
+        member = members.setdefault(key, Consumer(0, [], bool(request["instance_id"])))
+        member.epoch = reply.member_epoch
+        if reply.active_tasks is not None:
+            member.assigned = reply.active_tasks
+
+
 def _update_producer(run, exchange):
     name = exchange.request["transactional_id"]
     if not name:
@@ -120,4 +132,5 @@ MODEL_UPDATES = {
     "join_group": _join_group,
     "leave_group": _update_member,
     "produce": _produce,
+    "streams_group_heartbeat": _streams_group_heartbeat,
 }

@@ -10,6 +10,7 @@ from support.differential import (
     consumer_requests,
     data_requests,
     group_requests,
+    streams_requests,
     txn_requests,
 )
 from support.differential.broker_client import CLOSED, BrokerClient
@@ -30,6 +31,11 @@ BROKER_CONFIG = {
     "group.consumer.assignor.offload.enable": False,
     "group.consumer.max.session.timeout.ms": 600_000,
     "group.consumer.session.timeout.ms": 600_000,
+    "group.streams.assignment.interval.ms": 0,
+    "group.streams.assignor.offload.enable": False,
+    "group.streams.initial.rebalance.delay.ms": 0,
+    "group.streams.max.session.timeout.ms": 600_000,
+    "group.streams.session.timeout.ms": 600_000,
     "log.cleaner.backoff.ms": 86_400_000,
     "log.retention.check.interval.ms": 86_400_000,
     "transaction.state.log.num.partitions": 4,
@@ -40,6 +46,7 @@ MIXES = {
     "core": generators_in(admin_requests, data_requests, group_requests),
     "access": generators_in(access_requests),
     "consumers": generators_in(consumer_requests) + _TOPIC_CHANGES,
+    "streams": generators_in(streams_requests) + _TOPIC_CHANGES,
     "transactions": generators_in(txn_requests),
 }
 
