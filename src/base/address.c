@@ -5,6 +5,8 @@
 #include <netinet/in.h>
 #include <stdio.h>
 
+#include "klamm/base/map.h"
+
 #define V4_OFFSET 12
 
 static const struct kl_ip v4_mapped = { .bytes = { [10] = 0xff, [11] = 0xff } };
@@ -88,6 +90,12 @@ bool kl_ip_range_contains(const struct kl_ip_range *range, const struct kl_ip *i
 bool kl_ip_is_v4(const struct kl_ip *ip)
 {
     return memcmp(ip->bytes, v4_mapped.bytes, V4_OFFSET) == 0;
+}
+
+uint8_t kl_ip_bucket(const struct kl_ip *ip)
+{
+    const size_t last = sizeof(ip->bytes) - 1;
+    return (uint8_t)(kl_hash((struct kl_bytes){ ip->bytes, last }) + ip->bytes[last]);
 }
 
 const char *kl_ip_format(const struct kl_ip *ip, char text[static KL_IP_TEXT_SIZE])

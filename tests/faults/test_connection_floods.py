@@ -3,6 +3,7 @@ beside them is served."""
 
 import contextlib
 import re
+import socket
 import ssl
 import struct
 
@@ -129,3 +130,17 @@ def test_unfinished_tls_handshakes_are_charged_and_make_room(lab, tmp_path, hell
     for client in stalled:
         client.close()
     wait_until(lambda: capped.buffered_bytes() == 0, "everything to be given back")
+
+
+def test_an_address_that_uses_up_the_budget_pauses_only_itself(lab):
+    capped = MemoryLimitedBroker(lab, {"klamm.socket.stall.timeout.ms": 6_000_000})
+    unfinished = frame(bytes(2_000_000))[:-1]
+    hoarding = capped.send_on_many(20, b"")
+    # One more request than the budget holds is exempt from it.
+    most = BUDGET_BYTES + 2_000_000
+    push(hoarding, unfinished, len(unfinished), lambda _: capped.buffered_bytes() >= most)
+    with capped.connect() as same_address:
+        same_address.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+        same_address.send("metadata", 12, topics=[{"name": "x" * 30_000}] * 2)
+        capped.assert_serves(source="127.0.0.2")
+        assert not same_address.is_readable()

@@ -10,9 +10,9 @@ import pytest
 from support import acls, admin, configs
 from support.configs import Resource
 from support.errors import Error
-from support.fetching import wanted
+from support.fetching import Session, wanted
 from support.groups import ClassicMember
-from support.memory_limit import CANARY, MemoryLimitedBroker, push
+from support.memory_limit import BUDGET_BYTES, CANARY, MemoryLimitedBroker, push
 from support.records import build_batch
 from support.resource_usage import is_sanitized
 from support.util import wait_until
@@ -207,9 +207,9 @@ def test_a_million_producer_ids_are_handed_out(capped):
     capped.assert_serves()
 
 
-def ask_at_once(capped, *ask):
+def ask_at_once(capped, *ask, times=1):
     """On many connections that never read."""
-    clients = capped.send_on_many(50, frame(encode_request(*ask)))
+    clients = capped.send_on_many(50, frame(encode_request(*ask)) * times)
     wait_until(lambda: all(client.is_readable() for client in clients), "replies or refusals")
     capped.node.wait_for_log("twice queued.max.request.bytes is in use")
     capped.assert_serves()
@@ -223,12 +223,12 @@ def test_many_listings_of_many_groups_are_bounded(capped):
 def test_a_leader_cannot_ask_for_its_members_without_end(capped):
     leader = ClassicMember(capped.node, "large", metadata=b"")
     leader.connection.wait_for_group_coordinator(leader.group)
-    other = ClassicMember(capped.node, leader.group, metadata=bytes(7_000_000))
+    other = ClassicMember(capped.node, leader.group, metadata=bytes(BUDGET_BYTES * 7 // 32))
     leader.join()
     other.start_join()
     wait_until(lambda: leader.heartbeat() == Error.REBALANCE_IN_PROGRESS, "the rebalance")
     assert len(leader.join().members) == 2
-    ask_at_once(capped, "join_group", 9, leader.identity | leader.fields)
+    ask_at_once(capped, "join_group", 9, leader.identity | leader.fields, times=5)
 
 
 @pytest.mark.full
@@ -310,7 +310,7 @@ def test_all_the_floods_together_fit_in_the_memory(capped):
     for what in ("members", "transactional ids", "sessions", "acls"):
         FLOODS[what](capped, LONG)
     flood_topics(capped)
-    ask_at_once(capped, "metadata", 12, {"topics": None})
+    ask_at_once(capped, "metadata", 12, {"topics": None}, times=10)
     large = frame(bytes(capped.limit("socket.request.max.bytes")))
     unfinished = capped.send_on_many(20, b"")
     push(unfinished, large, len(large) - 1, lambda sent: max(sent) == len(large) - 1)
@@ -318,3 +318,14 @@ def test_all_the_floods_together_fit_in_the_memory(capped):
     for client in unfinished:
         client.close()
     capped.assert_serves()
+
+
+def test_an_address_keeps_only_half_of_the_fetch_sessions_from_others(new_broker):
+    node = new_broker({"max.incremental.fetch.session.cache.slots": 10})
+    greedy, other = node.connect(), node.connect(source="127.0.0.2")
+    greedy.create_topic("t")
+
+    def opened(client):
+        return sum(Session(client, "t", {0: 0}).id != 0 for _ in range(12))
+
+    assert [opened(greedy), opened(other), opened(greedy), opened(other)] == [10, 5, 0, 0]

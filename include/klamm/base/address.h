@@ -45,6 +45,11 @@ int kl_ip_range_compare(const struct kl_ip_range *a, const struct kl_ip_range *b
 bool kl_ip_range_contains(const struct kl_ip_range *range, const struct kl_ip *ip);
 bool kl_ip_is_v4(const struct kl_ip *ip);
 
+/* Assigns an address to one of a fixed number of buckets, for accounting by address in bounded
+ * memory. Addresses that differ only in their last byte never share a bucket. */
+#define KL_IP_BUCKETS 256
+uint8_t kl_ip_bucket(const struct kl_ip *ip);
+
 /* Writes the address in its canonical form, dotted for IPv4, and returns text. */
 const char *kl_ip_format(const struct kl_ip *ip, char text[static KL_IP_TEXT_SIZE]);
 

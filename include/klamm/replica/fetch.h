@@ -28,6 +28,7 @@ struct kl_fetch_options {
     int16_t version;
     /* Holds the fetch and its response, and keeps the records' segments pinned. */
     struct kl_arena *arena;
+    uint8_t owner;         /* kl_ip_bucket of the client's address, if it asks for a new session. */
     size_t max_partitions; /* A session that grows past this is closed. */
 
     /* The request has a replica id, and the client is authorised to act as a follower. */

@@ -2,7 +2,9 @@
  *
  * The cache is limited by session count and by memory. When it is full, a consumer's new session
  * can evict only a session that has been unused for min_idle_ms, regardless of size. A follower's
- * new session can also evict the least recently used consumer session.
+ * new session can also evict the least recently used consumer session. So that one client cannot
+ * keep the cache to itself, the sessions of an address that has over half of either limit can also
+ * be evicted for other addresses.
  *
  * A session is not tied to a connection. A request checks it out, uses it exclusively on its own
  * loop, and checks it in. The cache is sharded by session id.
@@ -28,7 +30,8 @@ struct kl_session_limits {
 struct kl_session_slot {
     bool is_follower;
     bool uses_topic_ids;
-    int32_t id; /* Positive once admitted. */
+    uint8_t owner; /* kl_ip_bucket of the address that opened the session. */
+    int32_t id;    /* Positive once admitted. */
 
     /* Private. */
     int32_t next_epoch;

@@ -142,6 +142,7 @@ void kl_api_fetch(struct kl_request *request)
         .request = body,
         .version = request->version,
         .arena = request->arena,
+        .owner = body->session_epoch == 0 ? kl_ip_bucket(&kl_call_peer(request->call)->ip) : 0,
         .max_partitions = kl_data_partition_limit(request),
         .is_trusted_follower = fetch->is_trusted_follower,
         .may_read = may_read,

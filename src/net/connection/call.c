@@ -113,7 +113,7 @@ static struct kl_call *take_spare(struct kl_processor *processor)
 
 void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
 {
-    struct kl_socket_server *server = conn->processor->server;
+    const struct kl_socket_server *server = conn->processor->server;
     struct kl_call *call = take_spare(conn->processor);
     call->conn = conn;
     call->state = CALL_EXCLUSIVE;
@@ -130,8 +130,7 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
     kl_arena_init(&call->arena, call->first_block, sizeof(call->first_block));
     /* Only a Produce frame stays in the shared read buffer: it is large enough for a copy to be
      * costly, and short-lived enough not to pin the buffer. */
-    kl_input_take(&conn->input, &server->budget, call->api_key == KL_API_PRODUCE, &call->arena,
-                  &call->frame);
+    kl_input_take(&conn->input, call->api_key == KL_API_PRODUCE, &call->arena, &call->frame);
 
     kl_list_push_back(&conn->calls, &call->outgoing.link);
     conn->references++;
@@ -169,7 +168,7 @@ static void end(struct kl_call *call, enum call_state state)
     kl_arena_fini(&call->arena);
     kl_input_block_release(call->frame.block);
     if (call->reserved_bytes > 0) {
-        kl_budget_refund(&call->processor->server->budget, call->reserved_bytes);
+        kl_budget_refund(conn->account, call->reserved_bytes);
     }
     conn->decoded_bytes -= call->decoded_bytes;
     conn->exclusive_count -= call->state == CALL_EXCLUSIVE;
@@ -383,7 +382,7 @@ void kl_call_charge(struct kl_call *call, size_t size)
 bool kl_call_reserve(struct kl_call *call, size_t size)
 {
     struct kl_budget *budget = &call->processor->server->budget;
-    kl_budget_charge(budget, size);
+    kl_budget_charge(call->conn->account, size);
     const size_t own_bytes = atomic_fetch_add(&call->reserved_bytes, size) + size;
     return own_bytes <= KL_CALL_LARGE_BYTES || call->has_extra_budget ||
            !kl_budget_others_reach_twice_limit(budget, own_bytes);

@@ -68,6 +68,8 @@ void kl_conn_open(struct kl_conn_set *conn_set, const struct kl_accepted_socket 
         .listener = kl_listener_retain(accepted->listener),
         .slot = accepted->slot,
     };
+    conn->account = &conn->processor->server->budget.accounts[kl_ip_bucket(&accepted->ip)];
+    conn->input.account = conn->account;
     kl_output_init(&conn->output);
     kl_list_init(&conn->calls);
     kl_list_init(&conn->watches);
@@ -156,7 +158,7 @@ static void release_resources(struct kl_conn *conn)
     kl_input_fini(&conn->input);
     kl_output_drop_all(&conn->output);
     if (conn->charged_bytes > 0) {
-        kl_budget_refund(&server->budget, conn->charged_bytes);
+        kl_budget_refund(conn->account, conn->charged_bytes);
     }
     /* Close the socket last, so that the slot and the memory are already released when the peer
      * sees the close and reconnects. */

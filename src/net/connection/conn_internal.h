@@ -61,6 +61,7 @@ struct kl_conn {
 
     struct kl_stream stream;
     struct kl_watch *watch;
+    struct kl_budget_account *account;
     struct kl_input input;
     struct kl_output output;
     struct kl_conn_file_send *file_send; /* NULL unless one is in progress. */

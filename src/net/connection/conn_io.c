@@ -70,7 +70,7 @@ static bool budget_allows_reading(struct kl_conn *conn)
         return true;
     }
     const enum kl_budget_result result = kl_budget_request(
-        budget_of(conn), &conn->waiter,
+        conn->account, &conn->waiter,
         kl_conn_has_extra_budget(conn) ? KL_BUDGET_INTER_BROKER : kl_input_tier(&conn->input));
     if (result == KL_BUDGET_WAIT) {
         conn->awaits_budget = true;
@@ -185,8 +185,7 @@ static bool start_next_call(struct kl_conn *conn)
     }
     struct kl_frame frame;
     struct kl_error error;
-    const enum kl_frame_state state =
-        kl_input_peek(&conn->input, budget_of(conn), &limits, &frame, &error);
+    const enum kl_frame_state state = kl_input_peek(&conn->input, &limits, &frame, &error);
     if (state == KL_FRAME_INVALID) {
         kl_conn_close_later(conn, KL_CLOSE_MALFORMED, error.message);
     }
@@ -267,9 +266,9 @@ static void charge_held_memory(struct kl_conn *conn)
     const size_t before = conn->charged_bytes;
     conn->charged_bytes = size;
     if (size < before) {
-        kl_budget_refund(budget, before - size);
+        kl_budget_refund(conn->account, before - size);
     } else if (size > before) {
-        kl_budget_charge(budget, size - before);
+        kl_budget_charge(conn->account, size - before);
         if (request_and_reply_bytes > KL_SMALL_FRAME_BYTES && !kl_conn_has_extra_budget(conn) &&
             kl_budget_others_reach_twice_limit(budget, size)) {
             kl_conn_close(conn, KL_CLOSE_STALLED,

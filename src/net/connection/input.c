@@ -14,25 +14,26 @@
  * buffer. */
 #define COPY_BELOW_BYTES (4 * KL_KIB)
 
-static struct kl_input_block *block_resize(struct kl_input_block *block, struct kl_budget *budget,
-                                           size_t capacity)
+static struct kl_input_block *block_resize(struct kl_input_block *block,
+                                           struct kl_budget_account *account, size_t capacity)
 {
     const struct kl_input_block before =
-        block ? *block : (struct kl_input_block){ budget, .references = 1 };
+        block ? *block : (struct kl_input_block){ account, .references = 1 };
     block = kl_realloc(block, 1, sizeof(*block) + capacity);
     *block = before;
     block->capacity = capacity;
     if (block->is_exempt) {
-        kl_budget_set_exempt_size(budget, capacity);
-    } else if (budget) {
-        kl_budget_charge(budget, capacity - before.capacity);
+        kl_budget_set_exempt_size(account->budget, capacity);
+    } else if (account) {
+        kl_budget_charge(account, capacity - before.capacity);
     }
     return block;
 }
 
-static struct kl_input_block *block_copy(struct kl_budget *budget, const uint8_t *data, size_t size)
+static struct kl_input_block *block_copy(struct kl_budget_account *account, const uint8_t *data,
+                                         size_t size)
 {
-    struct kl_input_block *block = block_resize(NULL, budget, size);
+    struct kl_input_block *block = block_resize(NULL, account, size);
     memcpy(block->data, data, size);
     return block;
 }
@@ -43,9 +44,9 @@ void kl_input_block_release(struct kl_input_block *block)
         return;
     }
     if (block->is_exempt) {
-        kl_budget_release_exemption(block->budget);
-    } else if (block->budget) {
-        kl_budget_refund(block->budget, block->capacity);
+        kl_budget_release_exemption(block->account->budget);
+    } else if (block->account) {
+        kl_budget_refund(block->account, block->capacity);
     }
     free(block);
 }
@@ -55,8 +56,8 @@ void kl_input_block_release(struct kl_input_block *block)
 void kl_shared_read_buffer_fini(struct kl_shared_read_buffer *shared_buffer)
 {
     if (shared_buffer->block) {
-        shared_buffer->block->budget = shared_buffer->budget;
-        kl_budget_charge(shared_buffer->budget, shared_buffer->block->capacity);
+        shared_buffer->block->account = &shared_buffer->budget->shared;
+        kl_budget_charge(shared_buffer->block->account, shared_buffer->block->capacity);
         kl_input_block_release(shared_buffer->block);
         shared_buffer->block = NULL;
     }
@@ -92,14 +93,14 @@ static size_t declared_size(const struct kl_input *input)
  * the declared size. It grows eightfold at first, so that a typical batch needs one allocation,
  * and later doubles. Unless the frame is exempt, one step adds at most a sixteenth of the
  * budget, or 16 KiB if that is more. */
-static void grow_partial(struct kl_input *input, struct kl_budget *budget, size_t arrived)
+static void grow_partial(struct kl_input *input, size_t arrived)
 {
     const size_t wanted = KL_MIN(7 * arrived + 256, KL_MAX(arrived, KL_MIB));
-    const size_t share = KL_MAX(budget->limit_bytes / 16, KL_SMALL_FRAME_BYTES);
+    const size_t share = KL_MAX(input->account->budget->limit_bytes / 16, KL_SMALL_FRAME_BYTES);
     const bool is_exempt = input->partial && input->partial->is_exempt;
     const size_t headroom = is_exempt ? wanted : KL_MIN(wanted, share);
-    input->partial =
-        block_resize(input->partial, budget, KL_MIN(arrived + headroom, declared_size(input)));
+    input->partial = block_resize(input->partial, input->account,
+                                  KL_MIN(arrived + headroom, declared_size(input)));
 }
 
 enum kl_status kl_input_read(struct kl_input *input, struct kl_shared_read_buffer *shared_buffer,
@@ -113,7 +114,7 @@ enum kl_status kl_input_read(struct kl_input *input, struct kl_shared_read_buffe
     };
     if (input->partial) {
         if (input->partial_size == input->partial->capacity) {
-            grow_partial(input, shared_buffer->budget, input->partial_size);
+            grow_partial(input, input->partial_size);
         }
         read.direct = input->partial->data + input->partial_size;
         read.direct_size = input->partial->capacity - input->partial_size;
@@ -185,9 +186,8 @@ static void describe_invalid_size(const struct kl_input *input,
     }
 }
 
-enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budget,
-                                  const struct kl_frame_limits *limits, struct kl_frame *frame,
-                                  struct kl_error *error)
+enum kl_frame_state kl_input_peek(struct kl_input *input, const struct kl_frame_limits *limits,
+                                  struct kl_frame *frame, struct kl_error *error)
 {
     const size_t prefix_part =
         KL_MIN(sizeof(input->prefix) - input->prefix_size, input->unread_size);
@@ -210,11 +210,11 @@ enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budg
     }
 
     const size_t part = KL_MIN(size - input->partial_size, input->unread_size);
-    if (!input->partial && kl_budget_is_half_used(budget)) {
+    if (!input->partial && kl_budget_is_half_used(input->account->budget)) {
         /* Allocate only what has arrived, since the frame has not consulted the budget yet. */
-        input->partial = block_resize(NULL, budget, part);
+        input->partial = block_resize(NULL, input->account, part);
     } else if (!input->partial || input->partial->capacity < input->partial_size + part) {
-        grow_partial(input, budget, input->partial_size + part);
+        grow_partial(input, input->partial_size + part);
     }
     if (part > 0) {
         memcpy(input->partial->data + input->partial_size, input->unread, part);
@@ -225,8 +225,8 @@ enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budg
     return input->partial_size == size ? KL_FRAME_READY : KL_FRAME_INCOMPLETE;
 }
 
-void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_short_lived,
-                   struct kl_arena *arena, struct kl_frame *frame)
+void kl_input_take(struct kl_input *input, bool is_short_lived, struct kl_arena *arena,
+                   struct kl_frame *frame)
 {
     input->prefix_size = 0;
     if (input->partial) {
@@ -244,7 +244,7 @@ void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_sho
     } else if (is_short_lived) {
         frame->block->references++;
     } else {
-        frame->block = block_copy(budget, frame->data, frame->size);
+        frame->block = block_copy(input->account, frame->data, frame->size);
         frame->data = frame->block->data;
     }
     skip(input, frame->size);
@@ -253,7 +253,7 @@ void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_sho
 void kl_input_copy_unread(struct kl_input *input, struct kl_shared_read_buffer *shared_buffer)
 {
     if (input->source && input->source == shared_buffer->block) {
-        input->source = block_copy(shared_buffer->budget, input->unread, input->unread_size);
+        input->source = block_copy(input->account, input->unread, input->unread_size);
         input->unread = input->source->data;
         kl_input_block_release(shared_buffer->block);
     }
@@ -274,6 +274,6 @@ void kl_input_take_exemption(struct kl_input *input)
 {
     struct kl_input_block *block = input->partial;
     block->is_exempt = true;
-    kl_budget_set_exempt_size(block->budget, block->capacity);
-    kl_budget_refund(block->budget, block->capacity);
+    kl_budget_set_exempt_size(block->account->budget, block->capacity);
+    kl_budget_refund(block->account, block->capacity);
 }

@@ -18,8 +18,8 @@
 
 /* A reference-counted buffer that frames point into. */
 struct kl_input_block {
-    /* The budget that it is charged to; NULL while it is the shared read buffer. */
-    struct kl_budget *budget;
+    /* The account that it is charged to; NULL while it is the shared read buffer. */
+    struct kl_budget_account *account;
     size_t capacity;
     unsigned references;
     bool is_exempt;
@@ -35,6 +35,7 @@ struct kl_shared_read_buffer {
 
 /* A connection's input. A zeroed struct is empty. */
 struct kl_input {
+    struct kl_budget_account *account; /* Set it before use. */
     /* The block that unread points into: bytes received but not yet parsed. */
     struct kl_input_block *source;
     uint8_t *unread;
@@ -79,15 +80,14 @@ KL_MUST_USE enum kl_status kl_input_read(struct kl_input *input,
                                          struct kl_error *error);
 
 /* Parses the next frame. A complete frame is returned again until kl_input_take takes it. */
-enum kl_frame_state kl_input_peek(struct kl_input *input, struct kl_budget *budget,
-                                  const struct kl_frame_limits *limits, struct kl_frame *frame,
-                                  struct kl_error *error);
+enum kl_frame_state kl_input_peek(struct kl_input *input, const struct kl_frame_limits *limits,
+                                  struct kl_frame *frame, struct kl_error *error);
 
 /* Takes the frame that kl_input_peek returned. A frame in a shared block is copied to arena or
  * to a block of its own, so that it pins no other memory. The exception is a frame of 4 KiB or
  * more with is_short_lived, which stays in place. */
-void kl_input_take(struct kl_input *input, struct kl_budget *budget, bool is_short_lived,
-                   struct kl_arena *arena, struct kl_frame *frame);
+void kl_input_take(struct kl_input *input, bool is_short_lived, struct kl_arena *arena,
+                   struct kl_frame *frame);
 
 void kl_input_copy_unread(struct kl_input *input, struct kl_shared_read_buffer *shared_buffer);
 

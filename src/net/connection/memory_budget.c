@@ -8,6 +8,10 @@ void kl_budget_init(struct kl_budget *budget, size_t limit_bytes)
     for (size_t i = 0; i < KL_BUDGET_TIER_COUNT; i++) {
         kl_list_init(&budget->waiters[i]);
     }
+    for (size_t i = 0; i < KL_IP_BUCKETS; i++) {
+        budget->accounts[i].budget = budget;
+    }
+    budget->shared.budget = budget;
 }
 
 void kl_budget_fini(struct kl_budget *budget)
@@ -47,13 +51,16 @@ static void unlock(struct kl_budget *budget)
     pthread_mutex_unlock(&budget->mutex);
 }
 
-void kl_budget_charge(struct kl_budget *budget, size_t size)
+void kl_budget_charge(struct kl_budget_account *account, size_t size)
 {
-    budget->used_bytes += size;
+    account->used_bytes += size;
+    account->budget->used_bytes += size;
 }
 
-void kl_budget_refund(struct kl_budget *budget, size_t size)
+void kl_budget_refund(struct kl_budget_account *account, size_t size)
 {
+    struct kl_budget *budget = account->budget;
+    account->used_bytes -= size;
     const size_t used_bytes = atomic_fetch_sub(&budget->used_bytes, size) - size;
     if (used_bytes >= budget->wake_below) {
         return;
@@ -93,11 +100,26 @@ bool kl_budget_has_waiters(const struct kl_budget *budget)
     return budget->wake_below > 0;
 }
 
-enum kl_budget_result kl_budget_request(struct kl_budget *budget, struct kl_budget_waiter *waiter,
-                                        enum kl_budget_tier tier)
+/* Whether all that is in use, but for a quarter of the limit, is held by one other account. */
+static bool is_held_by_another(const struct kl_budget_account *account)
 {
+    const struct kl_budget *budget = account->budget;
+    const size_t used_bytes = budget->used_bytes;
+    for (size_t i = 0; i < KL_IP_BUCKETS; i++) {
+        if (&budget->accounts[i] != account &&
+            budget->accounts[i].used_bytes + budget->limit_bytes / 4 > used_bytes) {
+            return true;
+        }
+    }
+    return false;
+}
+
+enum kl_budget_result kl_budget_request(struct kl_budget_account *account,
+                                        struct kl_budget_waiter *waiter, enum kl_budget_tier tier)
+{
+    struct kl_budget *budget = account->budget;
     const size_t threshold = threshold_of(budget, tier);
-    if (budget->used_bytes < threshold) {
+    if (budget->used_bytes < threshold || is_held_by_another(account)) {
         return KL_BUDGET_AVAILABLE;
     }
     pthread_mutex_lock(&budget->mutex);

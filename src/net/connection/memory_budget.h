@@ -7,6 +7,9 @@
  * regardless. Its size is counted separately. When that frame is freed, the exemption passes to
  * a waiting inter-broker connection, or else to the longest waiter.
  *
+ * Every charge also goes to the account of the client's address. While one address holds nearly all
+ * that is in use, only its own connections wait.
+ *
  * Threads: any. The mutex is taken only when memory is short. */
 #pragma once
 
@@ -15,6 +18,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "klamm/base/address.h"
 #include "klamm/base/list.h"
 #include "klamm/base/loop.h"
 
@@ -26,11 +30,18 @@ enum kl_budget_tier {
     KL_BUDGET_TIER_COUNT,
 };
 
+struct kl_budget_account {
+    struct kl_budget *budget;
+    atomic_size_t used_bytes;
+};
+
 struct kl_budget {
     size_t limit_bytes;
     atomic_size_t used_bytes;
     atomic_size_t exempt_bytes;
     atomic_size_t wake_below; /* The highest threshold of any waiter; zero if there is none. */
+    struct kl_budget_account accounts[KL_IP_BUCKETS];
+    struct kl_budget_account shared; /* For buffers that hold the requests of several clients. */
 
     pthread_mutex_t mutex;
     struct kl_list waiters[KL_BUDGET_TIER_COUNT];
@@ -55,8 +66,8 @@ enum kl_budget_result {
 void kl_budget_init(struct kl_budget *budget, size_t limit_bytes);
 void kl_budget_fini(struct kl_budget *budget);
 
-void kl_budget_charge(struct kl_budget *budget, size_t size);
-void kl_budget_refund(struct kl_budget *budget, size_t size);
+void kl_budget_charge(struct kl_budget_account *account, size_t size);
+void kl_budget_refund(struct kl_budget_account *account, size_t size);
 
 /* Whether usage has reached half of the limit (the threshold of KL_BUDGET_HUGE), or the whole
  * limit. */
@@ -72,8 +83,8 @@ bool kl_budget_reaches_three_times_limit(const struct kl_budget *budget);
 
 bool kl_budget_has_waiters(const struct kl_budget *budget);
 
-enum kl_budget_result kl_budget_request(struct kl_budget *budget, struct kl_budget_waiter *waiter,
-                                        enum kl_budget_tier tier);
+enum kl_budget_result kl_budget_request(struct kl_budget_account *account,
+                                        struct kl_budget_waiter *waiter, enum kl_budget_tier tier);
 
 /* Removes a waiter from its queue. Returns false if it was already woken; its task will then
  * still run. */

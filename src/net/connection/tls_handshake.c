@@ -54,14 +54,13 @@ static bool is_over_twice_share(const struct kl_tls_handshake_queue *queue)
 
 static void set_charged_bytes(struct kl_conn *conn, size_t size)
 {
-    struct kl_budget *budget = &conn->processor->server->budget;
     const size_t before = conn->tls_handshake.charged_bytes;
     conn->tls_handshake.charged_bytes = size;
     conn->processor->tls_handshakes.charged_bytes += size - before;
     if (size > before) {
-        kl_budget_charge(budget, size - before);
+        kl_budget_charge(conn->account, size - before);
     } else if (size < before) {
-        kl_budget_refund(budget, before - size);
+        kl_budget_refund(conn->account, before - size);
     }
 }
 

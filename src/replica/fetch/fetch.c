@@ -314,6 +314,7 @@ static void open_session(struct kl_fetch *fetch, int64_t now_ms)
     const struct kl_fetch_request *request = fetch->options.request;
     struct kl_fetch_set *set = kl_fetch_session_new();
     set->slot.is_follower = fetch->options.is_trusted_follower;
+    set->slot.owner = fetch->options.owner;
     set->slot.uses_topic_ids = fetch->options.version >= 13;
     if (!kl_session_cache_admit(fetch->replicas->sessions, &set->slot,
                                 kl_fetch_session_estimate(request), now_ms)) {

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "klamm/base/address.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/map.h"
@@ -17,6 +18,12 @@ struct shard {
     struct kl_list by_use[2]; /* Indexed by is_follower. Least recently used first. */
 };
 
+/* What one owner's consumer sessions take. */
+struct usage {
+    _Atomic int64_t sessions;
+    _Atomic int64_t bytes;
+};
+
 struct kl_session_cache {
     struct kl_session_limits limits;
     void (*destroy)(struct kl_session_slot *slot);
@@ -26,6 +33,7 @@ struct kl_session_cache {
     /* No session can have been idle for min_idle_ms before this time. A client that got no session
      * asks again with every fetch, and this saves searching the shards each time. */
     _Atomic int64_t next_idle_ms;
+    struct usage owners[KL_IP_BUCKETS];
     struct shard shards[SHARD_COUNT];
 };
 
@@ -67,6 +75,15 @@ static void mark_used(struct shard *shard, struct kl_session_slot *slot, int64_t
     kl_list_push_back(&shard->by_use[slot->is_follower], &slot->link);
 }
 
+static void add_usage(struct kl_session_cache *cache, const struct kl_session_slot *slot,
+                      int64_t sessions, int64_t bytes)
+{
+    if (!slot->is_follower) {
+        cache->owners[slot->owner].sessions += sessions;
+        cache->owners[slot->owner].bytes += bytes;
+    }
+}
+
 /* Closes the session unless it was used at or after before_ms. */
 static bool close_if_older(struct kl_session_cache *cache, int32_t id, int64_t before_ms)
 {
@@ -80,6 +97,7 @@ static bool close_if_older(struct kl_session_cache *cache, int32_t id, int64_t b
     kl_list_remove(&slot->link);
     atomic_fetch_sub(&cache->sessions, 1);
     atomic_fetch_sub(&cache->bytes, slot->size_bytes);
+    add_usage(cache, slot, -1, -(int64_t)slot->size_bytes);
     const bool is_checked_out = slot->is_checked_out;
     pthread_mutex_unlock(&shard->mutex);
 
@@ -118,9 +136,42 @@ static struct candidate least_recently_used(struct kl_session_cache *cache, bool
     return oldest;
 }
 
+/* Whether an owner would have over half of the sessions or of the memory, with that much more. */
+static bool is_over_half(const struct kl_session_cache *cache, size_t owner, size_t sessions,
+                         size_t bytes)
+{
+    return (size_t)cache->owners[owner].sessions + sessions >
+               (cache->limits.max_sessions + 1) / 2 ||
+           (size_t)cache->owners[owner].bytes + bytes > cache->limits.max_bytes / 2;
+}
+
+/* One of the consumer sessions of an owner that has over half of the cache, if there is one. */
+static struct candidate of_largest_owner(struct kl_session_cache *cache)
+{
+    size_t owner = 0;
+    while (owner < KL_IP_BUCKETS && !is_over_half(cache, owner, 0, 0)) {
+        owner++;
+    }
+    struct candidate found = { 0 };
+    for (size_t i = 0; owner < KL_IP_BUCKETS && i < SHARD_COUNT && found.id == 0; i++) {
+        struct shard *shard = lock_shard(cache, (int32_t)i);
+        KL_LIST_EACH(link, &shard->by_use[false]) {
+            const struct kl_session_slot *slot =
+                KL_CONTAINER_OF(link, struct kl_session_slot, link);
+            if (slot->owner == owner) {
+                found = (struct candidate){ slot->id, slot->used_ms };
+                break;
+            }
+        }
+        pthread_mutex_unlock(&shard->mutex);
+    }
+    return found;
+}
+
 /* Returns false if no session may be evicted. Returns true after an eviction, and also if another
  * thread used or closed the chosen session first, so that the caller tries again. */
-static bool evict_one(struct kl_session_cache *cache, bool for_follower, int64_t now_ms)
+static bool evict_one(struct kl_session_cache *cache, const struct kl_session_slot *newcomer,
+                      size_t growth_bytes, int64_t now_ms)
 {
     struct candidate victim = { 0 };
     if (now_ms >= atomic_load(&cache->next_idle_ms)) {
@@ -132,8 +183,10 @@ static bool evict_one(struct kl_session_cache *cache, bool for_follower, int64_t
             victim.id = 0;
         }
     }
-    if (victim.id == 0 && for_follower) {
+    if (victim.id == 0 && newcomer->is_follower) {
         victim = least_recently_used(cache, false);
+    } else if (victim.id == 0 && !is_over_half(cache, newcomer->owner, 1, growth_bytes)) {
+        victim = of_largest_owner(cache);
     }
     if (victim.id != 0 && close_if_older(cache, victim.id, victim.used_ms + 1)) {
         atomic_fetch_add(&cache->evictions, 1);
@@ -153,10 +206,11 @@ static bool take(atomic_size_t *used, size_t amount, size_t limit)
 }
 
 static bool reserve(struct kl_session_cache *cache, atomic_size_t *used, size_t amount,
-                    size_t limit, bool for_follower, int64_t now_ms)
+                    size_t limit, const struct kl_session_slot *slot, int64_t now_ms)
 {
+    const size_t growth_bytes = used == &cache->bytes ? amount : 0;
     while (!take(used, amount, limit)) {
-        if (amount > limit || !evict_one(cache, for_follower, now_ms)) {
+        if (amount > limit || !evict_one(cache, slot, growth_bytes, now_ms)) {
             return false;
         }
     }
@@ -167,10 +221,10 @@ bool kl_session_cache_admit(struct kl_session_cache *cache, struct kl_session_sl
                             size_t size_bytes, int64_t now_ms)
 {
     const struct kl_session_limits *limits = &cache->limits;
-    if (!reserve(cache, &cache->bytes, size_bytes, limits->max_bytes, slot->is_follower, now_ms)) {
+    if (!reserve(cache, &cache->bytes, size_bytes, limits->max_bytes, slot, now_ms)) {
         return false;
     }
-    if (!reserve(cache, &cache->sessions, 1, limits->max_sessions, slot->is_follower, now_ms)) {
+    if (!reserve(cache, &cache->sessions, 1, limits->max_sessions, slot, now_ms)) {
         atomic_fetch_sub(&cache->bytes, size_bytes);
         return false;
     }
@@ -178,6 +232,7 @@ bool kl_session_cache_admit(struct kl_session_cache *cache, struct kl_session_sl
     slot->is_checked_out = true;
     slot->size_bytes = size_bytes;
     kl_list_init(&slot->link);
+    add_usage(cache, slot, 1, (int64_t)size_bytes);
 
     for (bool is_unique = false; !is_unique;) {
         slot->id = (int32_t)(1 + (kl_random_u64() % INT32_MAX));
@@ -225,13 +280,13 @@ bool kl_session_cache_resize(struct kl_session_cache *cache, struct kl_session_s
         return true;
     }
     const size_t growth = size_bytes > old_bytes ? size_bytes - old_bytes : 0;
-    if (!reserve(cache, &cache->bytes, growth, cache->limits.max_bytes, slot->is_follower,
-                 now_ms)) {
+    if (!reserve(cache, &cache->bytes, growth, cache->limits.max_bytes, slot, now_ms)) {
         return false;
     }
     struct shard *shard = lock_shard(cache, slot->id);
     const bool is_cached = kl_list_is_linked(&slot->link);
     slot->size_bytes = size_bytes;
+    add_usage(cache, slot, 0, is_cached ? (int64_t)size_bytes - (int64_t)old_bytes : 0);
     atomic_fetch_sub(&cache->bytes, is_cached ? old_bytes + growth - size_bytes : growth);
     pthread_mutex_unlock(&shard->mutex);
     return is_cached;
