@@ -1,17 +1,22 @@
-/* Fuzzes the loading of __consumer_offsets and __transaction_state records, including the
- * subscriptions and assignments that consumers embed in them, and then serves requests from the
- * loaded state.
+/* Fuzzes the loading of __consumer_offsets, __transaction_state and __share_group_state records,
+ * including the subscriptions and assignments that consumers embed in them, and then serves
+ * requests from the loaded state.
  *
  * A piece is a letter, a key and, unless it is a tombstone, a value. The letter is 't' for a
- * transaction state record, 'g' for a group record, and 'p' for a group record inside a
- * transaction. A piece of only 'c' or 'a' commits or aborts that transaction. */
+ * transaction state record, 's' for a share state record, 'g' for a group record, and 'p' for a
+ * group record inside a transaction. A piece of only 'c' or 'a' commits or aborts that transaction.
+ */
 #include "fuzz.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
 #include "klamm/group/calls.h"
 #include "klamm/group/shard.h"
+#include "klamm/group/share_calls.h"
 #include "klamm/protocol/messages/group_records.h"
+#include "klamm/protocol/messages/share_group_records.h"
+#include "klamm/protocol/messages/share_state_records.h"
 #include "klamm/protocol/messages/txn_records.h"
+#include "klamm/share/state_machine.h"
 #include "klamm/txn/calls.h"
 #include "message_generator.h"
 #include "topics.h"
@@ -41,6 +46,14 @@ static const struct kind {
     KIND('g', consumer_group_target_assignment_member),
     KIND('g', consumer_group_current_member_assignment),
     KIND('g', consumer_group_regular_expression),
+    KIND('g', share_group_member_metadata),
+    KIND('g', share_group_metadata),
+    KIND('g', share_group_target_assignment_metadata),
+    KIND('g', share_group_target_assignment_member),
+    KIND('g', share_group_current_member_assignment),
+    KIND('g', share_group_state_partition_metadata),
+    KIND('s', share_snapshot),
+    KIND('s', share_update),
 };
 
 static struct kl_config *config;
@@ -204,6 +217,43 @@ static void serve_group(struct shard *shard, struct kl_str id)
     send_heartbeat(shard, id, KL_STR("newcomer"), 0);
 }
 
+static void send_share_heartbeat(struct shard *shard, struct kl_str group_id,
+                                 struct kl_str member_id, int32_t epoch)
+{
+    struct kl_share_group_heartbeat_request request = { group_id, member_id, epoch };
+    *kl_str_push(shard->arena, &request.subscribed_topic_names) = KL_STR("a");
+    struct kl_share_heartbeat_call heartbeat = {
+        .client = { KL_STR("client"), KL_STR("/127.0.0.1") },
+        .request = &request,
+    };
+    call(shard, &heartbeat.op, kl_group_share_heartbeat);
+    if (heartbeat.change.kind != KL_SHARE_CHANGE_NONE) {
+        call(shard, &(struct kl_share_end_call){ .change = &heartbeat.change }.op,
+             kl_group_share_end_change);
+    }
+}
+
+static void serve_share_group(struct shard *shard, struct kl_str id)
+{
+    struct kl_share_group_describe_response_group described = { .group_id = id };
+    call(shard, &(struct kl_share_describe_call){ .result = &described }.op,
+         kl_group_share_describe);
+    KL_ASSERT(described.error_code == KL_WIRE_NONE);
+    send_share_heartbeat(shard, id, KL_STR("newcomer"), 0);
+    KL_EACH(member, described.members) {
+        send_share_heartbeat(shard, id, member->member_id, KL_MAX(member->member_epoch, 0));
+        send_share_heartbeat(shard, id, member->member_id, -1);
+    }
+    send_share_heartbeat(shard, id, KL_STR("newcomer"), -1);
+
+    struct kl_delete_groups_response_result result = { .group_id = id };
+    struct kl_delete_call deletion = { .result = &result };
+    call(shard, &deletion.op, kl_group_delete);
+    KL_ASSERT(deletion.share_change);
+    call(shard, &(struct kl_share_end_call){ .change = deletion.share_change }.op,
+         kl_group_share_end_change);
+}
+
 static void serve_groups(struct shard *shard)
 {
     kl_group_state_machine.activate(&shard->context);
@@ -211,7 +261,8 @@ static void serve_groups(struct shard *shard)
                                      kl_group_filter_parse(&kl_list_groups_request_defaults) };
     call(shard, &list.op, kl_group_list);
     KL_EACH(group, list.groups) {
-        serve_group(shard, group->group_id);
+        (kl_str_is(group->group_type, "share") ? serve_share_group : serve_group)(shard,
+                                                                                  group->group_id);
     }
 }
 
@@ -239,7 +290,53 @@ static void serve_transactions(struct shard *shard)
     }
 }
 
-static bool replay(struct shard *groups, struct shard *txns, struct kl_bytes piece)
+struct share_keys {
+    struct kl_arena *arena;
+    KL_VEC(struct kl_share_key) keys;
+};
+
+static void check_share_state(void *arg, const struct kl_share_key *key,
+                              const struct kl_share_state *state)
+{
+    struct share_keys *found = arg;
+    KL_VEC_PUSH(&found->keys, (struct kl_share_key){ kl_arena_str(found->arena, key->group_id),
+                                                     key->topic_id, key->partition });
+    KL_ASSERT(kl_share_state_lag(state, 100) <= 100);
+    KL_EACH(batch, state->batches) {
+        KL_ASSERT(batch->first_offset >= state->start_offset &&
+                  batch->first_offset <= batch->last_offset);
+        KL_ASSERT(batch == state->batches.items || batch[-1].last_offset < batch->first_offset);
+    }
+}
+
+static void serve_share_states(struct shard *shard)
+{
+    struct share_keys found = { .arena = shard->arena };
+    for (struct kl_map_scan scan = { 0 }; !scan.is_done;) {
+        kl_share_shard_scan(shard->context.state, &scan, check_share_state, &found);
+    }
+    call(shard, &(struct kl_share_prune_call){ 0 }.op, kl_share_shard_prune);
+    kl_share_state_machine.activate(&shard->context);
+    static const enum kl_share_operation operations[] = {
+        KL_SHARE_WRITE, KL_SHARE_READ, KL_SHARE_READ_SUMMARY, KL_SHARE_INITIALIZE, KL_SHARE_DELETE,
+    };
+    struct kl_state_batch batch = { 1, 9, KL_DELIVERY_ACKNOWLEDGED, 1 };
+    KL_EACH(key, found.keys) {
+        for (size_t i = 0; i < KL_COUNT_OF(operations); i++) {
+            struct kl_share_request request = {
+                .operation = operations[i],
+                .key = *key,
+                .state = { .state_epoch = -1, .leader_epoch = INT32_MAX, .batches = { &batch, 1 } },
+            };
+            call(shard, &(struct kl_share_coordinator_call){ .request = &request }.op,
+                 kl_share_shard_serve);
+        }
+    }
+    KL_VEC_FINI(&found.keys);
+}
+
+static bool replay(struct shard *groups, struct shard *txns, struct shard *shares,
+                   struct kl_bytes piece)
 {
     struct kl_bytes value = piece;
     if (!take_key(&value) || value.size == 0) {
@@ -250,13 +347,14 @@ static bool replay(struct shard *groups, struct shard *txns, struct kl_bytes pie
         kl_group_state_machine.replay_marker(groups->context.state, PRODUCER_ID, letter == 'c');
         return true;
     }
-    const struct kl_coordinator_record record = {
+    struct kl_coordinator_record record = {
         .key = { piece.data, piece.size - value.size },
         .value = value,
         .producer_id = letter == 'p' ? PRODUCER_ID : -1,
     };
-    const struct kl_coordinator_context *context =
-        letter == 't' ? &txns->context : &groups->context;
+    struct kl_coordinator_context *context = letter == 't' ? &txns->context : &groups->context;
+    context = letter == 's' ? &shares->context : context;
+    record.offset = context->next_offset++;
     struct kl_error error = { 0 };
     return fuzz_is_ok(context->machine->replay(context->state, &record, &error), &error);
 }
@@ -267,20 +365,25 @@ static bool run(const struct fuzz_input *input)
     struct kl_txn_host host = { .on_prepared = on_prepared };
     struct shard groups = { .arena = input->arena };
     struct shard txns = { .arena = input->arena };
+    struct kl_share_memory share_memory = { 0 };
+    struct shard shares = { .arena = input->arena };
+    open_shard(&shares, &kl_share_state_machine, &share_memory);
     open_shard(&groups, &kl_group_state_machine, &memory);
     open_shard(&txns, &kl_txn_state_machine, &host);
 
     bool is_loaded = true;
     for (size_t i = 0; is_loaded && i < input->count; i++) {
-        is_loaded = replay(&groups, &txns, input->items[i]);
+        is_loaded = replay(&groups, &txns, &shares, input->items[i]);
     }
     if (is_loaded) {
         serve_groups(&groups);
         serve_transactions(&txns);
+        serve_share_states(&shares);
     }
     close_shard(&groups);
     close_shard(&txns);
-    KL_ASSERT(memory.used_bytes == 0 && host.used_bytes == 0);
+    close_shard(&shares);
+    KL_ASSERT(memory.used_bytes == 0 && host.used_bytes == 0 && share_memory.used_bytes == 0);
     return is_loaded;
 }
 

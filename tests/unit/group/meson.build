@@ -18,3 +18,5 @@ test('group', executable('test_group',
   'test_streams.c',
   dependencies: [unit_dep, group_machine_dep],
 ), timeout: 600)
+
+subdir('share')
