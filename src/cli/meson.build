@@ -16,6 +16,7 @@ cli_sources = files(
   'commands/group.c',
   'commands/group_reset.c',
   'commands/group_state.c',
+  'commands/quorum.c',
   'commands/reassign.c',
   'commands/topic.c',
   'commands/user.c',

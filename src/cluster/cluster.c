@@ -63,6 +63,7 @@ static void on_leader_confirmed(void *arg)
 static void on_published(void *arg)
 {
     struct kl_cluster *cluster = arg;
+    kl_locator_set_image(&cluster->locator, kl_metadata_publisher_image(cluster->publisher));
     kl_broker_lifecycle_on_image(cluster->lifecycle);
     kl_metadata_sync_on_image(cluster->sync);
 }
@@ -106,7 +107,8 @@ struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options)
     kl_cluster_context_init(context, options);
     kl_locator_init(&cluster->locator, context->node, kl_monotonic_ms());
     create_channels(cluster);
-    cluster->discovery = kl_discovery_new(context, fill_discovery_fetch, on_leader_hint, cluster);
+    cluster->discovery =
+        kl_discovery_new(context, &cluster->locator, fill_discovery_fetch, on_leader_hint, cluster);
     cluster->publisher = kl_metadata_publisher_new(on_published, cluster);
 
     const struct kl_metadata_fetcher_options fetcher_options = {

@@ -28,6 +28,7 @@ controller_core_dep = declare_dependency(
     'partitions/log_ends.c',
     'partitions/reassignments.c',
     'partitions/report_log_ends.c',
+    'partitions/safe_defaults.c',
     'partitions/unclean_recovery.c',
     'security/acls.c',
     'security/scram.c',

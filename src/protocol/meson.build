@@ -1,6 +1,7 @@
 schema_names = [
   'add_offsets_to_txn',
   'add_partitions_to_txn',
+  'add_raft_voter',
   'allocate_producer_ids',
   'alter_client_quotas',
   'alter_configs',
@@ -63,6 +64,7 @@ schema_names = [
   'produce',
   'quorum_greeting',
   'quorum_message',
+  'remove_raft_voter',
   'report_log_ends',
   'sasl_authenticate',
   'sasl_handshake',

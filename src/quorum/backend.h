@@ -1,5 +1,5 @@
 /* The interface between the quorum and the backend that commits its batches. sole_voter.c is the
- * backend for one voter, and libraft/ is the backend for three or more.
+ * backend for one voter, and libraft/ is the backend for several.
  * Threads: the control loop, except where a function says otherwise. */
 #pragma once
 
@@ -7,6 +7,7 @@
 
 #include "context.h"
 #include "klamm/base/buf.h"
+#include "klamm/base/latch.h"
 #include "klamm/base/status.h"
 #include "klamm/quorum/serve.h"
 #include "replica_progress.h"
@@ -20,35 +21,50 @@ struct kl_quorum_backend {
      * order. If a batch is not committed, no later batch of the same leadership is. */
     void (*submit)(struct kl_quorum_backend *backend, struct kl_buf *batch);
 
-    /* Reports whether writes to the metadata log are stalled. A stalled leader should transfer
-     * leadership to another voter. */
-    void (*set_stalled)(struct kl_quorum_backend *backend, bool is_stalled);
+    /* The metadata log has advanced or stalled, or this node has become the active controller. */
+    void (*poll)(struct kl_quorum_backend *backend);
 
     /* Fills in the progress of the other voter that progress->node_id names. Returns false if that
      * node is known to have no vote at present. */
     bool (*describe)(struct kl_quorum_backend *backend, struct kl_replica_progress *progress);
 
-    /* Handle a QuorumGreeting request and a QuorumMessage request from another voter. */
-    void (*handle_greeting)(struct kl_quorum_backend *backend, kl_quorum_reply_fn *on_reply,
-                            void *arg);
-    enum kl_wire_error (*receive)(struct kl_quorum_backend *backend,
-                                  const struct kl_quorum_message_request *request);
+    /* Whether that voter's last message had a lower protocol level than this release's. */
+    bool (*is_outdated)(struct kl_quorum_backend *backend, int32_t node_id);
 
-    /* Both block until they are done. Threads: any that is neither an event loop nor a worker. */
-    void (*transfer_leadership)(struct kl_quorum_backend *backend);
+    /* Handle a QuorumGreeting request and a QuorumMessage request from another controller. Both
+     * complete a response that the quorum has begun. */
+    void (*handle_greeting)(struct kl_quorum_backend *backend,
+                            const struct kl_quorum_greeting_request *request,
+                            struct kl_quorum_greeting_response *response,
+                            kl_quorum_reply_fn *on_reply, void *arg);
+    void (*receive)(struct kl_quorum_backend *backend,
+                    const struct kl_quorum_message_request *request,
+                    struct kl_quorum_message_response *response);
+
+    /* If this node leads, starts to transfer leadership. Opens done, which may be NULL, when the
+     * transfer has succeeded or failed. */
+    void (*transfer_leadership)(struct kl_quorum_backend *backend, struct kl_latch *done);
+
+    /* Stops libraft, deletes its directory, and calls kl_quorum_become_sole_voter. */
+    void (*leave_as_last_voter)(struct kl_quorum_backend *backend);
+
+    /* Starts to stop. The backend has stopped when the work that it has begun has ended. */
     void (*stop)(struct kl_quorum_backend *backend);
 
     /* Threads: any, once stopped. */
     void (*free)(struct kl_quorum_backend *backend);
 };
 
-/* Both retain context, whose metadata log must be open. Threads: any that may block. */
-KL_MUST_USE enum kl_status kl_sole_voter_open(const struct kl_quorum_context *context,
-                                              struct kl_quorum_backend **backend,
-                                              struct kl_error *error);
-KL_MUST_USE enum kl_status kl_libraft_backend_open(const struct kl_quorum_context *context,
-                                                   struct kl_quorum_backend **backend,
-                                                   struct kl_error *error);
+/* Both retain context, whose metadata log must be open. The second returns NULL, and sets error, in
+ * a build without libraft. Threads: any. */
+struct kl_quorum_backend *kl_sole_voter_new(const struct kl_quorum_context *context);
+struct kl_quorum_backend *kl_libraft_backend_new(const struct kl_quorum_context *context,
+                                                 struct kl_error *error);
+
+/* Checks that this node may start as the sole voter, and gives a new cluster its id.
+ * Threads: any that may block. */
+KL_MUST_USE enum kl_status kl_sole_voter_prepare(const struct kl_quorum_context *context,
+                                                 struct kl_error *error);
 
 /* A backend calls the functions below to report events to the quorum. */
 
@@ -58,6 +74,9 @@ void kl_quorum_become_leader(struct kl_quorum *quorum, int32_t epoch);
 
 /* leader_id is the leader in epoch, or is -1 if no leader is known. */
 void kl_quorum_become_follower(struct kl_quorum *quorum, int32_t leader_id, int32_t epoch);
+
+/* This node has left a libraft quorum as its last voter. */
+void kl_quorum_become_sole_voter(struct kl_quorum *quorum);
 
 /* A message has arrived from that voter. */
 void kl_quorum_record_voter_contact(struct kl_quorum *quorum, int32_t node_id);

@@ -52,9 +52,8 @@ static bool needs_registration(const struct kl_controller_registration_manager *
 void kl_controller_registration_manager_poll(struct kl_controller_registration_manager *manager)
 {
     struct kl_quorum *quorum = manager->quorum;
-    const struct kl_voter_config *leader =
-        needs_registration(manager) ? kl_quorum_voter(&quorum->context, quorum->leader_id) : NULL;
-    if (!leader) {
+    struct kl_voter_address leader;
+    if (!needs_registration(manager) || !kl_quorum_leader_address(quorum, &leader)) {
         return;
     }
     const struct kl_client_request request = {
@@ -66,7 +65,7 @@ void kl_controller_registration_manager_poll(struct kl_controller_registration_m
         .on_reply = on_reply,
         .arg = manager,
     };
-    manager->client = kl_quorum_connect(&quorum->context, quorum->options.loop, leader);
+    manager->client = kl_quorum_connect(&quorum->context, quorum->options.loop, quorum->leader_id, &leader);
     kl_quorum_begin_work(quorum);
     kl_client_send(manager->client, &request);
 }

@@ -10,6 +10,7 @@
 #include "klamm/base/latch.h"
 #include "klamm/base/vec.h"
 #include "klamm/metrics/metrics.h"
+#include "membership/voter_change.h"
 #include "metadata_log/snapshot_generator.h"
 #include "observers/observers.h"
 
@@ -23,9 +24,10 @@ struct kl_quorum {
     /* These never change after kl_quorum_open. */
     struct kl_quorum_options options;
     struct kl_quorum_context context;
-    KL_VEC(int32_t) voter_ids; /* The storage behind context.voter_ids. */
     struct kl_rcu_pointer *images;
-    struct kl_quorum_backend *backend;
+    struct kl_quorum_backend *sole_voter;
+    struct kl_quorum_backend *libraft; /* NULL in a build without libraft. */
+    struct kl_voter_changes *voter_changes;
     struct kl_observers *observers;
     struct kl_snapshot_generator *snapshot_generator;
     struct kl_raft_client raft_client;
@@ -34,6 +36,9 @@ struct kl_quorum {
     struct kl_controller_registration_manager registration;
     struct kl_socket_server *socket_server; /* Set once, by kl_quorum_start. */
     const struct kl_image *published_image;
+
+    struct kl_quorum_backend *backend; /* sole_voter or libraft. */
+    struct kl_timer switch_timer;
 
     enum kl_quorum_role role;
     int32_t epoch;
@@ -60,3 +65,9 @@ void kl_quorum_init_role(struct kl_quorum *quorum);
 
 /* The metadata log's on_progress callback; arg is the quorum. */
 void kl_quorum_on_log_progress(void *arg);
+
+/* Changes the backend if the number of voters has gone from one to two, or from two to one. */
+void kl_quorum_switch_backend_if_due(struct kl_quorum *quorum);
+
+/* Call it on a node that is not the only voter. */
+void kl_quorum_warn_if_file_names_no_other(const struct kl_quorum *quorum);

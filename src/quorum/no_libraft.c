@@ -1,17 +1,17 @@
-/* Replaces libraft/ in a build without libraft, and rejects a quorum of several voters. */
+/* Replaces libraft/ in a build without libraft, which can have only one voter. */
 #include "backend.h"
 #include "klamm/base/file.h"
 #include "klamm/quorum/inspect.h"
 
-enum kl_status kl_libraft_backend_open(const struct kl_quorum_context *context,
-                                       struct kl_quorum_backend **backend, struct kl_error *error)
+struct kl_quorum_backend *kl_libraft_backend_new(const struct kl_quorum_context *context,
+                                                 struct kl_error *error)
 {
-    (void)backend;
-    return kl_fail(error, KL_UNSUPPORTED,
-                   "controller.quorum.voters names %zu voters, but this build has no libraft. "
-                   "Install libraft 0.22.1 or later (libraft-dev; on Debian 12, from "
-                   "bookworm-backports) and build again",
-                   context->voter_ids.count);
+    (void)context;
+    kl_fail(error, KL_UNSUPPORTED,
+            "this node is one of several controllers, but this build has no libraft. "
+            "Install libraft 0.22.1 or later (libraft-dev; on Debian 12, from "
+            "bookworm-backports) and build again");
+    return NULL;
 }
 
 enum kl_status kl_inspect_raft_log(const char *metadata_dir, int32_t node_id,

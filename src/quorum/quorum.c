@@ -83,6 +83,7 @@ static void publish_image(struct kl_quorum *quorum)
         return;
     }
     quorum->published_image = kl_image_retain(new_image);
+    kl_voter_registry_set_image(quorum->context.voters, new_image);
     kl_rcu_publish(quorum->images, (void *)kl_image_retain(new_image));
     kl_series_set(kl_metric_series(&offset_gauge),
                   kl_metadata_log_committed(quorum->context.metadata_log).offset);
@@ -99,6 +100,20 @@ static int64_t submit_records(struct kl_quorum *quorum, const struct kl_bytes *v
     kl_metadata_write_batch(&batch, at, kl_wall_ms(), values, count);
     quorum->next_offset += (int64_t)count;
     quorum->backend->submit(quorum->backend, &batch);
+    return quorum->next_offset;
+}
+
+int64_t kl_quorum_propose_voters(struct kl_quorum *quorum, const struct kl_voters_record *record)
+{
+    KL_ASSERT(quorum->role == KL_QUORUM_LEADER);
+    const struct kl_position at = { quorum->next_offset, quorum->epoch };
+    struct kl_buf batch = { 0 };
+    quorum->next_offset += kl_metadata_write_voters(
+        &batch, at, kl_wall_ms(), record, !kl_voter_registry_is_authoritative(quorum->context.voters));
+    quorum->backend->submit(quorum->backend, &batch);
+    if (quorum->is_listener_elected && quorum->listener.on_offsets_taken) {
+        quorum->listener.on_offsets_taken(quorum->listener.arg, quorum->next_offset);
+    }
     return quorum->next_offset;
 }
 
@@ -130,23 +145,27 @@ static void become_active(struct kl_quorum *quorum)
     kl_metric_add(&elections_won, 1);
     quorum->role = KL_QUORUM_LEADER;
     set_leader(quorum, quorum->context.node->id, quorum->epoch);
+    kl_voter_changes_poll(quorum->voter_changes);
 }
 
 void kl_quorum_on_log_progress(void *arg)
 {
     struct kl_quorum *quorum = arg;
     if (!quorum->is_stopping) {
-        if (quorum->backend->set_stalled) {
-            quorum->backend->set_stalled(quorum->backend,
-                                         kl_metadata_log_is_stalled(quorum->context.metadata_log));
-        }
         publish_image(quorum);
+        /* A removed voter can win an election until libraft has removed it too. It only passes the
+         * leadership on. */
         if (quorum->role == KL_QUORUM_ELECTED &&
+            kl_voter_registry_is_voter(quorum->context.voters, quorum->context.node->id) &&
             kl_metadata_log_committed(quorum->context.metadata_log).offset >= quorum->next_offset) {
             become_active(quorum);
         }
+        if (quorum->backend->poll) {
+            quorum->backend->poll(quorum->backend);
+        }
         kl_observers_wake_fetches(quorum->observers);
         notify_listener(quorum);
+        kl_quorum_switch_backend_if_due(quorum);
         kl_snapshot_generator_poll(quorum->snapshot_generator);
         kl_controller_registration_manager_poll(&quorum->registration);
     }
@@ -179,9 +198,10 @@ void kl_quorum_become_leader(struct kl_quorum *quorum, int32_t epoch)
     }
     const struct kl_position at = { kl_metadata_log_queued_end(quorum->context.metadata_log).offset,
                                     epoch };
+    const struct kl_node_ids voters = kl_voter_registry_ids(quorum->context.voters);
     struct kl_buf batch = { 0 };
     kl_metadata_write_leader_change(&batch, at, kl_wall_ms(), quorum->context.node->id,
-                                    quorum->context.voter_ids);
+                                    (struct kl_broker_ids){ voters.items, voters.count });
     quorum->role = KL_QUORUM_ELECTED;
     quorum->next_offset = at.offset + 1;
     quorum->backend->submit(quorum->backend, &batch);
@@ -221,14 +241,20 @@ static bool may_register(struct kl_raft_client *raft_client, int32_t node_id,
                          struct kl_uuid incarnation_id)
 {
     struct kl_quorum *quorum = KL_CONTAINER_OF(raft_client, struct kl_quorum, raft_client);
-    return kl_incarnations_may_register(&quorum->incarnations, node_id, incarnation_id);
+    return !kl_voter_registry_admits(quorum->context.voters, node_id) ||
+           kl_incarnations_may_register(&quorum->incarnations, node_id, incarnation_id);
+}
+
+static void get_voters(struct kl_raft_client *raft_client, struct kl_voter_set *voters)
+{
+    kl_quorum_voters(KL_CONTAINER_OF(raft_client, struct kl_quorum, raft_client), voters);
 }
 
 void kl_quorum_init_role(struct kl_quorum *quorum)
 {
     quorum->raft_client = (struct kl_raft_client){ .listen = listen_to,
                                                    .propose = propose,
-                                                   .may_register = may_register };
+                                                   .may_register = may_register, .get_voters = get_voters };
     kl_timer_init(&quorum->notify_timer, quorum->options.loop, on_notify_due);
     quorum->leader_id = quorum->other_leader_id = -1;
     quorum->epoch = quorum->context.epoch_at_open;
@@ -243,11 +269,36 @@ void kl_quorum_start(struct kl_quorum *quorum, struct kl_socket_server *socket_s
     quorum->backend->start(quorum->backend);
 }
 
+/* A call from a thread that waits until the control loop opens the latch. */
+struct blocking_call {
+    struct kl_quorum *quorum;
+    struct kl_latch done;
+};
+
+static void call_and_wait(struct kl_quorum *quorum, void (*run)(void *call))
+{
+    struct blocking_call call = { .quorum = quorum };
+    kl_latch_init(&call.done);
+    kl_loop_call_and_wait(quorum->options.loop, run, &call);
+    kl_latch_wait(&call.done);
+}
+
+static void transfer_leadership(void *arg)
+{
+    struct blocking_call *call = arg;
+    call->quorum->libraft->transfer_leadership(call->quorum->libraft, &call->done);
+}
+
 void kl_quorum_transfer_leadership(struct kl_quorum *quorum)
 {
-    if (quorum->backend->transfer_leadership) {
-        quorum->backend->transfer_leadership(quorum->backend);
+    if (quorum->libraft) {
+        call_and_wait(quorum, transfer_leadership);
     }
+}
+
+void kl_quorum_start_leadership_transfer(struct kl_quorum *quorum)
+{
+    quorum->libraft->transfer_leadership(quorum->libraft, NULL);
 }
 
 void kl_quorum_begin_work(struct kl_quorum *quorum)
@@ -266,35 +317,30 @@ static void resign(void *arg)
     struct kl_quorum *quorum = arg;
     quorum->is_stopping = true;
     kl_timer_stop(&quorum->notify_timer);
+    kl_timer_stop(&quorum->switch_timer);
     kl_snapshot_generator_stop(quorum->snapshot_generator);
     kl_controller_registration_manager_stop(&quorum->registration);
     kl_quorum_become_follower(quorum, -1, quorum->epoch);
+    kl_voter_changes_poll(quorum->voter_changes);
 }
-
-struct stop_request {
-    struct kl_quorum *quorum;
-    struct kl_latch idle;
-};
 
 static void stop_work(void *arg)
 {
-    struct stop_request *request = arg;
-    kl_metadata_log_stop(request->quorum->context.metadata_log);
-    request->quorum->idle = &request->idle;
-    check_idle(request->quorum);
+    struct blocking_call *call = arg;
+    struct kl_quorum *quorum = call->quorum;
+    if (quorum->libraft) {
+        quorum->libraft->stop(quorum->libraft);
+    }
+    kl_metadata_log_stop(quorum->context.metadata_log);
+    quorum->idle = &call->done;
+    check_idle(quorum);
 }
 
 void kl_quorum_stop(struct kl_quorum *quorum)
 {
     kl_loop_call_and_wait(quorum->options.loop, resign, quorum);
     kl_quorum_transfer_leadership(quorum);
-    if (quorum->backend->stop) {
-        quorum->backend->stop(quorum->backend);
-    }
-    struct stop_request request = { .quorum = quorum };
-    kl_latch_init(&request.idle);
-    kl_loop_call_and_wait(quorum->options.loop, stop_work, &request);
-    kl_latch_wait(&request.idle);
+    call_and_wait(quorum, stop_work);
 }
 
 struct kl_raft_client *kl_quorum_raft_client(struct kl_quorum *quorum)
@@ -330,6 +376,21 @@ bool kl_quorum_is_stopping(const struct kl_quorum *quorum)
 struct kl_observers *kl_quorum_observers(struct kl_quorum *quorum)
 {
     return quorum->observers;
+}
+
+struct kl_voter_changes *kl_quorum_voter_changes(struct kl_quorum *quorum)
+{
+    return quorum->voter_changes;
+}
+
+bool kl_quorum_has_libraft(const struct kl_quorum *quorum)
+{
+    return quorum->libraft != NULL;
+}
+
+bool kl_quorum_is_writing_snapshot(const struct kl_quorum *quorum)
+{
+    return kl_snapshot_generator_is_writing(quorum->snapshot_generator);
 }
 
 enum kl_wire_error kl_quorum_check_cluster(const struct kl_quorum *quorum, struct kl_str cluster_id)

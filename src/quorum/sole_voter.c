@@ -20,7 +20,7 @@ static const struct kl_quorum_context *context_of(struct kl_quorum_backend *back
 static void start(struct kl_quorum_backend *backend)
 {
     const struct kl_quorum_context *context = context_of(backend);
-    kl_quorum_become_leader(context->quorum, context->epoch_at_open + 1);
+    kl_quorum_become_leader(context->quorum, kl_quorum_epoch(context->quorum) + 1);
 }
 
 static void submit(struct kl_quorum_backend *backend, struct kl_buf *batch)
@@ -47,17 +47,7 @@ static enum kl_status check_log_is_ours(const struct kl_quorum_context *context,
                        "set process.roles=broker and name them",
                        log_path, voters.items[0]);
     }
-    enum kl_status status = KL_OK;
-    struct kl_path_info info;
-    char *raft_path = kl_format("%s/" KL_RAFT_DIR_NAME, log_path);
-    if (kl_path_stat(raft_path, &info, NULL) != KL_NOT_FOUND) {
-        status = kl_fail(error, KL_INVALID,
-                         "this node is one of several voters, but controller.quorum.voters names "
-                         "no other. If the others are gone for good, remove %s to go on alone",
-                         raft_path);
-    }
-    free(raft_path);
-    return status == KL_OK ? kl_quorum_state_unblock_kafka(log_path, error) : status;
+    return kl_quorum_state_unblock_kafka(log_path, error);
 }
 
 static enum kl_status write_cluster_id(struct kl_log_manager *log_manager, struct kl_error *error)
@@ -74,20 +64,17 @@ static enum kl_status write_cluster_id(struct kl_log_manager *log_manager, struc
     return status;
 }
 
-enum kl_status kl_sole_voter_open(const struct kl_quorum_context *context,
-                                  struct kl_quorum_backend **backend, struct kl_error *error)
+enum kl_status kl_sole_voter_prepare(const struct kl_quorum_context *context, struct kl_error *error)
 {
-    enum kl_status status = check_log_is_ours(context, error);
-    if (status == KL_OK) {
-        status = write_cluster_id(context->log_manager, error);
-    }
-    if (status != KL_OK) {
-        return status;
-    }
+    const enum kl_status status = check_log_is_ours(context, error);
+    return status == KL_OK ? write_cluster_id(context->log_manager, error) : status;
+}
+
+struct kl_quorum_backend *kl_sole_voter_new(const struct kl_quorum_context *context)
+{
     struct sole_voter *voter = KL_NEW(struct sole_voter);
     voter->backend =
         (struct kl_quorum_backend){ .start = start, .submit = submit, .free = free_backend };
     voter->context = context;
-    *backend = &voter->backend;
-    return KL_OK;
+    return &voter->backend;
 }

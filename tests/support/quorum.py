@@ -64,6 +64,28 @@ def quorum_leader(voters):
     return wait_until(leading, "a leader of the quorum")
 
 
+def voter_ids(node):
+    """The voters that a broker, or the leader, reports."""
+    with node.connect() as client:
+        return [voter.replica_id for voter in describe_quorum(client).current_voters]
+
+
+def controller_address(*nodes):
+    return ",".join(f"{node.host}:{node.ports['CONTROLLER']}" for node in nodes)
+
+
+def add_controller(cluster, node_id, known, roles="controller"):
+    """Returns a new controller, not yet started, whose bootstrap servers are the known nodes. No
+    other node's file names it."""
+    config = {
+        "controller.quorum.voters": None,
+        "controller.quorum.bootstrap.servers": controller_address(*known),
+    }
+    node = cluster.add(node_id, roles, config)
+    cluster.voters.remove(node)
+    return node
+
+
 def wait_for_vote(node):
     wait_until(lambda: node.metrics().total("klamm_quorum_has_vote") == 1, f"{node} to get a vote")
 

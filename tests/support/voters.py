@@ -69,18 +69,22 @@ def wait_for_progress(acknowledged, count):
     wait_until(lambda: len(acknowledged()) >= wanted, "more commits")
 
 
+def _missing_at(broker, acknowledged):
+    with broker.connect() as client:
+        entries = client.call("describe_client_quotas", 1, components=[]).entries
+    return acknowledged() - {entry.entity[0].entity_name for entry in entries}
+
+
+def assert_has_changes(broker, acknowledged):
+    wait_until(lambda: not _missing_at(broker, acknowledged), f"{broker} to have every change")
+
+
 def assert_nothing_lost(cluster, acknowledged):
     """Checks that every acknowledged change survived, that leadership changed with one leader per
     epoch, and that the voters' logs agree. Stops the cluster."""
 
-    def missing_at_broker():
-        with cluster[1].connect() as client:
-            entries = client.call("describe_client_quotas", 1, components=[]).entries
-        return acknowledged() - {entry.entity[0].entity_name for entry in entries}
-
-    wait_until(lambda: not missing_at_broker(), "the broker that lived through it to have them all")
-    cluster[1].restart()
-    assert not missing_at_broker()
+    assert_has_changes(cluster[1], acknowledged)
+    assert not _missing_at(cluster[1].restart(), acknowledged)
 
     def log_ends():
         with quorum_leader(cluster.voters).connect("CONTROLLER") as client:

@@ -45,9 +45,11 @@ struct kl_node_config {
     int32_t id;
     bool is_broker;
     bool is_controller;
-    /* This node is the quorum's only voter, and so needs no controller listener. */
+    /* The settings name no other controller, so this node needs no controller listener. It is the
+     * only voter, unless voters have been added to its quorum since. */
     bool is_sole_voter;
-    const char *rack; /* May be NULL. */
+    bool has_static_voters; /* controller.quorum.voters is set. */
+    const char *rack;       /* May be NULL. */
 
     struct {
         const struct kl_listener_config *items;

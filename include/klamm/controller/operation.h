@@ -150,3 +150,6 @@ static inline struct kl_api_error kl_api_error_of(enum kl_wire_error error)
         (void)arena;                                                                           \
         KL_FILL_ERROR((type *)response, outcome);                                              \
     }
+
+/* The node ids of the quorum's voters, allocated in op->arena. */
+struct kl_broker_ids kl_operation_voter_ids(const struct kl_operation *op);

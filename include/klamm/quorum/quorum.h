@@ -14,6 +14,7 @@
 #include "klamm/base/loop.h"
 #include "klamm/base/rcu.h"
 #include "klamm/base/status.h"
+#include "klamm/metadata/voters.h"
 #include "klamm/quorum/raft_client.h"
 
 struct kl_socket_server;
@@ -72,6 +73,12 @@ const char *kl_quorum_cluster_id(const struct kl_quorum *quorum);
 
 /* The active controller as far as this node knows, or -1. Threads: any. */
 int32_t kl_quorum_leader_id(const struct kl_quorum *quorum);
+
+/* Where the active controller listens. Returns false if that is not known. */
+bool kl_quorum_leader_address(const struct kl_quorum *quorum, struct kl_voter_address *address);
+
+/* The voters, as far as this node knows. Threads: any. */
+void kl_quorum_voters(const struct kl_quorum *quorum, struct kl_voter_set *voters);
 
 /* If node_id is another voter and was the leader before this node, returns the time since its last
  * message, and otherwise 0. A failure of that leader is the usual cause of an election. */

@@ -13,6 +13,7 @@
 #include "klamm/base/uuid.h"
 
 struct kl_image;
+struct kl_voter_set;
 
 /* The limit on one proposal: the sum of its values' sizes, plus KL_RAFT_CLIENT_RECORD_OVERHEAD for
  * each value. Kafka's brokers and controllers cannot read a metadata batch above 8 MiB. */
@@ -35,6 +36,10 @@ struct kl_raft_client_listener {
     void (*on_leadership_lost)(void *arg);
 
     void *arg;
+
+    /* The quorum has proposed records of its own, so the next record proposed will get next_offset.
+     * Only between on_elected and on_leadership_lost. */
+    void (*on_offsets_taken)(void *arg, int64_t next_offset);
 };
 
 struct kl_raft_client {
@@ -55,4 +60,7 @@ struct kl_raft_client {
      * controller may register. */
     bool (*may_register)(struct kl_raft_client *raft_client, int32_t node_id,
                          struct kl_uuid incarnation_id);
+
+    /* Fills in the current voters. If this pointer is NULL, they are the voters in the settings. */
+    void (*get_voters)(struct kl_raft_client *raft_client, struct kl_voter_set *voters);
 };

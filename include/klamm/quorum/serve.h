@@ -3,6 +3,8 @@
  * Threads: the control loop. */
 #pragma once
 
+#include "klamm/protocol/messages/add_raft_voter.h"
+#include "klamm/protocol/messages/remove_raft_voter.h"
 #include "klamm/protocol/messages/describe_quorum.h"
 #include "klamm/protocol/messages/fetch.h"
 #include "klamm/protocol/messages/fetch_snapshot.h"
@@ -40,6 +42,14 @@ void kl_quorum_report_log_dirs(struct kl_quorum *quorum,
 struct kl_describe_quorum_response
 kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_request *request,
                    struct kl_arena *arena);
+
+/* Handle AddRaftVoter and RemoveRaftVoter. Both retain request until on_reply, which may run inside
+ * the call. */
+void kl_quorum_add_voter(struct kl_quorum *quorum, const struct kl_add_raft_voter_request *request,
+                         kl_quorum_reply_fn *on_reply, void *arg);
+void kl_quorum_remove_voter(struct kl_quorum *quorum,
+                            const struct kl_remove_raft_voter_request *request,
+                            kl_quorum_reply_fn *on_reply, void *arg);
 
 /* Handle QuorumGreeting and QuorumMessage, the Klamm-specific requests that voters send each other
  * for bootstrap and for Raft. */

@@ -50,12 +50,14 @@ static void add_brokers(const struct kl_request *request,
 static void add_controllers(const struct kl_request *request,
                             struct kl_describe_cluster_response *response)
 {
-    KL_EACH(voter, kl_config_node(kl_request_config(request))->voters) {
-        if (voter->address.host) {
+    struct kl_voter_set voters;
+    kl_quorum_voters(request->services->quorum, &voters);
+    KL_EACH(voter, voters) {
+        if (voter->address.host[0]) {
             *kl_describe_cluster_response_broker_push(request->arena, &response->brokers) =
                 (struct kl_describe_cluster_response_broker){
                     .broker_id = voter->id,
-                    .host = kl_str_from(voter->address.host),
+                    .host = kl_arena_str(request->arena, kl_str_from(voter->address.host)),
                     .port = voter->address.port,
                 };
         }

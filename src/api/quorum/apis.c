@@ -1,5 +1,6 @@
 /* The API table's rows and handlers for the metadata quorum: Fetch and FetchSnapshot of the
- * metadata log, DescribeQuorum, Vote, and Klamm's own requests between voters. */
+ * metadata log, DescribeQuorum, Vote, changes of the voters, and Klamm's own requests between
+ * voters. */
 #include "klamm/quorum/serve.h"
 #include "table.h"
 #include "vote.h"
@@ -63,6 +64,36 @@ static void handle_describe_quorum(struct kl_request *request)
     kl_request_finish(request, &response);
 }
 
+static void refuse_add_voter(struct kl_request *request, enum kl_wire_error error)
+{
+    kl_request_finish(request,
+                      &(struct kl_add_raft_voter_response){ .error_code = (int16_t)error });
+}
+
+static void handle_add_voter(struct kl_request *request)
+{
+    if (kl_request_authorize_cluster(request, KL_ACL_ALTER)) {
+        kl_quorum_add_voter(request->services->quorum, request->body, on_reply, request);
+    } else {
+        refuse_add_voter(request, KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
+    }
+}
+
+static void refuse_remove_voter(struct kl_request *request, enum kl_wire_error error)
+{
+    kl_request_finish(request,
+                      &(struct kl_remove_raft_voter_response){ .error_code = (int16_t)error });
+}
+
+static void handle_remove_voter(struct kl_request *request)
+{
+    if (kl_request_authorize_cluster(request, KL_ACL_ALTER)) {
+        kl_quorum_remove_voter(request->services->quorum, request->body, on_reply, request);
+    } else {
+        refuse_remove_voter(request, KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
+    }
+}
+
 static void handle_greeting(struct kl_request *request)
 {
     if (!kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
@@ -76,7 +107,8 @@ static void handle_greeting(struct kl_request *request)
 
 static void handle_message(struct kl_request *request)
 {
-    struct kl_quorum_message_response response = { KL_WIRE_CLUSTER_AUTHORIZATION_FAILED };
+    struct kl_quorum_message_response response = kl_quorum_message_response_defaults;
+    response.error_code = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
     if (kl_request_authorize_cluster(request, KL_ACL_CLUSTER_ACTION)) {
         response = kl_quorum_handle_message(request->services->quorum, request->body);
     }
@@ -111,6 +143,22 @@ const struct kl_api kl_quorum_apis[] = {
         .versions = { 0, 2 },
         .listeners = KL_ON_CONTROLLER,
         .handle = kl_api_vote,
+    },
+    {
+        .schema = &kl_add_raft_voter_schema,
+        .versions = { 0, 1 },
+        .listeners = KL_ON_CONTROLLER,
+        .is_forwarded = true,
+        .handle = handle_add_voter,
+        .refuse = refuse_add_voter,
+    },
+    {
+        .schema = &kl_remove_raft_voter_schema,
+        .versions = { 0, 0 },
+        .listeners = KL_ON_CONTROLLER,
+        .is_forwarded = true,
+        .handle = handle_remove_voter,
+        .refuse = refuse_remove_voter,
     },
     {
         .schema = &kl_quorum_greeting_schema,

@@ -47,10 +47,8 @@ static json_t *broker_row(const struct kl_describe_cluster_response_broker *brok
         { "leaders", kl_json_count(leaders) }, { "replicas", kl_json_count(replicas) });
 }
 
-/* Sends DescribeQuorum, and retries during an election. The result is NULL, or has an error, if
- * no leader is elected by the deadline. */
-static const struct kl_describe_quorum_response *describe_quorum(struct kl_cli *cli,
-                                                                 int64_t deadline_ms)
+const struct kl_describe_quorum_response *kl_cluster_describe_quorum(struct kl_cli *cli,
+                                                                     int64_t deadline_ms)
 {
     const struct kl_describe_quorum_request request = kl_health_quorum_request(cli->arena);
     for (;;) {
@@ -73,13 +71,12 @@ static bool are_voters_healthy(struct kl_cli *cli,
     return !kl_health_voter_problem(&health, KL_NO_NODE);
 }
 
-/* A voter that has just died still has a recent last fetch time, so every voter must have
- * fetched after this command started. Returns the last response, which may be NULL. */
-static const struct kl_describe_quorum_response *check_quorum(struct kl_cli *cli,
-                                                              struct kl_health *health)
+const struct kl_describe_quorum_response *kl_cluster_check_quorum(struct kl_cli *cli,
+                                                                  struct kl_health *health)
 {
     const int64_t deadline_ms = kl_admin_deadline_ms(cli->admin);
-    const struct kl_describe_quorum_response *response = describe_quorum(cli, deadline_ms);
+    const struct kl_describe_quorum_response *response =
+        kl_cluster_describe_quorum(cli, deadline_ms);
     const struct kl_describe_quorum_response_partition *quorum;
     struct kl_quorum_sample since = { 0 };
     int64_t round_ends_ms = 0;
@@ -105,7 +102,7 @@ static const struct kl_describe_quorum_response *check_quorum(struct kl_cli *cli
             break;
         }
         kl_admin_pause(cli->admin, QUORUM_POLL_MS);
-        response = describe_quorum(cli, deadline_ms);
+        response = kl_cluster_describe_quorum(cli, deadline_ms);
     }
     kl_health_check_quorum(health, response, since);
     return response;
@@ -228,7 +225,7 @@ bool kl_cluster_survey(struct kl_cli *cli, struct kl_cluster_survey *survey)
     if (!describe_cluster(cli, &survey->cluster, &survey->metadata)) {
         return false;
     }
-    survey->quorum = check_quorum(cli, &survey->health);
+    survey->quorum = kl_cluster_check_quorum(cli, &survey->health);
     /* The metadata fetched above is used only if no controller answers. Fetch it again, so that
      * it is as recent as the state of the quorum. */
     if (kl_health_quorum_of(survey->quorum)) {

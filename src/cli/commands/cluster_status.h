@@ -20,5 +20,16 @@ struct kl_cluster_survey {
  * problem, if the cluster could not be described. */
 bool kl_cluster_survey(struct kl_cli *cli, struct kl_cluster_survey *survey);
 
+/* Sends DescribeQuorum, and retries during an election. The result is NULL, or has an error, if
+ * no leader is elected by the deadline. */
+const struct kl_describe_quorum_response *kl_cluster_describe_quorum(struct kl_cli *cli,
+                                                                     int64_t deadline_ms);
+
+/* Adds the voters' problems to health. A voter that has just died still has a recent last fetch
+ * time, so every voter must have fetched after this command started. Returns the last response,
+ * which may be NULL. */
+const struct kl_describe_quorum_response *kl_cluster_check_quorum(struct kl_cli *cli,
+                                                                  struct kl_health *health);
+
 /* Runs klamm cluster status. */
 void kl_cluster_status(struct kl_cli *cli);

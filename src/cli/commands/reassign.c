@@ -55,6 +55,77 @@ static void add_operand(struct kl_cli *cli, change_request *request, struct kl_s
     }
 }
 
+static bool has_replica(struct kl_i32_array replicas, int32_t id)
+{
+    KL_EACH(replica, replicas) {
+        if (*replica == id) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The broker that is not among replicas, from a rack with the fewest of them. Among equals, the
+ * brokers take turns. */
+static int32_t choose_broker(const struct kl_metadata_response *metadata,
+                             struct kl_i32_array replicas, size_t turn)
+{
+    int32_t best_id = -1;
+    size_t best_count = SIZE_MAX;
+    for (size_t i = 0; i < metadata->brokers.count; i++) {
+        const struct kl_metadata_response_broker *broker =
+            &metadata->brokers.items[(turn + i) % metadata->brokers.count];
+        size_t in_rack = 0;
+        KL_EACH(other, metadata->brokers) {
+            in_rack +=
+                has_replica(replicas, other->node_id) && kl_str_equal(other->rack, broker->rack);
+        }
+        if (!has_replica(replicas, broker->node_id) && in_rack < best_count) {
+            best_id = broker->node_id;
+            best_count = in_rack;
+        }
+    }
+    return best_id;
+}
+
+/* Adds replicas to each partition that has fewer than wanted. The lists are rotated in turn, so
+ * that the new replicas take their share of the preferred leaders. */
+static void add_replicas(struct kl_cli *cli, change_request *request, size_t wanted)
+{
+    const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, NULL);
+    if (wanted > metadata->brokers.count) {
+        kl_cli_die(cli, KL_EXIT_FAILED, "%zu replicas need as many brokers, and %zu are up", wanted,
+                   metadata->brokers.count);
+    }
+    struct kl_str_array names = cli->operands;
+    for (size_t i = 0; cli->operands.count == 0 && i < metadata->topics.count; i++) {
+        *kl_str_push(cli->arena, &names) = kl_arena_str(cli->arena, metadata->topics.items[i].name);
+    }
+    const struct kl_named_partition_array partitions = kl_partitions_select(cli, names);
+    size_t turn = 0;
+    KL_EACH(partition, partitions) {
+        const struct kl_metadata_response_partition *current =
+            kl_partitions_find(metadata, *partition);
+        if (!current || current->replica_nodes.count >= wanted) {
+            continue;
+        }
+        struct kl_i32_array chosen = { 0 };
+        KL_EACH(id, current->replica_nodes) {
+            *kl_i32_push(cli->arena, &chosen) = *id;
+        }
+        while (chosen.count < wanted) {
+            const int32_t id = choose_broker(metadata, chosen, turn / wanted);
+            *kl_i32_push(cli->arena, &chosen) = id;
+        }
+        struct kl_i32_array rotated = kl_i32_array(cli->arena, wanted);
+        for (size_t i = 0; i < wanted; i++) {
+            rotated.items[i] = chosen.items[(turn + i) % wanted];
+        }
+        turn++;
+        add_move(cli, request, partition->topic, partition->index, rotated);
+    }
+}
+
 static bool is_id(const json_t *value)
 {
     return json_is_integer(value) && json_integer_value(value) >= 0 &&
@@ -319,7 +390,36 @@ static void cancel(struct kl_cli *cli)
         "wait", NULL, "Report progress until no partition is being moved." \
     }
 
+static void replicate(struct kl_cli *cli)
+{
+    change_request request = kl_alter_partition_reassignments_request_defaults;
+    const int64_t wanted = kl_cli_number_option(cli, "replicas", 1, INT16_MAX, 0);
+    add_replicas(cli, &request, (size_t)wanted);
+    if (request.topics.count > 0) {
+        submit(cli, &request, false);
+    } else {
+        kl_output_note(cli, "No partition has fewer replicas.");
+    }
+    if (cli->status == KL_EXIT_OK) {
+        progress(cli);
+    }
+}
+
 const struct kl_command kl_reassign_commands[] = {
+    {
+        .name = "cluster replicate",
+        .operands = "[TOPIC[:0,1]]...",
+        .max_operands = KL_ANY_NUMBER,
+        .summary = "Adds replicas to the partitions that have too few.",
+        .details =
+            "The default is every partition. New replicas go to other racks where possible, and "
+            "no replica is removed. The copying goes on if this command is interrupted.",
+        .options = { { "replicas", "N", "How many replicas each partition needs.",
+                       .is_required = true },
+                     WAIT_OPTION },
+        .examples = { "cluster replicate --replicas 3 --wait" },
+        .run = replicate,
+    },
     {
         .name = "cluster reassign",
         .operands = "[TOPIC[:0,1]=BROKER,...]...",

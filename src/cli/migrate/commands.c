@@ -149,47 +149,19 @@ static enum kl_status hand_back_node(struct kl_cli *cli, struct kl_stopped_node 
     return status;
 }
 
-static void run_on_stopped_node(struct kl_cli *cli,
-                                enum kl_status (*work)(struct kl_cli *, struct kl_stopped_node *,
-                                                       struct kl_error *))
-{
-    /* `klamm check` reports the settings that have no effect. */
-    kl_logger_set_level(KL_LOGGER_CONFIG, KL_LEVEL_ERROR);
-
-    /* Like the node itself, create no file that other users can read. */
-    umask(umask(0) | S_IRWXO);
-
-    struct kl_stopped_node stopped = { .arena = cli->arena, .file = cli->operands.items[0].data };
-    struct kl_error error;
-    enum kl_status status =
-        kl_config_load_for_process(stopped.file, NULL, 0, &stopped.config, &error);
-    if (status == KL_OK) {
-        stopped.node = kl_config_node(stopped.config);
-        status = work(cli, &stopped, &error);
-    }
-    if (status == KL_BUSY) {
-        kl_cli_problem(cli, KL_EXIT_FAILED, "node %d is running: %s. Stop it first",
-                       stopped.node->id, error.message);
-    } else if (status != KL_OK) {
-        kl_cli_problem(cli, KL_EXIT_FAILED, "%s", error.message);
-    }
-    kl_stopped_node_fini(&stopped);
-    kl_config_release(stopped.config);
-}
-
 static void run_split(struct kl_cli *cli)
 {
-    run_on_stopped_node(cli, split_node);
+    kl_stopped_node_run(cli, split_node);
 }
 
 static void run_merge(struct kl_cli *cli)
 {
-    run_on_stopped_node(cli, merge_node);
+    kl_stopped_node_run(cli, merge_node);
 }
 
 static void run_hand_back(struct kl_cli *cli)
 {
-    run_on_stopped_node(cli, hand_back_node);
+    kl_stopped_node_run(cli, hand_back_node);
 }
 
 #define ON_STOPPED_NODE .operands = "FILE", .min_operands = 1, .max_operands = 1, .is_offline = true

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "klamm/base/assert.h"
+#include "klamm/base/logging.h"
 #include "klamm/log/inspect.h"
 
 const char *kl_stopped_node_path(const struct kl_stopped_node *stopped, const char *dir,
@@ -75,4 +76,32 @@ void kl_stopped_node_fini(struct kl_stopped_node *stopped)
     }
     KL_VEC_FINI(&stopped->locks);
     kl_stopped_node_act_as_caller();
+}
+
+void kl_stopped_node_run(struct kl_cli *cli,
+                         enum kl_status (*work)(struct kl_cli *, struct kl_stopped_node *,
+                                                struct kl_error *))
+{
+    /* `klamm check` reports the settings that have no effect. */
+    kl_logger_set_level(KL_LOGGER_CONFIG, KL_LEVEL_ERROR);
+
+    /* Like the node itself, create no file that other users can read. */
+    umask(umask(0) | S_IRWXO);
+
+    struct kl_stopped_node stopped = { .arena = cli->arena, .file = cli->operands.items[0].data };
+    struct kl_error error;
+    enum kl_status status =
+        kl_config_load_for_process(stopped.file, NULL, 0, &stopped.config, &error);
+    if (status == KL_OK) {
+        stopped.node = kl_config_node(stopped.config);
+        status = work(cli, &stopped, &error);
+    }
+    if (status == KL_BUSY) {
+        kl_cli_problem(cli, KL_EXIT_FAILED, "node %d is running: %s. Stop it first",
+                       stopped.node->id, error.message);
+    } else if (status != KL_OK) {
+        kl_cli_problem(cli, KL_EXIT_FAILED, "%s", error.message);
+    }
+    kl_stopped_node_fini(&stopped);
+    kl_config_release(stopped.config);
 }

@@ -1,10 +1,11 @@
-/* The node on which `klamm migrate split`, `merge` or `hand-back` works: its settings, the locks
+/* The node on which an offline command such as `klamm migrate split` works: its settings, the locks
  * that show that it is stopped, and the user that owns its directories.
  * Threads: the main thread. */
 #pragma once
 
 #include <sys/types.h>
 
+#include "command.h"
 #include "klamm/base/file.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
@@ -21,6 +22,11 @@ struct kl_stopped_node {
 
     KL_VEC(struct kl_file) locks;
 };
+
+/* Loads the file that is the command's operand, runs work on that node, and reports its failure. */
+void kl_stopped_node_run(struct kl_cli *cli,
+                         enum kl_status (*work)(struct kl_cli *, struct kl_stopped_node *,
+                                                struct kl_error *));
 
 /* Checks that the metadata directory is this node's, and that this process runs as root or as the
  * directory's owner. From then on the process acts as that owner, so that the node can use the

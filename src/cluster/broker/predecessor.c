@@ -3,6 +3,7 @@
 
 #include "klamm/base/vec.h"
 #include "klamm/metadata/features.h"
+#include "klamm/metadata/voters.h"
 
 static bool has_other(struct kl_broker_ids ids, int32_t id)
 {
@@ -62,6 +63,14 @@ static enum kl_status check_outdated(const struct kl_cluster_context *context,
     return KL_OK;
 }
 
+static bool is_sole_voter(const struct kl_cluster_context *context, const struct kl_image *image)
+{
+    const struct kl_voters_record *record = kl_image_voters_record(image);
+    return context->node->is_sole_voter &&
+           (!record ||
+            (record->voters.count == 1 && record->voters.items[0].voter_id == context->node->id));
+}
+
 /* Returns KL_DIR_CURRENT unless the directory is a copy whose original may be more recent. */
 static enum kl_dir_age age_of(const struct kl_cluster_context *context,
                               const struct kl_image *image, size_t dir_index)
@@ -81,7 +90,7 @@ static enum kl_dir_age age_of(const struct kl_cluster_context *context,
     /* A sole voter that was copied together with its metadata log is a whole cluster restored from
      * a backup, so there is no original to prefer. */
     const bool is_restored_cluster =
-        context->node->is_sole_voter && kl_log_manager_metadata_dir(log_manager).is_copy;
+        is_sole_voter(context, image) && kl_log_manager_metadata_dir(log_manager).is_copy;
     return age == KL_DIR_COPIED_IN_USE && is_restored_cluster ? KL_DIR_CURRENT : age;
 }
 
@@ -157,7 +166,7 @@ const struct kl_node_endpoint *kl_predecessor_endpoint(const struct kl_cluster_c
     const struct kl_node_image *last = kl_image_broker(image, context->node->id);
     /* There is nothing to check on a sole voter, whose metadata log cannot name another running
      * process, or if the last process is known to have ended. */
-    if (!last || context->node->is_sole_voter || (last->fenced && last->in_controlled_shutdown) ||
+    if (!last || is_sole_voter(context, image) || (last->fenced && last->in_controlled_shutdown) ||
         kl_node_has_ended(last, own_incarnation_id,
                           kl_log_manager_previous_broker_epoch(context->options.log_manager))) {
         return NULL;

@@ -1,4 +1,4 @@
-/* Controller discovery: polls all configured controllers in parallel for the quorum's leader,
+/* Controller discovery: polls all known controllers in parallel for the quorum's leader,
  * while a metadata request is overdue. A frozen controller never responds, and a broker that
  * waited for a request timeout on each of two frozen controllers would be fenced.
  * Threads: the control loop; any for new and free. */
@@ -9,10 +9,10 @@
 
 struct kl_discovery;
 
-/* fill_fetch builds the Fetch request that a poll sends. on_hint receives the leader that each
- * response names. */
+/* Retains locator, for the voters that it knows. fill_fetch builds the Fetch request that a poll
+ * sends. on_hint receives the leader that each response names. */
 struct kl_discovery *
-kl_discovery_new(struct kl_cluster_context *context,
+kl_discovery_new(struct kl_cluster_context *context, const struct kl_locator *locator,
                  void (*fill_fetch)(void *arg, struct kl_log_fetch *fetch),
                  void (*on_hint)(void *arg, const struct kl_controller_hint *hint), void *arg);
 void kl_discovery_free(struct kl_discovery *discovery);

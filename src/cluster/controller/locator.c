@@ -1,4 +1,4 @@
-/* Chooses the controller to send requests to, from the configured voters and from leader hints. */
+/* Chooses the controller to send requests to, from the known voters and from leader hints. */
 #include "controller/locator.h"
 
 #include "klamm/base/alloc.h"
@@ -48,8 +48,16 @@ void kl_locator_fini(struct kl_locator *locator)
     locator->host = NULL;
 }
 
+void kl_locator_set_image(struct kl_locator *locator, const struct kl_image *image)
+{
+    locator->is_record_authoritative =
+        kl_image_voter_set(image, locator->node->controller_listener_name, &locator->recorded) &&
+        kl_image_voters_record(image)->klamm_is_authoritative;
+}
+
 void kl_locator_confirm(struct kl_locator *locator, int32_t leader_id)
 {
+    locator->hint_count = 0;
     locator->is_confirmed = true;
     if (leader_id >= 0) {
         locator->id = leader_id;
@@ -66,9 +74,15 @@ static void mark_unconfirmed(struct kl_locator *locator, int64_t now_ms)
 
 void kl_locator_try_next(struct kl_locator *locator, int64_t now_ms)
 {
-    const size_t next = (locator->cursor + 1) % locator->node->voters.count;
+    const size_t in_file = locator->node->voters.count;
+    locator->cursor = (locator->cursor + 1) % (in_file + locator->recorded.count);
     mark_unconfirmed(locator, now_ms);
-    set_target_voter(locator, &locator->node->voters.items[next]);
+    if (locator->cursor < in_file) {
+        set_target_voter(locator, &locator->node->voters.items[locator->cursor]);
+    } else {
+        const struct kl_voter *voter = &locator->recorded.items[locator->cursor - in_file];
+        set_target(locator, voter->id, kl_str_from(voter->address.host), voter->address.port);
+    }
 }
 
 bool kl_locator_apply_hint(struct kl_locator *locator, const struct kl_controller_hint *hint,
@@ -86,13 +100,21 @@ bool kl_locator_apply_hint(struct kl_locator *locator, const struct kl_controlle
     locator->epoch = hint->epoch;
     mark_unconfirmed(locator, now_ms);
 
-    /* Prefer the configured address, because the address in the hint may be on a network that only
-     * the controllers can reach. */
+    const struct kl_voter *recorded = kl_voter_set_find(&locator->recorded, hint->id);
+    struct kl_voter_address address = kl_voter_address_of(hint->host, hint->port);
+    address = address.host[0] || !recorded ? address : recorded->address;
+
+    /* The quorum's address for the leader may be on a network that only the controllers can reach,
+     * and the address in the file may be from before the voter was replaced. The second is likelier
+     * once the voters have changed. If one address fails, the next hint tries the other. */
+    locator->hint_count = is_new_epoch ? 0 : locator->hint_count + 1;
+    const bool prefers_file = locator->is_record_authoritative == (locator->hint_count % 2 == 1);
     const struct kl_voter_config *voter = find_voter(locator, hint->id);
-    if (voter) {
+    const bool is_own = locator->node->is_controller && hint->id == locator->node->id;
+    if (voter && (prefers_file || is_own || !address.host[0])) {
         set_target_voter(locator, voter);
-    } else if (hint->host.size > 0 && hint->port > 0 && hint->port <= UINT16_MAX) {
-        set_target(locator, hint->id, hint->host, (uint16_t)hint->port);
+    } else if (address.host[0] || is_own) {
+        set_target(locator, hint->id, kl_str_from(address.host), address.port);
     } else if (!is_new_epoch) {
         kl_locator_try_next(locator, now_ms);
     }

@@ -10,10 +10,14 @@
 
 #include "klamm/base/slice.h"
 #include "klamm/config/node.h"
+#include "klamm/metadata/voters.h"
 
 struct kl_locator {
     const struct kl_node_config *node;
-    size_t cursor; /* The position in node->voters, for round-robin retries. */
+    struct kl_voter_set recorded; /* From the metadata's VotersRecord, if it has one. */
+    bool is_record_authoritative;
+    size_t cursor;       /* For round-robin retries over node->voters, and then recorded. */
+    unsigned hint_count; /* The hints in this epoch since the target was last confirmed. */
 
     int32_t epoch; /* The highest epoch in which a leader was named. */
     /* The target's node id; -1 for a bootstrap server whose id is not known yet. */
@@ -34,10 +38,13 @@ struct kl_locator {
 void kl_locator_init(struct kl_locator *locator, const struct kl_node_config *node, int64_t now_ms);
 void kl_locator_fini(struct kl_locator *locator);
 
+/* Takes the voters from the newest metadata. They may have changed since the file was written. */
+void kl_locator_set_image(struct kl_locator *locator, const struct kl_image *image);
+
 /* Records that the target responded as the leader. */
 void kl_locator_confirm(struct kl_locator *locator, int32_t leader_id);
 
-/* Makes the next configured controller the target. Call it when the target fails or knows no
+/* Makes the next known controller the target. Call it when the target fails or knows no
  * leader. */
 void kl_locator_try_next(struct kl_locator *locator, int64_t now_ms);
 

@@ -98,6 +98,7 @@ static enum kl_status check_static_voters(struct kl_config *config, struct kl_er
                                 "must %sinclude node %d, since it is %sa controller",
                                 is_voter ? "not " : "", node->id, is_voter ? "not " : "");
     }
+    node->has_static_voters = true;
     node->is_sole_voter = is_voter && node->voters.count == 1;
     return KL_OK;
 }
@@ -141,18 +142,19 @@ static bool is_own_address(const struct kl_node_config *node, struct kl_host_por
     return false;
 }
 
-static enum kl_status become_sole_voter(struct kl_config *config, struct kl_error *error)
+static bool names_only_itself(const struct kl_node_config *node)
 {
-    struct kl_node_config *node = &config->node;
     KL_EACH(server, node->voters) {
         if (!is_own_address(node, server->address)) {
-            return kl_config_reject(
-                config, KL_SET_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, error,
-                "on a controller it may name only the node itself, and %s:%u is not one of its "
-                "controller listeners; list several controllers in controller.quorum.voters",
-                server->address.host, server->address.port);
+            return false;
         }
     }
+    return true;
+}
+
+static void become_sole_voter(struct kl_config *config)
+{
+    struct kl_node_config *node = &config->node;
     struct kl_voter_config *self = KL_ARENA_NEW(&config->arena, struct kl_voter_config);
     self->id = node->id;
     if (node->controller_listener_name) {
@@ -161,7 +163,6 @@ static enum kl_status become_sole_voter(struct kl_config *config, struct kl_erro
     node->voters.items = self;
     node->voters.count = 1;
     node->is_sole_voter = true;
-    return KL_OK;
 }
 
 static enum kl_status derive_voters(struct kl_config *config, struct kl_error *error)
@@ -178,8 +179,8 @@ static enum kl_status derive_voters(struct kl_config *config, struct kl_error *e
     if (is_static) {
         return check_static_voters(config, error);
     }
-    if (node->is_controller) {
-        return become_sole_voter(config, error);
+    if (node->is_controller && names_only_itself(node)) {
+        become_sole_voter(config);
     }
     if (node->voters.count == 0) {
         return kl_config_reject(config, KL_SET_CONTROLLER_QUORUM_VOTERS, error,

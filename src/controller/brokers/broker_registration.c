@@ -10,6 +10,7 @@
 #include "klamm/protocol/messages/broker_registration.h"
 #include "klamm/protocol/messages/unregister_broker.h"
 #include "partitions/bulk_update.h"
+#include "partitions/safe_defaults.h"
 
 #define MAX_DIRECTORIES 1024
 
@@ -209,6 +210,7 @@ static struct kl_api_error register_broker(struct kl_operation *op, const void *
     }
 
     const struct kl_node_image *old = kl_image_broker(op->image, broker.id);
+    const bool is_new = !old;
     const bool is_same_process = old && kl_uuid_equal(old->incarnation_id, broker.incarnation_id);
     if (is_same_process) {
         /* The broker did not receive the response, or is amending its registration. */
@@ -231,6 +233,8 @@ static struct kl_api_error register_broker(struct kl_operation *op, const void *
     if (is_same_process) {
         /* The broker's rack may have changed, which affects leader election. */
         kl_update_partitions(op, broker.id, NULL, NULL);
+    } else if (is_new) {
+        kl_emit_defaults_for_new_broker(op);
     }
 
     struct kl_session *session = kl_sessions_find(&op->soft->sessions, broker.id);

@@ -6,6 +6,7 @@
 #include "klamm/controller/decisions.h"
 #include "klamm/metadata/features.h"
 #include "klamm/protocol/messages/unregister_controller.h"
+#include "partitions/safe_defaults.h"
 
 static struct kl_api_error register_controller(struct kl_operation *op, const void *message,
                                                void *response)
@@ -23,8 +24,7 @@ static struct kl_api_error register_controller(struct kl_operation *op, const vo
     if (raft_client->may_register &&
         !raft_client->may_register(raft_client, request->controller_id, request->incarnation_id)) {
         return KL_API_ERRORF(op, INVALID_REGISTRATION,
-                             "Voter %d is another process: the one that answers at its address in "
-                             "controller.quorum.voters.",
+                             "Voter %d is another process: the one that answers at its address.",
                              request->controller_id);
     }
     struct kl_node_image controller = { .id = request->controller_id,
@@ -32,7 +32,11 @@ static struct kl_api_error register_controller(struct kl_operation *op, const vo
     KL_NODE_IMAGE_SET_ENDPOINTS(&controller, op->arena, request->listeners, request->features);
     const struct kl_register_controller_record record =
         kl_controller_image_record(&controller, op->arena);
+    const bool is_new = !kl_image_controller(op->image, controller.id);
     kl_operation_emit(op, &kl_register_controller_record_schema, &record);
+    if (is_new) {
+        kl_emit_defaults_for_new_controller(op);
+    }
     KL_FILL_ERROR((struct kl_controller_registration_response *)response, KL_SUCCESS);
     return KL_SUCCESS;
 }
@@ -42,6 +46,7 @@ KL_DEFINE_REFUSE_WITH_MESSAGE(refuse_controller, struct kl_controller_registrati
 const struct kl_decision kl_decide_controller_registration = {
     .api = &kl_controller_registration_schema,
     .cluster_operation = KL_ACL_CLUSTER_ACTION,
+    .may_span_batches = true,
     .decide = register_controller,
     .refuse = refuse_controller,
 };

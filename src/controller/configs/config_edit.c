@@ -44,11 +44,9 @@ static struct kl_api_error check_broker(struct kl_operation *op, struct kl_str n
             op, INVALID_REQUEST,
             "A broker is named by its id, and the cluster's default by an empty name.");
     }
-    bool exists =
-        kl_image_broker(op->image, (int32_t)id) || kl_image_controller(op->image, (int32_t)id);
-    KL_EACH(voter, kl_config_node(op->config)->voters) {
-        exists = exists || voter->id == id;
-    }
+    const bool exists = kl_image_broker(op->image, (int32_t)id) ||
+                        kl_image_controller(op->image, (int32_t)id) ||
+                        kl_broker_ids_contain(kl_operation_voter_ids(op), (int32_t)id);
     return exists
                ? KL_SUCCESS
                : KL_API_ERRORF(op, BROKER_ID_NOT_REGISTERED, "There is no node %" PRId64 ".", id);

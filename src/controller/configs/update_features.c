@@ -43,15 +43,15 @@ static struct kl_api_error check_voters(struct kl_operation *op,
 {
     const struct kl_node_config *self = kl_config_node(op->config);
     struct kl_api_error outcome = KL_SUCCESS;
-    KL_EACH(voter, self->voters) {
-        if (outcome.error || voter->id < 0 || voter->id == self->id ||
+    const struct kl_broker_ids voter_ids = kl_operation_voter_ids(op);
+    KL_EACH(id, voter_ids) {
+        if (outcome.error || *id == self->id ||
             op->image->metadata_version < KL_METADATA_CONTROLLER_REGISTRATION) {
             continue;
         }
-        const struct kl_node_image *controller = kl_image_controller(op->image, voter->id);
-        outcome = controller
-                      ? check_node(op, update, controller, "controller")
-                      : REFUSE_LEVEL(op, update, "controller %d has not registered.", voter->id);
+        const struct kl_node_image *controller = kl_image_controller(op->image, *id);
+        outcome = controller ? check_node(op, update, controller, "controller")
+                             : REFUSE_LEVEL(op, update, "controller %d has not registered.", *id);
     }
     return outcome;
 }

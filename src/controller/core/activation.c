@@ -5,6 +5,7 @@
 #include "klamm/config/config.h"
 #include "klamm/metadata/features.h"
 #include "partitions/bulk_update.h"
+#include "partitions/safe_defaults.h"
 
 /* Emits the first records of a new cluster. */
 static void bootstrap(struct kl_operation *op, const struct kl_controller_host *host)
@@ -26,9 +27,9 @@ static void bootstrap(struct kl_operation *op, const struct kl_controller_host *
 
 static void open_sessions(struct kl_operation *op, const struct kl_controller_host *host)
 {
+    const bool is_alone = host->is_sole_voter_and_broker && kl_operation_voter_ids(op).count == 1;
     KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
-        const bool has_ended =
-            host->is_sole_voter_and_broker && broker->id == kl_config_node(op->config)->id;
+        const bool has_ended = is_alone && broker->id == kl_config_node(op->config)->id;
         if (!broker->fenced && !has_ended) {
             const int64_t silence_ms = host->previous_controller_silence_ms(host->arg, broker->id);
             kl_sessions_open_after_failover(&op->soft->sessions, op->config, op->image, broker,

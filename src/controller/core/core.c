@@ -239,6 +239,12 @@ static void on_committed(void *arg, int64_t end_offset)
     schedule_wakeup(core);
 }
 
+static void on_offsets_taken(void *arg, int64_t next_offset)
+{
+    struct kl_controller_core *core = arg;
+    core->next_offset = next_offset;
+}
+
 static void on_leadership_lost(void *arg)
 {
     struct kl_controller_core *core = arg;
@@ -273,7 +279,8 @@ struct kl_controller_core *kl_controller_core_new(struct kl_config *config,
     kl_list_init(&core->waiting);
     kl_list_init(&core->ready);
     raft_client->listen(raft_client, &(struct kl_raft_client_listener){ on_elected, on_committed,
-                                                                        on_leadership_lost, core });
+                                                                        on_leadership_lost, core,
+                                                                        on_offsets_taken });
     return core;
 }
 

@@ -2,8 +2,11 @@
  * the image, and finally proposes them all in batches. */
 #include "core/internal.h"
 #include "core/metadata_limits.h"
+#include "core/soft_state.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/logging.h"
+#include "klamm/config/config.h"
+#include "klamm/metadata/voters.h"
 
 void kl_operation_begin(struct kl_operation *op, struct kl_proposal *proposal,
                         const struct kl_image *image, int64_t first_offset, bool may_span_batches)
@@ -89,6 +92,24 @@ bool kl_operation_takes_effect(const struct kl_operation *op)
 int64_t kl_operation_next_offset(const struct kl_operation *op)
 {
     return op->proposal->first_offset + (int64_t)op->proposal->sizes.count;
+}
+
+struct kl_broker_ids kl_operation_voter_ids(const struct kl_operation *op)
+{
+    struct kl_raft_client *raft_client = op->soft->raft_client;
+    struct kl_voter_set voters = { 0 };
+    if (raft_client->get_voters) {
+        raft_client->get_voters(raft_client, &voters);
+    } else {
+        KL_EACH(voter, kl_config_node(op->config)->voters) {
+            kl_voter_set_add(&voters, &(struct kl_voter){ .id = voter->id });
+        }
+    }
+    int32_t *ids = KL_ARENA_ARRAY(op->arena, int32_t, voters.count);
+    for (size_t i = 0; i < voters.count; i++) {
+        ids[i] = voters.items[i].id;
+    }
+    return (struct kl_broker_ids){ ids, voters.count };
 }
 
 void kl_operation_propose(struct kl_operation *op, struct kl_raft_client *raft_client)

@@ -1,5 +1,5 @@
 /* Resolves a topic's election policy from its configs, and emits the cluster defaults for the
- * replication factor and the ISR minimums. */
+ * ISR minimums. */
 #include "partitions/election_policy.h"
 
 #include <inttypes.h>
@@ -97,7 +97,7 @@ bool kl_min_isr_needs_cluster_default(const struct kl_operation *op, enum kl_set
     return id == KL_SET_MIN_INSYNC_REPLICAS || kl_config_long(op->config, id) > 1;
 }
 
-static void emit_cluster_default(struct kl_operation *op, enum kl_setting id, int64_t value)
+void kl_emit_cluster_default(struct kl_operation *op, enum kl_setting id, int64_t value)
 {
     const struct kl_config_record record = {
         .resource_type = KL_IMAGE_BROKER_CONFIG,
@@ -108,30 +108,6 @@ static void emit_cluster_default(struct kl_operation *op, enum kl_setting id, in
     kl_operation_emit(op, &kl_config_record_schema, &record);
 }
 
-void kl_emit_new_cluster_defaults(struct kl_operation *op)
-{
-    const struct kl_config *config = op->config;
-    const struct kl_node_config *node = kl_config_node(config);
-    /* A cluster of two brokers and a third controller-only voter also has three voters. It can be
-     * recognized because it has to lower offsets.topic.replication.factor. */
-    if (!node->is_broker || node->voters.count < KL_SAFE_REPLICATION_FACTOR ||
-        kl_config_int(config, KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR) <
-            KL_SAFE_REPLICATION_FACTOR) {
-        return;
-    }
-    if (!kl_config_is_set(config, KL_SET_DEFAULT_REPLICATION_FACTOR) &&
-        !kl_config_is_set(config, KL_SET_KLAMM_DEFAULT_REPLICATION_FACTOR)) {
-        emit_cluster_default(op, KL_SET_KLAMM_DEFAULT_REPLICATION_FACTOR,
-                             KL_SAFE_REPLICATION_FACTOR);
-    } else if (kl_config_int(config, KL_SET_DEFAULT_REPLICATION_FACTOR) <
-               KL_SAFE_REPLICATION_FACTOR) {
-        return;
-    }
-    if (!kl_config_is_set(config, KL_SET_MIN_INSYNC_REPLICAS)) {
-        emit_cluster_default(op, KL_SET_MIN_INSYNC_REPLICAS, KL_SAFE_MIN_INSYNC_REPLICAS);
-    }
-}
-
 static void make_cluster_wide(struct kl_operation *op, enum kl_setting id)
 {
     struct kl_config_record record = { .resource_type = KL_IMAGE_BROKER_CONFIG,
@@ -139,7 +115,7 @@ static void make_cluster_wide(struct kl_operation *op, enum kl_setting id)
                                        .value = KL_STR_NULL };
     if (kl_min_isr_needs_cluster_default(op, id) &&
         !kl_config_image_get(kl_image_broker_config(op->image, -1), record.name).data) {
-        emit_cluster_default(op, id, kl_config_long(op->config, id));
+        kl_emit_cluster_default(op, id, kl_config_long(op->config, id));
     }
     const struct kl_config_image first = { .resource_type = KL_IMAGE_BROKER_CONFIG };
     KL_TREE_EACH_FROM(struct kl_config_image, config, &op->image->configs, &first) {

@@ -22,11 +22,8 @@ struct kl_election_policy kl_election_policy_of(const struct kl_operation *op,
 /* Returns the setting with that name if it is part of the election policy, or else KL_SET_NONE. */
 enum kl_setting kl_election_policy_setting(struct kl_str name);
 
-/* For a new cluster of three or more combined nodes, emits a default replication factor of 3 and a
- * min.insync.replicas of 2, unless this node's config file sets them. They are stored as cluster
- * configs rather than built in, so that an existing cluster keeps the defaults that it started
- * with. */
-void kl_emit_new_cluster_defaults(struct kl_operation *op);
+/* Stores a setting as the default of all brokers. */
+void kl_emit_cluster_default(struct kl_operation *op, enum kl_setting id, int64_t value);
 
 /* While eligible leader replicas (KIP-966) are enabled, makes min.insync.replicas and
  * klamm.min.insync.racks cluster-wide: stores a cluster default where one is needed, and deletes

@@ -1,7 +1,8 @@
-/* Overrides libraft's send, truncate, snapshot_put and close functions. */
+/* Overrides libraft's send, set_term, set_vote, truncate, snapshot_put and close functions. */
 #include "libraft/io.h"
 
 #include "klamm/base/alloc.h"
+#include "klamm/base/clock.h"
 
 static struct kl_raft_io *owner_of(struct raft_io *inner)
 {
@@ -32,6 +33,24 @@ static int send_message(struct raft_io *inner, struct raft_io_send *send,
     KL_VEC_PUSH(&io->sent, send);
     kl_timer_start(&io->sent_timer, 0);
     return 0;
+}
+
+static int set_term(struct raft_io *inner, raft_term term)
+{
+    struct kl_raft_io *io = owner_of(inner);
+    const int64_t started_ms = kl_monotonic_ms();
+    const int result = io->files.set_term(inner, term);
+    io->on_vote_synced(io, kl_monotonic_ms() - started_ms);
+    return result;
+}
+
+static int set_vote(struct raft_io *inner, raft_id vote)
+{
+    struct kl_raft_io *io = owner_of(inner);
+    const int64_t started_ms = kl_monotonic_ms();
+    const int result = io->files.set_vote(inner, vote);
+    io->on_vote_synced(io, kl_monotonic_ms() - started_ms);
+    return result;
 }
 
 static int truncate_log(struct raft_io *inner, raft_index index)
@@ -107,6 +126,8 @@ enum kl_status kl_raft_io_open(struct kl_raft_io *io, const char *path, struct k
     kl_timer_init(&io->sent_timer, loop, report_sent);
     io->files = *inner;
     inner->send = send_message;
+    inner->set_term = set_term;
+    inner->set_vote = set_vote;
     inner->truncate = truncate_log;
     inner->snapshot_put = put_snapshot;
     inner->close = close_io;

@@ -12,6 +12,7 @@ struct kl_raft_io {
     void (*send)(struct kl_raft_io *io, const struct raft_message *message);
     void (*before_truncation)(struct kl_raft_io *io); /* libraft is about to remove entries. */
     void (*on_state_needed)(void *arg);               /* libraft is taking a snapshot. */
+    void (*on_vote_synced)(struct kl_raft_io *io, int64_t duration_ms); /* Or the term. */
     void *arg;
 
     struct kl_workarounds workarounds;

@@ -55,3 +55,25 @@ kl_membership_change_next(const struct raft_configuration *configuration, const 
     }
     return next;
 }
+
+struct kl_membership_change
+kl_membership_change_next_removal(const struct raft_configuration *configuration,
+                                  const struct kl_node_ids *voters, const int64_t *alive,
+                                  size_t alive_count)
+{
+    const unsigned remaining = count_voters(configuration) - 1;
+    unsigned remaining_alive = 1; /* The leader. */
+    for (size_t i = 0; i < alive_count; i++) {
+        const struct raft_server *server = server_of(configuration, kl_raft_id_node(alive[i]));
+        remaining_alive += server && (int64_t)server->id == alive[i] && server->role == RAFT_VOTER &&
+                           kl_node_ids_contain(voters, kl_raft_id_node(alive[i]));
+    }
+    for (unsigned i = 0; i < configuration->n; i++) {
+        const struct raft_server *server = &configuration->servers[i];
+        if (!kl_node_ids_contain(voters, kl_raft_id_node((int64_t)server->id)) &&
+            (server->role != RAFT_VOTER || (remaining >= 2 && remaining_alive > remaining / 2))) {
+            return (struct kl_membership_change){ KL_MEMBERSHIP_REMOVE, (int64_t)server->id };
+        }
+    }
+    return (struct kl_membership_change){ KL_MEMBERSHIP_KEEP, 0 };
+}

@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "membership/voter_registry.h"
+
 enum kl_membership_change_action {
     KL_MEMBERSHIP_KEEP,
     KL_MEMBERSHIP_REMOVE,
@@ -27,3 +29,11 @@ struct kl_membership_change {
 struct kl_membership_change
 kl_membership_change_next(const struct raft_configuration *configuration, const int64_t *alive,
                           size_t alive_count);
+
+/* Chooses a server to remove because its node is not among voters, or returns KL_MEMBERSHIP_KEEP.
+ * A server with a vote is removed only if two or more voters remain, and the leader and the voters
+ * in alive are a majority of them. */
+struct kl_membership_change
+kl_membership_change_next_removal(const struct raft_configuration *configuration,
+                                  const struct kl_node_ids *voters, const int64_t *alive,
+                                  size_t alive_count);

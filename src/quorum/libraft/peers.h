@@ -12,9 +12,14 @@ struct kl_peer_voter {
     int64_t heard_at_ms;
     bool was_sent_to; /* Set by each send, and cleared by each tick. */
 
+    struct kl_client *client; /* NULL for a free slot. */
+
     /* Private. */
     struct kl_peers *peers;
-    struct kl_client *client;
+    struct kl_voter_address address;
+    bool has_failed; /* Since the last update. */
+    unsigned failure_count;
+    int8_t protocol_level;
     int64_t paused_until_ms;
     int64_t next_warning_ms;
 
@@ -28,24 +33,32 @@ struct kl_peer_voter {
 };
 
 struct kl_peers {
-    struct kl_peer_voter items[KL_MAX_VOTERS];
-    size_t count;
+    struct kl_peer_voter items[KL_MAX_PEERS];
     int64_t liveness_timeout_ms; /* A peer that is silent for this long is not alive. */
 
     /* The node id of a voter that has reported a different process at this node's address, or
      * -1. */
     int32_t duplicate_reported_by;
 
+    /* The node id of a controller that has reported this voter's removal, or -1. removal_epoch is
+     * INT32_MAX if that controller is in this quorum, and otherwise the epoch of its own quorum. */
+    int32_t removal_reported_by;
+    int32_t removal_epoch;
+
     /* Private. */
     const struct kl_quorum_context *context;
     const struct kl_membership *membership;
     struct kl_loop *loop;
     int64_t timeout_ms;
+    struct kl_voter_address own_address; /* In the authoritative VotersRecord; else unknown. */
 };
 
 void kl_peers_open(struct kl_peers *peers, const struct kl_quorum_context *context,
                    const struct kl_membership *membership, struct kl_loop *loop,
                    int64_t liveness_timeout_ms);
+
+/* Makes the nodes in ids the peers, at the addresses that the voter registry has for them. */
+void kl_peers_update(struct kl_peers *peers, const struct kl_node_ids *ids);
 
 /* Cancels the requests in flight. Their callbacks run later, so peers must stay valid until the
  * loop next waits for events. */
@@ -62,8 +75,11 @@ void kl_peers_send(struct kl_peers *peers, int32_t node_id,
 bool kl_peers_verify(struct kl_peers *peers, int32_t node_id, struct kl_uuid incarnation_id);
 
 /* Records a message from raft_id. A node's new raft id is accepted only once its old raft id is no
- * longer alive. */
-void kl_peers_record_contact(struct kl_peers *peers, int64_t raft_id);
+ * longer alive. Returns false if the node is not a peer. */
+bool kl_peers_record_contact(struct kl_peers *peers, int64_t raft_id, int8_t protocol_level);
+
+/* The protocol level of that node's last message, or 0. */
+int8_t kl_peers_protocol_level(struct kl_peers *peers, int32_t node_id);
 
 /* Whether a message from that raft id has arrived within liveness_timeout_ms. */
 bool kl_peers_is_alive(struct kl_peers *peers, int64_t raft_id);

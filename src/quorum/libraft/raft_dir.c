@@ -2,6 +2,7 @@
 #include "libraft/raft_dir.h"
 
 #include "klamm/base/file.h"
+#include "klamm/base/vec.h"
 #include "klamm/config/properties.h"
 #include "libraft/raft_id.h"
 
@@ -19,6 +20,10 @@ void kl_bootstrap_config_format(const struct kl_bootstrap_config *bootstrap_conf
         kl_buf_printf(out, "%s%" PRId64, i > 0 ? "," : "", bootstrap_config->initial_voters[i]);
     }
     kl_buf_printf(out, "\n");
+    KL_EACH(voter, bootstrap_config->addresses) {
+        kl_buf_printf(out, "host.%d=%s\nport.%d=%u\n", voter->id, voter->address.host, voter->id,
+                      voter->address.port);
+    }
 }
 
 static struct kl_str value_of(struct kl_properties properties, const char *key)
@@ -38,7 +43,25 @@ static bool parse_initial_voters(struct kl_str list, struct kl_bootstrap_config 
         }
         bootstrap_config->initial_voters[bootstrap_config->initial_voter_count++] = raft_id;
     }
-    return bootstrap_config->initial_voter_count >= 3;
+    return bootstrap_config->initial_voter_count >= 2;
+}
+
+static void parse_addresses(struct kl_properties properties, struct kl_arena *arena,
+                            struct kl_bootstrap_config *bootstrap_config)
+{
+    for (size_t i = 0; i < bootstrap_config->initial_voter_count; i++) {
+        struct kl_voter voter = { .id = kl_raft_id_node(bootstrap_config->initial_voters[i]) };
+        const struct kl_str host =
+            value_of(properties, kl_arena_format(arena, "host.%d", voter.id).data);
+        int64_t port = 0;
+        if (kl_str_to_i64(value_of(properties, kl_arena_format(arena, "port.%d", voter.id).data),
+                          &port)) {
+            voter.address = kl_voter_address_of(host, (int32_t)port);
+        }
+        if (voter.address.host[0]) {
+            kl_voter_set_add(&bootstrap_config->addresses, &voter);
+        }
+    }
 }
 
 enum kl_status kl_bootstrap_config_parse(struct kl_bytes text,
@@ -55,6 +78,9 @@ enum kl_status kl_bootstrap_config_parse(struct kl_bytes text,
         kl_str_to_i64(value_of(properties, "epoch.base"), &epoch_base) && epoch_base >= 0 &&
         epoch_base < INT32_MAX &&
         parse_initial_voters(value_of(properties, "founders"), bootstrap_config);
+    if (is_valid) {
+        parse_addresses(properties, &arena, bootstrap_config);
+    }
     kl_arena_fini(&arena);
     bootstrap_config->epoch_base = (int32_t)epoch_base;
     return is_valid ? KL_OK

@@ -19,6 +19,7 @@ struct kl_bootstrap_config {
     int32_t epoch_base;       /* A Kafka leader epoch is epoch_base plus libraft's term. */
     int64_t initial_voters[KL_MAX_VOTERS];
     size_t initial_voter_count;
+    struct kl_voter_set addresses; /* Empty unless the initial voters were bootstrap servers. */
 };
 
 void kl_bootstrap_config_format(const struct kl_bootstrap_config *bootstrap_config,

@@ -4,6 +4,41 @@
 #include "klamm/metadata/snapshot.h"
 #include "klamm/protocol/messages/quorum_greeting.h"
 
+static bool decode(struct kl_bytes state, struct kl_quorum_state *decoded)
+{
+    struct kl_decoder decoder = { .rest = state };
+    return kl_decode(&decoder, &kl_quorum_state_schema, 0, decoded) && decoded->end_offset >= 0 &&
+           decoded->epoch >= 0;
+}
+
+void kl_state_encode_position(struct kl_buf *out, struct kl_position end)
+{
+    struct kl_quorum_state state = kl_quorum_state_defaults;
+    state.end_offset = end.offset;
+    state.epoch = end.epoch;
+    kl_encode_buf(out, &kl_quorum_state_schema, 0, &state);
+}
+
+bool kl_state_is_position(struct kl_bytes state, int64_t *end_offset)
+{
+    struct kl_quorum_state decoded;
+    const bool is_position = decode(state, &decoded) && decoded.snapshot.size == 0;
+    if (is_position) {
+        *end_offset = decoded.end_offset;
+    }
+    return is_position;
+}
+
+bool kl_state_reduce_to_position(struct kl_bytes state, struct kl_buf *out)
+{
+    struct kl_quorum_state decoded;
+    if (!decode(state, &decoded) || decoded.tail.size > 0) {
+        return false;
+    }
+    kl_state_encode_position(out, (struct kl_position){ decoded.end_offset, decoded.epoch });
+    return true;
+}
+
 static void encode(struct kl_job *job)
 {
     struct kl_state_export_request *request =
@@ -60,10 +95,8 @@ void kl_state_export(const struct kl_quorum_context *context,
 
 bool kl_state_import(struct kl_metadata_log *metadata_log, struct kl_bytes state, bool is_forced)
 {
-    struct kl_decoder decoder = { .rest = state };
     struct kl_quorum_state decoded;
-    if (!kl_decode(&decoder, &kl_quorum_state_schema, 0, &decoded) || decoded.end_offset < 0 ||
-        decoded.epoch < 0) {
+    if (!decode(state, &decoded) || decoded.snapshot.size == 0) {
         return false;
     }
     const struct kl_position id = { decoded.end_offset, decoded.epoch };

@@ -131,20 +131,15 @@ static const char *find_local_cause(const struct kl_voter_recovery *recovery,
 }
 
 void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raft,
-                            struct kl_workarounds *workarounds, const int32_t *peer_ids,
-                            size_t peer_count)
+                            struct kl_workarounds *workarounds)
 {
     *recovery = (struct kl_voter_recovery){
         .raft = raft,
         .workarounds = workarounds,
-        .peer_count = peer_count,
         .initial_term = (int64_t)raft_current_term(raft),
         .initial_last_index = (int64_t)raft_last_index(raft),
         .catch_up_index = -1,
     };
-    for (size_t i = 0; i < peer_count; i++) {
-        recovery->peers[i].node_id = peer_ids[i];
-    }
     const char *cause = find_local_cause(
         recovery, kl_progress_file_open(&recovery->file, workarounds->path, &recovery->progress));
     if (cause) {
@@ -155,6 +150,28 @@ void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raf
         write_progress(recovery, true);
     }
     kl_voter_recovery_record_progress(recovery);
+}
+
+void kl_voter_recovery_set_peers(struct kl_voter_recovery *recovery, const int32_t *peer_ids,
+                                 size_t peer_count)
+{
+    struct kl_voter_recovery_peer peers[KL_MAX_PEERS];
+    for (size_t i = 0; i < peer_count; i++) {
+        const struct kl_voter_recovery_peer *known = find_peer(recovery, peer_ids[i]);
+        peers[i] = known ? *known : (struct kl_voter_recovery_peer){ .node_id = peer_ids[i] };
+    }
+    memcpy(recovery->peers, peers, peer_count * sizeof(*peers));
+    recovery->peer_count = peer_count;
+
+    /* Free the slots of former voters in the progress file. Free slots come last. */
+    struct kl_stored_peer *stored = recovery->progress.peers;
+    size_t kept = 0;
+    for (size_t i = 0; i < KL_MAX_VOTERS; i++) {
+        if (stored[i].raft_id != 0 && find_peer(recovery, kl_raft_id_node(stored[i].raft_id))) {
+            stored[kept++] = stored[i];
+        }
+    }
+    memset(stored + kept, 0, (KL_MAX_VOTERS - kept) * sizeof(*stored));
 }
 
 void kl_voter_recovery_close(struct kl_voter_recovery *recovery)
@@ -399,8 +416,8 @@ static void log_why_still_collecting(const struct kl_voter_recovery *recovery)
     } else {
         KL_ERROR(QUORUM,
                  "entry %" PRId64 " was committed, but the most complete log of any voter ends at "
-                 "%" PRId64 ". To go on, stop all the voters, remove __cluster_metadata-0/raft "
-                 "from each, and start them again",
+                 "%" PRId64 ". To go on without it, stop the voter with that log, and run `klamm "
+                 "quorum recover` there",
                  recovery->progress.highest_committed_index, best_reported_log_end(recovery).index);
     }
     kl_buf_fini(&ids);

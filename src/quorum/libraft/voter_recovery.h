@@ -27,6 +27,7 @@
 #include "klamm/protocol/messages/quorum_message.h"
 #include "libraft/progress_file.h"
 #include "libraft/workarounds.h"
+#include "membership/voter_registry.h"
 
 enum kl_voter_recovery_state {
     KL_RECOVERY_NORMAL,
@@ -64,7 +65,7 @@ struct kl_voter_recovery {
     struct kl_workarounds *workarounds;
     enum kl_voter_recovery_state state;
     uint64_t ticks_in_state;
-    struct kl_voter_recovery_peer peers[KL_MAX_VOTERS];
+    struct kl_voter_recovery_peer peers[KL_MAX_PEERS];
     size_t peer_count;
 
     struct kl_progress_file file;
@@ -86,11 +87,14 @@ struct kl_voter_recovery {
     bool has_caught_up;
 };
 
-/* Call it after raft_start and before libraft receives any message. Retains raft and workarounds.
- * peer_ids are the node ids of the other voters. */
+/* Call it after raft_start and before libraft receives any message. Retains raft and workarounds. */
 void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raft,
-                            struct kl_workarounds *workarounds, const int32_t *peer_ids,
-                            size_t peer_count);
+                            struct kl_workarounds *workarounds);
+
+/* Sets the node ids of the other voters, of which there are at most KL_MAX_PEERS. Call it before any
+ * report is sent or processed, and whenever the voters change. */
+void kl_voter_recovery_set_peers(struct kl_voter_recovery *recovery, const int32_t *peer_ids,
+                                 size_t peer_count);
 
 /* Does nothing for a zeroed struct. */
 void kl_voter_recovery_close(struct kl_voter_recovery *recovery);

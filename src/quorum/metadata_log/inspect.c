@@ -27,12 +27,7 @@ static enum kl_status load_newest_snapshot(const char *dir, struct kl_dir_listin
             continue;
         }
         char *path = kl_format("%s/%s", dir, listing.items[i].name);
-        struct kl_buf contents = { 0 };
-        enum kl_status status = kl_path_read(path, INT32_MAX, &contents, error);
-        if (status == KL_OK) {
-            status = kl_loader_from_snapshot(kl_buf_bytes(&contents), id, loader, error);
-        }
-        kl_buf_fini(&contents);
+        const enum kl_status status = kl_snapshot_file_load(path, id, loader, error);
         free(path);
         return status;
     }

@@ -26,7 +26,13 @@ struct kl_metadata_log {
     struct kl_job job;
     struct kl_list group;
     struct kl_loader *loader;
-    struct kl_file synced_offset_file;
+    bool is_only_copy;
+    struct kl_file synced_offset_file; /* Open while is_only_copy. */
     enum kl_status status;
     struct kl_error error;
 };
+
+/* Syncs the log, and opens the synced-offset file. A log that becomes the only copy needs this,
+ * because whatever it holds counts as committed from then on. Blocks. */
+KL_MUST_USE enum kl_status kl_metadata_log_record_synced_offset(struct kl_metadata_log *metadata_log,
+                                                                struct kl_error *error);

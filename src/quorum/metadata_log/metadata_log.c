@@ -14,6 +14,8 @@
 
 #define RETRY_DELAY_MS 500
 
+#define REPLACED_DIR_NAME "replaced"
+
 KL_METRIC(write_seconds, "klamm_quorum_write_seconds", KL_HISTOGRAM, .buckets = &kl_latency_buckets,
           .per_unit = KL_FROM_NS,
           .help = "Time taken to apply and store one group of metadata batches.");
@@ -21,6 +23,9 @@ KL_METRIC(write_seconds, "klamm_quorum_write_seconds", KL_HISTOGRAM, .buckets = 
 enum operation_kind {
     OPERATION_APPEND,
     OPERATION_INSTALL,
+    OPERATION_CLEAR,
+    OPERATION_KEEP_COPY,
+    OPERATION_SET_ONLY_COPY,
     OPERATION_CAPTURE,
 };
 
@@ -29,7 +34,9 @@ struct operation {
     enum operation_kind kind;
     bool is_done; /* Lets a retry of the group skip this operation. */
     struct kl_bytes bytes;
-    struct kl_position id;
+    struct kl_snapshot_writer snapshot; /* To install. If bytes is set, it is not yet written. */
+    bool is_snapshot_stored;
+    bool is_only_copy;
     struct kl_capture_request *request;
     struct kl_capture capture;
 };
@@ -53,29 +60,40 @@ static enum kl_status append(struct kl_metadata_log *metadata_log,
     return kl_log_append_as_follower(metadata_log->log, &copy, &appended, &metadata_log->error);
 }
 
-/* Replaces the log with a snapshot. If the process crashes after the snapshot is written,
- * kl_metadata_log_open completes the installation. */
-static enum kl_status install(struct kl_metadata_log *metadata_log,
-                              const struct operation *operation)
+/* The snapshot is loaded before it is stored, so that one which cannot be loaded never replaces the
+ * log. */
+static enum kl_status load_and_store(struct kl_metadata_log *metadata_log,
+                                     struct operation *operation)
 {
     struct kl_error *error = &metadata_log->error;
+    struct kl_snapshot_writer snapshot = operation->snapshot;
     struct kl_loader *loader = NULL;
     enum kl_status status =
-        kl_loader_from_snapshot(operation->bytes, operation->id, &loader, error);
+        operation->bytes.data ? kl_snapshot_writer_append(&snapshot, operation->bytes, error) : KL_OK;
+    status = status == KL_OK ? kl_snapshot_writer_load(&snapshot, &loader, error) : status;
     if (status != KL_OK) {
         kl_error_prefix(error, "another voter's snapshot");
         return status;
     }
     kl_loader_free(metadata_log->loader);
     metadata_log->loader = loader;
+    return kl_snapshot_writer_commit(&snapshot, error);
+}
 
-    status = kl_snapshot_store_add(metadata_log->snapshots, operation->id, operation->bytes, error);
+/* Replaces the log with a snapshot. If the process crashes after the snapshot is written,
+ * kl_metadata_log_open completes the installation. */
+static enum kl_status install(struct kl_metadata_log *metadata_log, struct operation *operation)
+{
+    struct kl_error *error = &metadata_log->error;
+    const int64_t offset = operation->snapshot.id.offset;
+    enum kl_status status =
+        operation->is_snapshot_stored ? KL_OK : load_and_store(metadata_log, operation);
+    operation->is_snapshot_stored = status == KL_OK;
     if (status == KL_OK) {
-        status = kl_log_truncate_fully(metadata_log->log, operation->id.offset, error);
+        status = kl_log_truncate_fully(metadata_log->log, offset, error);
     }
     if (status == KL_OK) {
-        status =
-            kl_snapshot_store_remove_above(metadata_log->snapshots, operation->id.offset, error);
+        status = kl_snapshot_store_remove_above(metadata_log->snapshots, offset, error);
     }
     if (status == KL_OK) {
         status = kl_snapshot_store_prune(metadata_log->snapshots,
@@ -84,11 +102,64 @@ static enum kl_status install(struct kl_metadata_log *metadata_log,
     return status;
 }
 
+/* The log goes first, because a log that starts above offset 0 cannot be opened without a
+ * snapshot. */
+static enum kl_status clear(struct kl_metadata_log *metadata_log)
+{
+    kl_loader_free(metadata_log->loader);
+    metadata_log->loader = kl_loader_new();
+    const enum kl_status status = kl_log_truncate_fully(metadata_log->log, 0, &metadata_log->error);
+    return status == KL_OK
+               ? kl_snapshot_store_remove_above(metadata_log->snapshots, 0, &metadata_log->error)
+               : status;
+}
+
+static enum kl_status keep_copy(struct kl_metadata_log *metadata_log)
+{
+    struct kl_error *error = &metadata_log->error;
+    struct kl_arena arena = { 0 };
+    const char *dir = kl_log_identity(metadata_log->log)->path;
+    const char *copy = kl_arena_format(&arena, "%s/" REPLACED_DIR_NAME, dir).data;
+    KL_WARN(QUORUM,
+            "this node's metadata log has records that the quorum's log lacks, and is replaced. The "
+            "old files are kept in %s",
+            copy);
+
+    struct kl_dir_listing listing = { 0 };
+    enum kl_status status = kl_path_remove(copy, error);
+    status = status == KL_OK ? kl_dir_create(copy, error) : status;
+    status = status == KL_OK ? kl_dir_list(dir, &arena, &listing, error) : status;
+    for (size_t i = 0; status == KL_OK && i < listing.count; i++) {
+        const struct kl_str name = kl_str_from(listing.items[i].name);
+        if (kl_str_ends_with(name, KL_STR(".log")) || kl_str_ends_with(name, KL_STR(".checkpoint"))) {
+            status = kl_path_link(kl_arena_format(&arena, "%s/%s", dir, name.data).data,
+                                  kl_arena_format(&arena, "%s/%s", copy, name.data).data, error);
+        }
+    }
+    status = status == KL_OK ? kl_dir_sync(copy, error) : status;
+    kl_arena_fini(&arena);
+    return status;
+}
+
+static enum kl_status set_only_copy(struct kl_metadata_log *metadata_log, bool is_only_copy)
+{
+    enum kl_status status = kl_log_sync(metadata_log->log, INT64_MAX, &metadata_log->error);
+    kl_synced_offset_close(&metadata_log->synced_offset_file, status == KL_OK);
+    if (status == KL_OK && is_only_copy) {
+        status = kl_metadata_log_record_synced_offset(metadata_log, &metadata_log->error);
+    }
+    metadata_log->is_only_copy = is_only_copy;
+    return status;
+}
+
 static enum kl_status capture(struct kl_metadata_log *metadata_log, struct operation *operation)
 {
-    const enum kl_status status = operation->request->starts_segment
+    enum kl_status status = operation->request->starts_segment
                                       ? kl_log_roll(metadata_log->log, &metadata_log->error)
                                       : KL_OK;
+    if (status == KL_OK && operation->request->syncs_log) {
+        status = kl_log_sync(metadata_log->log, INT64_MAX, &metadata_log->error);
+    }
     if (status == KL_OK) {
         operation->capture = kl_loader_capture(metadata_log->loader);
     }
@@ -103,6 +174,12 @@ static enum kl_status run_operation(struct kl_metadata_log *metadata_log,
         return append(metadata_log, operation);
     case OPERATION_INSTALL:
         return install(metadata_log, operation);
+    case OPERATION_CLEAR:
+        return clear(metadata_log);
+    case OPERATION_KEEP_COPY:
+        return keep_copy(metadata_log);
+    case OPERATION_SET_ONLY_COPY:
+        return set_only_copy(metadata_log, operation->is_only_copy);
     case OPERATION_CAPTURE:
         return capture(metadata_log, operation);
     }
@@ -133,7 +210,7 @@ static void work(struct kl_job *job)
             operation->is_done = true;
         }
     }
-    if (metadata_log->options.is_only_copy) {
+    if (metadata_log->is_only_copy) {
         metadata_log->status = sync_group(metadata_log);
     }
     kl_series_observe(kl_metric_series(&write_seconds), kl_monotonic_ns() - started_ns);
@@ -267,16 +344,53 @@ void kl_metadata_log_append(struct kl_metadata_log *metadata_log, struct kl_byte
     }
 }
 
-void kl_metadata_log_install(struct kl_metadata_log *metadata_log, struct kl_position id,
-                             struct kl_bytes snapshot)
+static void queue_install(struct kl_metadata_log *metadata_log,
+                          const struct kl_snapshot_writer *snapshot, struct kl_bytes contents)
 {
     if (metadata_log->is_stopped) {
         return;
     }
-    KL_INFO(QUORUM, "taking another voter's snapshot at offset %" PRId64, id.offset);
-    metadata_log->queued_end = id;
-    queue(metadata_log, (struct operation){
-                            .kind = OPERATION_INSTALL, .bytes = kl_bytes_dup(snapshot), .id = id });
+    KL_INFO(QUORUM, "taking another voter's snapshot at offset %" PRId64, snapshot->id.offset);
+    metadata_log->queued_end = snapshot->id;
+    queue(metadata_log, (struct operation){ .kind = OPERATION_INSTALL,
+                                            .bytes = kl_bytes_dup(contents),
+                                            .snapshot = *snapshot });
+}
+
+void kl_metadata_log_install(struct kl_metadata_log *metadata_log, struct kl_position id,
+                             struct kl_bytes snapshot)
+{
+    const struct kl_snapshot_writer writer = { .store = metadata_log->snapshots, .id = id };
+    queue_install(metadata_log, &writer, snapshot);
+}
+
+void kl_metadata_log_install_file(struct kl_metadata_log *metadata_log,
+                                  const struct kl_snapshot_writer *writer)
+{
+    queue_install(metadata_log, writer, KL_BYTES_NULL);
+}
+
+void kl_metadata_log_clear(struct kl_metadata_log *metadata_log)
+{
+    if (!metadata_log->is_stopped) {
+        metadata_log->queued_end = (struct kl_position){ 0 };
+        queue(metadata_log, (struct operation){ .kind = OPERATION_CLEAR });
+    }
+}
+
+void kl_metadata_log_keep_copy(struct kl_metadata_log *metadata_log)
+{
+    if (!metadata_log->is_stopped) {
+        queue(metadata_log, (struct operation){ .kind = OPERATION_KEEP_COPY });
+    }
+}
+
+void kl_metadata_log_set_only_copy(struct kl_metadata_log *metadata_log, bool is_only_copy)
+{
+    if (!metadata_log->is_stopped) {
+        queue(metadata_log,
+              (struct operation){ .kind = OPERATION_SET_ONLY_COPY, .is_only_copy = is_only_copy });
+    }
 }
 
 void kl_metadata_log_capture(struct kl_metadata_log *metadata_log,

@@ -10,7 +10,7 @@
 
 #include "klamm/base/executors.h"
 #include "klamm/metadata/loader.h"
-#include "metadata_log/snapshot_store.h"
+#include "metadata_log/snapshot_writer.h"
 
 struct kl_config;
 struct kl_log_manager;
@@ -20,9 +20,10 @@ struct kl_metadata_log_options {
     struct kl_loop *loop;
     struct kl_executors *executors;
 
-    /* True for a sole voter. No other node has the records, so they are synced before they count as
-     * committed, and a log that has lost committed records fails to open. */
-    bool is_only_copy;
+    /* Whether a node with this metadata is a sole voter. No other node has the records then, so they
+     * are synced before they count as committed, and a log that has lost committed records fails to
+     * open. Called only by kl_metadata_log_open. */
+    bool (*is_only_copy)(void *arg, const struct kl_image *image);
 
     /* The worker has finished a group of operations or a snapshot, successfully or not. The
      * committed position and the image may have advanced. */
@@ -80,11 +81,26 @@ void kl_metadata_log_append(struct kl_metadata_log *metadata_log, struct kl_byte
 void kl_metadata_log_install(struct kl_metadata_log *metadata_log, struct kl_position id,
                              struct kl_bytes snapshot);
 
+/* Like kl_metadata_log_install, for a snapshot that writer has written completely. */
+void kl_metadata_log_install_file(struct kl_metadata_log *metadata_log,
+                                  const struct kl_snapshot_writer *writer);
+
+/* Queues an operation that deletes all records and snapshots. */
+void kl_metadata_log_clear(struct kl_metadata_log *metadata_log);
+
+/* Queues an operation that links the segments and snapshots into the subdirectory `replaced`, in
+ * place of any earlier ones. Call it before a log that has diverged is replaced. */
+void kl_metadata_log_keep_copy(struct kl_metadata_log *metadata_log);
+
+/* Queues an operation after which this node is, or is no longer, a sole voter. */
+void kl_metadata_log_set_only_copy(struct kl_metadata_log *metadata_log, bool is_only_copy);
+
 /* A request for the metadata state that results from all the operations queued so far. The caller
  * embeds it in a struct of its own. */
 struct kl_capture_request {
     /* Also roll a new segment, so that the log before this point can be deleted as whole files. */
     bool starts_segment;
+    bool syncs_log; /* Also make the log durable up to this point. */
 
     /* Runs exactly once, and takes ownership of capture. capture->image is NULL if the metadata
      * log stopped first. */

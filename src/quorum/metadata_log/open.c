@@ -46,10 +46,7 @@ static enum kl_status check_damaged_files(struct kl_log *log, struct kl_error *e
     return status;
 }
 
-/* Syncs the recovered log and records the synced offset, because records that a killed process
- * wrote without syncing count as committed from now on. */
-static enum kl_status sync_recovered_log(struct kl_metadata_log *metadata_log,
-                                         struct kl_error *error)
+enum kl_status kl_metadata_log_record_synced_offset(struct kl_metadata_log *metadata_log, struct kl_error *error)
 {
     const enum kl_status status = kl_log_sync(metadata_log->log, INT64_MAX, error);
     return status == KL_OK ? kl_synced_offset_open(&metadata_log->synced_offset_file,
@@ -67,9 +64,6 @@ static enum kl_status open_log(struct kl_metadata_log *metadata_log,
     log_config.segment_ms = kl_config_long(config, KL_SET_METADATA_LOG_SEGMENT_MS);
     enum kl_status status =
         kl_log_manager_open_metadata_log(log_manager, &log_config, &metadata_log->log, error);
-    if (status == KL_OK && metadata_log->options.is_only_copy) {
-        status = check_damaged_files(metadata_log->log, error);
-    }
     return status == KL_OK
                ? kl_snapshot_store_open(metadata_log->log, &metadata_log->snapshots, error)
                : status;
@@ -78,19 +72,12 @@ static enum kl_status open_log(struct kl_metadata_log *metadata_log,
 static enum kl_status load_snapshot(struct kl_metadata_log *metadata_log,
                                     const struct kl_snapshot_file *file, struct kl_error *error)
 {
-    struct kl_buf contents = { 0 };
-    enum kl_status status = kl_snapshot_store_read(metadata_log->snapshots, file->id, 0,
-                                                   (size_t)file->size_bytes, &contents, error);
-    if (status == KL_OK) {
-        status = kl_loader_from_snapshot(kl_buf_bytes(&contents), file->id, &metadata_log->loader,
-                                         error);
-    }
+    char *path = kl_snapshot_store_path(metadata_log->snapshots, file->id);
+    const enum kl_status status = kl_snapshot_file_load(path, file->id, &metadata_log->loader, error);
     if (status != KL_OK) {
-        char *path = kl_snapshot_store_path(metadata_log->snapshots, file->id);
         kl_error_prefix(error, "cannot load the snapshot %s", path);
-        free(path);
     }
-    kl_buf_fini(&contents);
+    free(path);
     return status;
 }
 
@@ -118,6 +105,12 @@ static enum kl_status load_newest_snapshot(struct kl_metadata_log *metadata_log,
     return KL_OK;
 }
 
+static bool is_only_copy(const struct kl_metadata_log *metadata_log)
+{
+    return metadata_log->options.is_only_copy(metadata_log->options.arg,
+                                              kl_loader_image(metadata_log->loader));
+}
+
 /* Checks that the log continues from the loaded snapshot. If it does not, a voter that can refetch
  * from others truncates the log fully to the snapshot's offset, and a sole voter fails. */
 static enum kl_status align_log(struct kl_metadata_log *metadata_log, struct kl_error *error)
@@ -134,7 +127,7 @@ static enum kl_status align_log(struct kl_metadata_log *metadata_log, struct kl_
         (log.end >= at.offset && kl_log_epoch_at(metadata_log->log, at.offset - 1) == at.epoch)) {
         return KL_OK;
     }
-    if (metadata_log->options.is_only_copy) {
+    if (is_only_copy(metadata_log)) {
         return kl_fail(error, KL_CORRUPT,
                        "%s lacks the log that follows its snapshot at offset %" PRId64
                        "; restore it from a backup",
@@ -204,8 +197,12 @@ enum kl_status kl_metadata_log_open(const struct kl_metadata_log_options *option
     if (status == KL_OK) {
         status = replay(opened, &opened->error);
     }
-    if (status == KL_OK && options->is_only_copy) {
-        status = sync_recovered_log(opened, &opened->error);
+    opened->is_only_copy = status == KL_OK && is_only_copy(opened);
+    if (opened->is_only_copy) {
+        status = check_damaged_files(opened->log, &opened->error);
+    }
+    if (status == KL_OK && opened->is_only_copy) {
+        status = kl_metadata_log_record_synced_offset(opened, &opened->error);
     }
     if (status != KL_OK) {
         kl_fail(error, status, "%s", opened->error.message);

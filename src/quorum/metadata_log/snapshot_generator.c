@@ -11,6 +11,7 @@
 #include "klamm/metadata/snapshot.h"
 #include "klamm/metrics/metrics.h"
 #include "metadata_log/internal.h"
+#include "metadata_log/snapshot_writer.h"
 
 struct kl_snapshot_generator {
     struct kl_metadata_log *metadata_log;
@@ -32,6 +33,17 @@ struct kl_snapshot_generator {
 KL_METRIC(snapshots_total, "klamm_quorum_snapshots_total", KL_COUNTER,
           .help = "Metadata snapshots that this node has written.");
 
+struct output {
+    struct kl_snapshot_writer writer;
+    struct kl_error *error;
+};
+
+static enum kl_status write_piece(void *arg, struct kl_bytes piece)
+{
+    struct output *output = arg;
+    return kl_snapshot_writer_append(&output->writer, piece, output->error);
+}
+
 /* The log is synced first, so that a crash cannot leave a snapshot that is ahead of the log. */
 static enum kl_status write_snapshot(struct kl_snapshot_generator *generator,
                                      struct kl_error *error)
@@ -42,16 +54,17 @@ static enum kl_status write_snapshot(struct kl_snapshot_generator *generator,
     if (status != KL_OK) {
         return status;
     }
-    struct kl_buf contents = { 0 };
-    kl_metadata_write_snapshot(&contents, &generator->capture);
-    status = kl_snapshot_store_add(metadata_log->snapshots, id, kl_buf_bytes(&contents), error);
-    if (status == KL_OK) {
-        KL_INFO(QUORUM, "wrote a metadata snapshot of %zu bytes at offset %" PRId64, contents.size,
-                id.offset);
-        kl_metric_add(&snapshots_total, 1);
+    struct output output = { { .store = metadata_log->snapshots, .id = id }, error };
+    status = kl_metadata_stream_snapshot(&generator->capture, write_piece, &output);
+    status = status == KL_OK ? kl_snapshot_writer_commit(&output.writer, error) : status;
+    if (status != KL_OK) {
+        kl_snapshot_writer_discard(&output.writer);
+        return status;
     }
-    kl_buf_fini(&contents);
-    return status;
+    KL_INFO(QUORUM, "wrote a metadata snapshot of %" PRId64 " bytes at offset %" PRId64,
+            output.writer.size_bytes, id.offset);
+    kl_metric_add(&snapshots_total, 1);
+    return KL_OK;
 }
 
 static void work(struct kl_job *job)

@@ -15,6 +15,8 @@
 #define EPOCH_DIGITS 10
 #define STEM_SIZE (OFFSET_DIGITS + 1 + EPOCH_DIGITS)
 
+#define LOAD_PIECE_BYTES ((int64_t)KL_MIB)
+
 struct kl_snapshot_store {
     struct kl_log *log;
     const char *dir;
@@ -39,6 +41,41 @@ bool kl_snapshot_file_parse_name(struct kl_str name, struct kl_position *id, str
     id->epoch = (int32_t)epoch;
     *suffix = (struct kl_str){ name.data + STEM_SIZE, name.size - STEM_SIZE };
     return true;
+}
+
+static enum kl_status load_pieces(const struct kl_file *file, struct kl_loader *loader,
+                                  struct kl_error *error)
+{
+    int64_t file_size = 0;
+    struct kl_buf unread = { 0 }; /* Begins with a batch that was incomplete in the last piece. */
+    enum kl_status status = kl_file_size(file, &file_size, error);
+    for (int64_t at = 0; status == KL_OK && at < file_size; at += LOAD_PIECE_BYTES) {
+        const size_t size = (size_t)KL_MIN(LOAD_PIECE_BYTES, file_size - at);
+        status = kl_file_read(file, at, kl_buf_extend(&unread, size), size, error);
+        struct kl_bytes rest = kl_buf_bytes(&unread);
+        status = status == KL_OK ? kl_loader_read_snapshot(loader, &rest, error) : status;
+        memmove(unread.data, rest.data, rest.size);
+        unread.size = rest.size;
+    }
+    kl_buf_fini(&unread);
+    return status;
+}
+
+enum kl_status kl_snapshot_file_load(const char *path, struct kl_position id,
+                                     struct kl_loader **loader, struct kl_error *error)
+{
+    struct kl_file file = { 0 };
+    struct kl_loader *loaded = kl_loader_new();
+    enum kl_status status = kl_file_open(&file, path, KL_FILE_READ, error);
+    status = status == KL_OK ? load_pieces(&file, loaded, error) : status;
+    status = status == KL_OK ? kl_loader_end_snapshot(loaded, id, error) : status;
+    kl_file_close(&file);
+    if (status != KL_OK) {
+        kl_loader_free(loaded);
+        return status;
+    }
+    *loader = loaded;
+    return KL_OK;
 }
 
 static enum kl_status load_directory_entry(struct kl_snapshot_store *store, const char *name,
@@ -160,16 +197,24 @@ static void remove_from_list(struct kl_snapshot_store *store, struct kl_position
     store->files.count = kept;
 }
 
-enum kl_status kl_snapshot_store_add(struct kl_snapshot_store *store, struct kl_position id,
-                                     struct kl_bytes contents, struct kl_error *error)
+enum kl_status kl_snapshot_store_report(struct kl_snapshot_store *store, enum kl_status status,
+                                        struct kl_error *error)
 {
-    char *path = kl_snapshot_store_path(store, id);
-    const enum kl_status status = kl_path_replace(path, contents, error);
-    free(path);
+    return kl_log_report(store->log, status, error);
+}
+
+enum kl_status kl_snapshot_store_adopt(struct kl_snapshot_store *store, const char *path,
+                                       struct kl_position id, int64_t size_bytes,
+                                       struct kl_error *error)
+{
+    char *final = kl_snapshot_store_path(store, id);
+    enum kl_status status = kl_path_rename(path, final, error);
+    free(final);
+    status = status == KL_OK ? kl_dir_sync(store->dir, error) : status;
     if (status != KL_OK) {
-        return kl_log_report(store->log, status, error);
+        return status;
     }
-    const struct kl_snapshot_file file = { id, (int64_t)contents.size, kl_wall_ms() };
+    const struct kl_snapshot_file file = { id, size_bytes, kl_wall_ms() };
     pthread_mutex_lock(&store->mutex);
     remove_from_list(store, id);
     KL_VEC_PUSH(&store->files, file);

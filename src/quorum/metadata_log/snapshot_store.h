@@ -24,6 +24,10 @@ struct kl_snapshot_file {
 /* Parses a file name that starts with "<offset>-<epoch>". *suffix gets the rest of the name. */
 bool kl_snapshot_file_parse_name(struct kl_str name, struct kl_position *id, struct kl_str *suffix);
 
+/* Loads a snapshot file, reading a piece at a time. Blocks. */
+KL_MUST_USE enum kl_status kl_snapshot_file_load(const char *path, struct kl_position id,
+                                                 struct kl_loader **loader, struct kl_error *error);
+
 /* Lists the snapshots in the directory of log, and deletes incomplete ones. Retains log. Blocks. */
 KL_MUST_USE enum kl_status kl_snapshot_store_open(struct kl_log *log,
                                                   struct kl_snapshot_store **store,
@@ -47,10 +51,14 @@ KL_MUST_USE enum kl_status kl_snapshot_store_read(const struct kl_snapshot_store
                                                   size_t size, struct kl_buf *out,
                                                   struct kl_error *error);
 
-/* Writes a snapshot, which is durable on return. Blocks. */
-KL_MUST_USE enum kl_status kl_snapshot_store_add(struct kl_snapshot_store *store,
-                                                 struct kl_position id, struct kl_bytes contents,
-                                                 struct kl_error *error);
+/* Durably renames the synced file at path to be the snapshot with that id. Blocks. */
+KL_MUST_USE enum kl_status kl_snapshot_store_adopt(struct kl_snapshot_store *store, const char *path,
+                                                   struct kl_position id, int64_t size_bytes,
+                                                   struct kl_error *error);
+
+/* Tells the log directory about a failed write, as kl_log_report does. Returns status. */
+enum kl_status kl_snapshot_store_report(struct kl_snapshot_store *store, enum kl_status status,
+                                        struct kl_error *error);
 
 /* Deletes the snapshots whose offsets are greater than offset. Blocks. */
 KL_MUST_USE enum kl_status kl_snapshot_store_remove_above(struct kl_snapshot_store *store,

@@ -1,9 +1,11 @@
 /* Handles DescribeQuorum: reports the leader, the progress of the voters and observers, and the log
  * directories that nodes have reported as full or failed. */
 #include "klamm/base/clock.h"
-#include "klamm/config/config.h"
 #include "klamm/quorum/serve.h"
 #include "observers/internal.h"
+
+/* A controller that is not a voter greets the leader about twice a second. */
+#define WAITING_CONTROLLER_EXPIRY_MS 5000
 
 static void add_replica(struct kl_arena *arena,
                         struct kl_describe_quorum_response_replica_array *replicas,
@@ -35,20 +37,27 @@ static void describe_log(struct kl_observers *observers, struct kl_arena *arena,
     partition->leader_epoch = kl_quorum_epoch(context->quorum);
     partition->high_watermark = kl_metadata_log_committed(context->metadata_log).offset;
 
-    KL_EACH(id, context->voter_ids) {
-        struct kl_replica_progress voter;
-        if (!kl_quorum_describe_voter(context->quorum, *id, now_ms, &voter)) {
+    struct kl_voter_set voters;
+    kl_voter_registry_voters(context->voters, &voters);
+    KL_EACH(voter, voters) {
+        struct kl_replica_progress progress;
+        if (!kl_quorum_describe_voter(context->quorum, voter->id, now_ms, &progress)) {
             /* Report the node as Kafka reports a voter whose disk was replaced (KIP-853): the voter
              * has no known progress, and the running node is an observer. */
-            add_replica(arena, &partition->observers, &voter);
-            voter = kl_replica_progress_unknown(*id);
+            add_replica(arena, &partition->observers, &progress);
+            progress = kl_replica_progress_unknown(voter->id);
         }
-        add_replica(arena, &partition->current_voters, &voter);
+        if (progress.heard_at_ms < 0) {
+            progress.directory_id = voter->directory_id;
+        }
+        add_replica(arena, &partition->current_voters, &progress);
     }
 
     kl_observers_expire(observers, now_ms);
     KL_MAP_EACH(struct kl_replica_progress, observer, &observers->progress) {
-        add_replica(arena, &partition->observers, observer);
+        if (!kl_voter_set_find(&voters, observer->node_id)) {
+            add_replica(arena, &partition->observers, observer);
+        }
     }
     if (partition->observers.count > 1) {
         qsort(partition->observers.items, partition->observers.count,
@@ -56,20 +65,35 @@ static void describe_log(struct kl_observers *observers, struct kl_arena *arena,
     }
 }
 
-static void describe_nodes(const struct kl_quorum_context *context, struct kl_arena *arena,
+static void add_node(const struct kl_quorum_context *context, const struct kl_voter *voter,
+                     struct kl_arena *arena, struct kl_describe_quorum_response_node_array *nodes)
+{
+    struct kl_describe_quorum_response_node *node = kl_describe_quorum_response_node_push(arena, nodes);
+    node->node_id = voter->id;
+    if (voter->address.host[0]) {
+        *kl_describe_quorum_response_listener_push(arena, &node->listeners) =
+            (struct kl_describe_quorum_response_listener){
+                .name = kl_str_from(context->node->controller_listener_name),
+                .host = kl_arena_str(arena, kl_str_from(voter->address.host)),
+                .port = voter->address.port,
+            };
+    }
+}
+
+/* Lists the voters, and then the controllers that could be added as voters. */
+static void describe_nodes(const struct kl_observers *observers, struct kl_arena *arena,
                            struct kl_describe_quorum_response_node_array *nodes)
 {
-    KL_EACH(voter, context->node->voters) {
-        struct kl_describe_quorum_response_node *node =
-            kl_describe_quorum_response_node_push(arena, nodes);
-        node->node_id = voter->id;
-        if (voter->address.host) {
-            *kl_describe_quorum_response_listener_push(arena, &node->listeners) =
-                (struct kl_describe_quorum_response_listener){
-                    .name = kl_str_from(context->node->controller_listener_name),
-                    .host = kl_str_from(voter->address.host),
-                    .port = voter->address.port,
-                };
+    struct kl_voter_set voters;
+    kl_voter_registry_voters(observers->context->voters, &voters);
+    KL_EACH(voter, voters) {
+        add_node(observers->context, voter, arena, nodes);
+    }
+    for (size_t i = 0; i < KL_MAX_WAITING_CONTROLLERS; i++) {
+        const struct kl_waiting_controller *controller = &observers->controllers[i];
+        if (controller->heard_at_ms > 0 && !kl_voter_set_find(&voters, controller->voter.id) &&
+            kl_monotonic_ms() - controller->heard_at_ms < WAITING_CONTROLLER_EXPIRY_MS) {
+            add_node(observers->context, &controller->voter, arena, nodes);
         }
     }
 }
@@ -91,16 +115,6 @@ void kl_quorum_report_log_dirs(struct kl_quorum *quorum,
     struct kl_observers *observers = kl_quorum_observers(quorum);
     KL_ASSERT_OWNER(observers->context->loop);
     kl_log_dir_reports_update(&observers->log_dir_reports, request, kl_monotonic_ms());
-}
-
-/* How long a voter may go unheard before it counts as down. A healthy voter responds to several
- * heartbeats within one election timeout. */
-static int32_t voter_timeout_ms(const struct kl_config *config)
-{
-    const int32_t election_ms =
-        KL_MAX(kl_config_int(config, KL_SET_CONTROLLER_QUORUM_ELECTION_TIMEOUT_MS),
-               kl_config_int(config, KL_SET_CONTROLLER_QUORUM_FETCH_TIMEOUT_MS));
-    return KL_MAX(election_ms, kl_describe_quorum_response_defaults.klamm_voter_timeout_ms);
 }
 
 struct kl_describe_quorum_response
@@ -126,8 +140,8 @@ kl_quorum_describe(struct kl_quorum *quorum, const struct kl_describe_quorum_req
             partition->high_watermark = -1;
             if (error == KL_WIRE_NONE) {
                 describe_log(observers, arena, partition);
-                describe_nodes(context, arena, &response.nodes);
-                response.klamm_voter_timeout_ms = voter_timeout_ms(context->config);
+                describe_nodes(observers, arena, &response.nodes);
+                response.klamm_voter_timeout_ms = kl_quorum_voter_timeout_ms(context);
                 kl_log_dir_reports_list(&observers->log_dir_reports, kl_monotonic_ms(), arena,
                                         &response);
             }

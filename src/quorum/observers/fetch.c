@@ -2,6 +2,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/log/read.h"
 #include "klamm/quorum/serve.h"
+#include "metadata_log/log_fetcher.h"
 #include "observers/internal.h"
 
 /* The limit on the records in one response. A single larger batch is still returned. */
@@ -29,6 +30,17 @@ static const struct kl_fetch_request_partition *
 requested_partition(const struct kl_quorum_fetch *fetch)
 {
     return &fetch->request->topics.items[0].partitions.items[0];
+}
+
+static bool is_from_controller(const struct kl_quorum_fetch *fetch)
+{
+    return fetch->request->replica_state.replica_id == KL_ANY_CONTROLLER_REPLICA_ID;
+}
+
+static enum kl_wire_error check_leadership(const struct kl_quorum_fetch *fetch)
+{
+    return kl_observers_check_leadership(fetch->context, is_from_controller(fetch),
+                                         requested_partition(fetch)->current_leader_epoch);
 }
 
 static void finish(struct kl_quorum_fetch *fetch, struct kl_fetch_response *response)
@@ -60,11 +72,11 @@ static void respond(struct kl_quorum_fetch *fetch, struct kl_fetch_response_part
     response.responses = (struct kl_fetch_response_topic_array){ &topic, 1 };
 
     struct kl_fetch_response_node_endpoint endpoint = kl_fetch_response_node_endpoint_defaults;
-    const struct kl_voter_config *leader = kl_quorum_voter(context, leader_id);
-    if (leader) {
+    struct kl_voter_address leader;
+    if (kl_quorum_leader_address(context->quorum, &leader)) {
         endpoint.node_id = leader_id;
-        endpoint.host = kl_str_from(leader->address.host);
-        endpoint.port = leader->address.port;
+        endpoint.host = kl_str_from(leader.host);
+        endpoint.port = leader.port;
         response.node_endpoints = (struct kl_fetch_response_node_endpoint_array){ &endpoint, 1 };
     }
     finish(fetch, &response);
@@ -105,8 +117,7 @@ static void respond_with_records(struct kl_job *job)
 {
     struct kl_quorum_fetch *fetch = KL_CONTAINER_OF(job, struct kl_quorum_fetch, job);
     struct kl_fetch_response_partition partition = kl_fetch_response_partition_defaults;
-    partition.error_code = (int16_t)kl_quorum_check_epoch(
-        fetch->context->quorum, requested_partition(fetch)->current_leader_epoch);
+    partition.error_code = (int16_t)check_leadership(fetch);
     if (partition.error_code != KL_WIRE_NONE) {
         respond(fetch, &partition);
         return;
@@ -180,11 +191,17 @@ static bool delay(struct kl_quorum_fetch *fetch)
     return true;
 }
 
-static void serve_as_leader(struct kl_quorum_fetch *fetch)
+static void serve_log(struct kl_quorum_fetch *fetch)
 {
     const struct kl_quorum_context *context = fetch->context;
     const struct kl_fetch_request_partition *partition = requested_partition(fetch);
     const struct kl_position at = { partition->fetch_offset, partition->last_fetched_epoch };
+    /* A controller whose log is newer than this one must not take it for divergence. */
+    if (is_from_controller(fetch) &&
+        kl_position_precedes(kl_metadata_log_committed(context->metadata_log), at)) {
+        respond_with_error(fetch, KL_WIRE_OFFSET_NOT_AVAILABLE);
+        return;
+    }
     if (!is_valid_position(context->metadata_log, at)) {
         respond_with_divergence_or_snapshot(fetch, at);
         return;
@@ -240,13 +257,12 @@ static void serve(struct kl_task *task)
     }
     /* While there is no leader, the fetch is delayed until one is elected, so that the observer
      * need not poll. */
-    if (kl_quorum_leader_id(context->quorum) < 0 && delay(fetch)) {
+    if (kl_quorum_leader_id(context->quorum) < 0 && !is_from_controller(fetch) && delay(fetch)) {
         return;
     }
-    const enum kl_wire_error error =
-        kl_quorum_check_epoch(context->quorum, partition->current_leader_epoch);
+    const enum kl_wire_error error = check_leadership(fetch);
     if (error == KL_WIRE_NONE) {
-        serve_as_leader(fetch);
+        serve_log(fetch);
     } else {
         respond_with_error(fetch, error);
     }

@@ -2,6 +2,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/quorum/serve.h"
+#include "metadata_log/log_fetcher.h"
 #include "observers/internal.h"
 
 #define MAX_CHUNK_BYTES ((int64_t)(8 * KL_MIB))
@@ -26,6 +27,13 @@ requested_partition(const struct snapshot_fetch *fetch)
     return &fetch->request->topics.items[0].partitions.items[0];
 }
 
+static enum kl_wire_error check_leadership(const struct snapshot_fetch *fetch)
+{
+    return kl_observers_check_leadership(fetch->context,
+                                         fetch->request->replica_id == KL_ANY_CONTROLLER_REPLICA_ID,
+                                         requested_partition(fetch)->current_leader_epoch);
+}
+
 static void build_response(const struct snapshot_fetch *fetch, struct kl_arena *arena,
                            struct kl_fetch_snapshot_response *response)
 {
@@ -47,14 +55,13 @@ static void build_response(const struct snapshot_fetch *fetch, struct kl_arena *
         partition->unaligned_records.bytes = kl_buf_bytes(&fetch->chunk);
     }
 
-    const struct kl_voter_config *leader =
-        kl_quorum_voter(context, kl_quorum_leader_id(context->quorum));
-    if (leader) {
+    struct kl_voter_address leader;
+    if (kl_quorum_leader_address(context->quorum, &leader)) {
         struct kl_fetch_snapshot_response_node_endpoint *endpoint =
             kl_fetch_snapshot_response_node_endpoint_push(arena, &response->node_endpoints);
         endpoint->node_id = kl_quorum_leader_id(context->quorum);
-        endpoint->host = kl_str_from(leader->address.host);
-        endpoint->port = leader->address.port;
+        endpoint->host = kl_arena_str(arena, kl_str_from(leader.host));
+        endpoint->port = leader.port;
     }
 }
 
@@ -82,8 +89,7 @@ static void on_error_response_due(struct kl_task *task)
 static void on_chunk_read(struct kl_job *job)
 {
     struct snapshot_fetch *fetch = KL_CONTAINER_OF(job, struct snapshot_fetch, job);
-    const enum kl_wire_error error = kl_quorum_check_epoch(
-        fetch->context->quorum, requested_partition(fetch)->current_leader_epoch);
+    const enum kl_wire_error error = check_leadership(fetch);
     if (error != KL_WIRE_NONE) {
         fetch->partition_error = error;
     }
@@ -115,8 +121,7 @@ static enum kl_wire_error check_partition(struct snapshot_fetch *fetch)
         partition->partition != 0) {
         return KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
     }
-    const enum kl_wire_error error =
-        kl_quorum_check_epoch(fetch->context->quorum, partition->current_leader_epoch);
+    const enum kl_wire_error error = check_leadership(fetch);
     if (error != KL_WIRE_NONE) {
         return error;
     }

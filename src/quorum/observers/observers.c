@@ -48,7 +48,7 @@ void kl_observers_record_fetch(struct kl_observers *observers, int32_t node_id,
     const struct kl_quorum_context *context = observers->context;
 
     /* The broker of a combined node fetches under its voter's id, and is listed only as a voter. */
-    if (node_id < 0 || kl_broker_ids_contain(context->voter_ids, node_id)) {
+    if (node_id < 0 || kl_voter_registry_is_voter(context->voters, node_id)) {
         return;
     }
     struct kl_replica_progress *observer = kl_map_get(&observers->progress, KL_BYTES_OF(node_id));
@@ -63,4 +63,29 @@ void kl_observers_record_fetch(struct kl_observers *observers, int32_t node_id,
     }
     kl_replica_progress_update(observer, directory_id, offset,
                                kl_metadata_log_committed(context->metadata_log).offset);
+}
+
+void kl_observers_record_controller(struct kl_observers *observers, const struct kl_voter *controller,
+                                    int64_t offset)
+{
+    struct kl_waiting_controller *slot = observers->controllers;
+    for (size_t i = 0; i < KL_MAX_WAITING_CONTROLLERS; i++) {
+        struct kl_waiting_controller *other = &observers->controllers[i];
+        if (other->voter.id == controller->id) {
+            slot = other;
+            break;
+        }
+        slot = other->heard_at_ms < slot->heard_at_ms ? other : slot;
+    }
+    *slot = (struct kl_waiting_controller){ *controller, kl_monotonic_ms() };
+    kl_observers_record_fetch(observers, controller->id, controller->directory_id, offset);
+}
+
+enum kl_wire_error kl_observers_check_leadership(const struct kl_quorum_context *context,
+                                                 bool is_from_controller, int32_t epoch)
+{
+    if (!is_from_controller) {
+        return kl_quorum_check_epoch(context->quorum, epoch);
+    }
+    return kl_quorum_is_stopping(context->quorum) ? KL_WIRE_BROKER_NOT_AVAILABLE : KL_WIRE_NONE;
 }

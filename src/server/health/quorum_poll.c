@@ -147,19 +147,19 @@ static void connect_to_leader(struct kl_quorum_poll *poll)
         close_client(poll);
     }
     poll->client_leader_id = leader_id;
-    KL_EACH(voter, poll->node->voters) {
-        if (voter->id == leader_id && !poll->client) {
-            poll->client = kl_client_new(&(struct kl_client_options){
-                .loop = poll->timer.loop,
-                .executors = services->executors,
-                .config = services->config,
-                .target = KL_TO_CONTROLLER,
-                .host = voter->address.host,
-                .port = voter->address.port,
-                .local = leader_id == poll->node->id ? services->controller_socket_server : NULL,
-                .client_id = "health",
-            });
-        }
+    struct kl_voter_address address;
+    if (!poll->client &&
+        (kl_quorum_leader_address(services->quorum, &address) || leader_id == poll->node->id)) {
+        poll->client = kl_client_new(&(struct kl_client_options){
+            .loop = poll->timer.loop,
+            .executors = services->executors,
+            .config = services->config,
+            .target = KL_TO_CONTROLLER,
+            .host = address.host,
+            .port = address.port,
+            .local = leader_id == poll->node->id ? services->controller_socket_server : NULL,
+            .client_id = "health",
+        });
     }
 }
 
@@ -239,7 +239,11 @@ struct kl_quorum_poll *kl_quorum_poll_new(const struct kl_services *services,
     poll->node = node;
     poll->measure_job = (struct kl_job){ .work = measure_space, .done = on_space_measured };
     poll->leader_epoch = -1;
-    poll->has_joined = !node->is_controller || node->is_sole_voter;
+    struct kl_voter_set voters = { 0 };
+    if (node->is_controller) {
+        kl_quorum_voters(services->quorum, &voters);
+    }
+    poll->has_joined = !node->is_controller || (node->is_sole_voter && voters.count == 1);
     poll->own_problem_since_ms = INT64_MAX;
     kl_timer_init(&poll->timer, loop, send_request);
     pthread_mutex_init(&poll->mutex, NULL);

@@ -14,6 +14,7 @@ from support.quorum import (
     quorum_leader,
     stored_batches,
     topic_names,
+    voter_ids,
     wait_for_vote,
 )
 from support.replicas import freeze, frozen
@@ -266,7 +267,7 @@ def test_a_voter_far_behind_is_sent_a_snapshot(new_quorum):
     topics = {f"t{n}" for n in range(30)}
     create(cluster, *topics)
 
-    laggard.start().wait_for_log("taking another voter's snapshot")
+    laggard.start().wait_for_log("for the snapshot of voter")
     wait_for_agreement(cluster.voters)
 
     for node in cluster.voters:
@@ -305,7 +306,7 @@ def test_a_batch_larger_than_a_raft_segment_is_committed(new_quorum):
 
 
 def test_one_node_grows_into_three(new_cluster):
-    """The procedure of docs/guides/grow-the-quorum.md."""
+    """By listing all three in controller.quorum.voters, which needs a restart."""
     cluster = new_cluster(1, QUICK)
     cluster.create_topic("data")
     with cluster.connect() as client:
@@ -365,16 +366,20 @@ def test_three_voters_grow_into_five(new_quorum):
     create(cluster, "after")
 
 
-def test_a_voter_refuses_to_lead_alone_or_to_drop_another(new_quorum):
+def test_a_voter_whose_file_names_no_other_does_not_lead_alone(new_quorum):
     cluster = new_quorum()
+    node = cluster[101]
+    wait_until(lambda: b"CONTROLLER" in b"".join(stored_batches(node).values()), "registrations")
     cluster.stop()
-    node, absent = cluster[101], cluster.add(104, "controller")
     node.voters = [node]
-    assert_refuses(node, "is one of several voters")
-    node.voters = [node, cluster[102]]
-    assert_refuses(node, "use one, or from three")
-    node.voters = [node, cluster[102], absent]
-    assert_refuses(node, "leaves out node 103")
+    node.start().wait_for_log("voter 10[23] is (out of reach|unknown)")
+    assert node.metrics().value("klamm_quorum_leader_id") == -1
+
+    assert voter_ids(quorum_leader([node, cluster[102].start()])) == [101, 102, 103]
+
+
+def test_two_voters_start_no_quorum(new_quorum):
+    assert_refuses(new_quorum(2, start=False)[101], "use one, or from three")
 
 
 @pytest.mark.full

@@ -47,6 +47,22 @@ START_TEST(a_controller_that_bootstraps_from_itself_is_the_sole_voter)
 }
 END_TEST
 
+static const char *const naming_another[] = {
+    COMBINED "controller.quorum.bootstrap.servers=a:9093,b:9093",
+    COMBINED "controller.quorum.bootstrap.servers=localhost:9094",
+    COMBINED "controller.quorum.bootstrap.servers=127.example.com:9093",
+    COMBINED SECOND_LOOPBACK "controller.quorum.bootstrap.servers=127.0.0.1:9093",
+    COMBINED SECOND_LOOPBACK "controller.quorum.bootstrap.servers=localhost:9093",
+};
+
+START_TEST(a_controller_that_names_another_address_is_not_the_sole_voter)
+{
+    struct kl_config *config = kl_config_from_text(naming_another[_i]);
+    ck_assert(!kl_config_node(config)->is_sole_voter);
+    kl_config_release(config);
+}
+END_TEST
+
 START_TEST(several_voters_keep_the_replication_defaults)
 {
     struct kl_config *config =
@@ -113,13 +129,6 @@ static const struct {
     { COMBINED "controller.quorum.voters=2@b:9093", "must include node 1" },
     { COMBINED "controller.quorum.voters=1@a:1,1@b:1", "names node 1 twice" },
     { COMBINED "controller.quorum.voters=a:9093", "must be id@host:port" },
-    { COMBINED "controller.quorum.bootstrap.servers=a:9093,b:9093", "b:9093 is not one of its" },
-    { COMBINED "controller.quorum.bootstrap.servers=localhost:9094", "only the node itself" },
-    { COMBINED "controller.quorum.bootstrap.servers=127.example.com:9093", "only the node itself" },
-    { COMBINED SECOND_LOOPBACK "controller.quorum.bootstrap.servers=127.0.0.1:9093",
-      "127.0.0.1:9093 is not one of its" },
-    { COMBINED SECOND_LOOPBACK "controller.quorum.bootstrap.servers=localhost:9093",
-      "localhost:9093 is not one of its" },
     { COMBINED "process.roles=controller", "this node is not a broker" },
     { BROKER "controller.quorum.voters=4@a:1", "must not include node 4" },
     { BROKER "controller.quorum.bootstrap.servers=", "to find its controller" },
@@ -139,6 +148,8 @@ UNIT_CASE(node, tc)
 {
     tcase_add_test(tc, with_no_file_the_node_is_a_local_cluster_of_one);
     tcase_add_loop_test(tc, a_controller_that_bootstraps_from_itself_is_the_sole_voter, 0, 3);
+    tcase_add_loop_test(tc, a_controller_that_names_another_address_is_not_the_sole_voter, 0,
+                        KL_COUNT_OF(naming_another));
     tcase_add_test(tc, several_voters_keep_the_replication_defaults);
     tcase_add_test(tc, a_broker_has_named_listeners);
     tcase_add_loop_test(tc, a_contradiction_stops_the_start, 0, KL_COUNT_OF(contradictions));

@@ -71,9 +71,9 @@ START_TEST(a_voter_added_after_bootstrap_starts_with_an_empty_log)
 }
 END_TEST
 
-START_TEST(a_bootstrap_config_needs_three_initial_voters)
+START_TEST(a_bootstrap_config_needs_two_initial_voters)
 {
-    struct kl_bootstrap_config bootstrap_config = { kl_uuid_random(), 0, { OLD(1), OLD(2) }, 2 };
+    struct kl_bootstrap_config bootstrap_config = { kl_uuid_random(), 0, { OLD(1) }, 1 };
     struct kl_buf text = { 0 };
     kl_bootstrap_config_format(&bootstrap_config, &text);
     ck_assert_int_eq(kl_bootstrap_config_parse(kl_buf_bytes(&text), &bootstrap_config, NULL),
@@ -118,11 +118,28 @@ START_TEST(the_leader_is_never_left_as_the_only_voter)
 }
 END_TEST
 
+START_TEST(a_removed_voter_leaves_only_if_a_majority_of_the_rest_is_alive)
+{
+    const struct raft_configuration three = { servers, 3 };
+    const struct kl_node_ids voters = { { 1, 2 }, 2 };
+    const int64_t alive[] = { OLD(3), OLD(2) };
+    ck_assert_int_eq(kl_membership_change_next_removal(&three, &voters, alive, 1).action,
+                     KL_MEMBERSHIP_KEEP);
+    ck_assert_int_eq(kl_membership_change_next_removal(&three, &voters, alive, 2).raft_id, OLD(3));
+
+    const struct raft_configuration two = { servers, 2 };
+    const struct kl_node_ids leader = { { 1 }, 1 };
+    ck_assert_int_eq(kl_membership_change_next_removal(&two, &leader, alive, 2).action,
+                     KL_MEMBERSHIP_KEEP);
+}
+END_TEST
+
 UNIT_CASE(membership, tc)
 {
     tcase_add_test(tc, an_interrupted_bootstrap_can_be_repeated_under_the_same_id);
     tcase_add_test(tc, a_voter_added_after_bootstrap_starts_with_an_empty_log);
-    tcase_add_test(tc, a_bootstrap_config_needs_three_initial_voters);
+    tcase_add_test(tc, a_bootstrap_config_needs_two_initial_voters);
     tcase_add_test(tc, a_new_raft_id_replaces_the_old_in_three_steps);
+    tcase_add_test(tc, a_removed_voter_leaves_only_if_a_majority_of_the_rest_is_alive);
     tcase_add_test(tc, the_leader_is_never_left_as_the_only_voter);
 }
