@@ -1,5 +1,6 @@
 fuzz_targets = [
   'batches',
+  'controller',
   'coordinators',
   'keystores',
   'messages',

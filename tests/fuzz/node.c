@@ -31,25 +31,30 @@ static void pause_until(int64_t deadline_ms)
     usleep(1000);
 }
 
-void fuzz_node_start(void)
+void fuzz_node_start_with(const char *settings)
 {
     struct kl_arena arena = { 0 };
-    fuzz_server_start(
-        kl_arena_format(&arena,
-                        "listeners=PLAINTEXT://127.0.0.1:0\nlog.dirs=%s\nnum.network.threads=1\n"
-                        "authorizer.class.name="
-                        "org.apache.kafka.metadata.authorizer.StandardAuthorizer\n"
-                        "super.users=User:ANONYMOUS\noffsets.topic.num.partitions=1\n"
-                        "transaction.state.log.num.partitions=1\n"
-                        "group.initial.rebalance.delay.ms=0\ngroup.min.session.timeout.ms=1\n"
-                        "group.consumer.assignment.interval.ms=0\n",
-                        fuzz_path(&arena, "data"))
-            .data);
+    fuzz_server_start(kl_arena_format(&arena,
+                                      "%slog.dirs=%s\nnum.network.threads=1\nauthorizer.class.name="
+                                      "org.apache.kafka.metadata.authorizer.StandardAuthorizer\n"
+                                      "super.users=User:ANONYMOUS\n",
+                                      settings, fuzz_path(&arena, "data"))
+                          .data);
     kl_arena_fini(&arena);
     for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_TIMEOUT_MS; fuzz_own_port() == 0;) {
         KL_ASSERT(!fuzz_server_has_ended());
         pause_until(deadline_ms);
     }
+}
+
+void fuzz_node_start(void)
+{
+    fuzz_node_start_with("listeners=PLAINTEXT://127.0.0.1:0\n"
+                         "offsets.topic.num.partitions=1\n"
+                         "transaction.state.log.num.partitions=1\n"
+                         "group.initial.rebalance.delay.ms=0\n"
+                         "group.min.session.timeout.ms=1\n"
+                         "group.consumer.assignment.interval.ms=0\n");
 }
 
 void fuzz_node_stop(void)
@@ -117,6 +122,22 @@ struct kl_bytes fuzz_node_receive(struct kl_arena *arena)
     const size_t size = (uint32_t)kl_load_i32(prefix);
     uint8_t *frame = kl_arena_alloc(arena, size);
     return receive_all(frame, size) ? (struct kl_bytes){ frame, size } : KL_BYTES_NULL;
+}
+
+bool fuzz_locate_request(struct kl_bytes piece, struct kl_rng *rng,
+                         struct fuzz_message_location *location)
+{
+    (void)rng;
+    struct kl_decoder decoder = { .rest = piece };
+    struct kl_request_header header;
+    const struct kl_api_schema *api = kl_decode_request_header(&decoder, &header)
+                                          ? kl_api_schema_find(header.request_api_key)
+                                          : NULL;
+    if (api) {
+        *location = (struct fuzz_message_location){ &api->request, header.request_api_version,
+                                                    piece.size - decoder.rest.size };
+    }
+    return api != NULL;
 }
 
 void *fuzz_decode_response(struct kl_bytes frame, const struct kl_api_schema *api, int16_t version,

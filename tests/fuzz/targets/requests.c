@@ -119,22 +119,6 @@ static void adapt(void *arg, const struct fuzz_value *value)
     }
 }
 
-static bool locate(struct kl_bytes piece, struct kl_rng *rng,
-                   struct fuzz_message_location *location)
-{
-    (void)rng;
-    struct kl_decoder decoder = { .rest = piece };
-    struct kl_request_header header;
-    const struct kl_api_schema *api = kl_decode_request_header(&decoder, &header)
-                                          ? kl_api_schema_find(header.request_api_key)
-                                          : NULL;
-    if (api) {
-        *location = (struct fuzz_message_location){ &api->request, header.request_api_version,
-                                                    piece.size - decoder.rest.size };
-    }
-    return api != NULL;
-}
-
 static void send_malformed(struct kl_bytes frame, struct kl_arena *arena)
 {
     fuzz_node_send(frame);
@@ -146,7 +130,7 @@ static void send_malformed(struct kl_bytes frame, struct kl_arena *arena)
 static bool send_request(struct client *client, struct kl_bytes frame)
 {
     struct fuzz_message_location location;
-    if (!locate(frame, NULL, &location)) {
+    if (!fuzz_locate_request(frame, NULL, &location)) {
         send_malformed(frame, client->arena);
         return false;
     }
@@ -263,4 +247,5 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
     }
 }
 
-const struct fuzz_target fuzz_requests = { "requests", seed, run, start, fuzz_node_stop, locate };
+const struct fuzz_target fuzz_requests = { "requests", seed,           run,
+                                           start,      fuzz_node_stop, fuzz_locate_request };
