@@ -9,7 +9,8 @@ from support.cluster import Cluster
 from support.configs import Resource, alter
 from support.disk import SlowIO, SmallDisk
 from support.errors import Error
-from support.quorum import describe_quorum
+from support.node import Klamm
+from support.quorum import describe_quorum, voter_ids
 
 PLAIN, TRANSACTIONAL = "plain", "transactional"
 OFFSETS, TRANSACTION_STATE = "__consumer_offsets", "__transaction_state"
@@ -90,11 +91,8 @@ class Deployment:
         self.voters = self.cluster.voters
         self._public = {n: {name: n.spare_port() for name in n.ports} for n in self.nodes}
         self.slow_io = {node: SlowIO(node) for node in self.nodes}
-        voters = (f"{v.node_id}@{self._address(v, 'CONTROLLER')}" for v in self.voters)
-        shared = {"controller.quorum.voters": ",".join(voters)}
+        self._write_addresses()
         for node in self.nodes:
-            advertised = ",".join(f"{name}://{self._address(node, name)}" for name in node.ports)
-            node.config |= shared | {"advertised.listeners": advertised}
             node.config["broker.rack"] = rack_of(node.node_id)
         self.addresses = {n.node_id: (n.host, self._public[n]["PLAINTEXT"]) for n in self.brokers}
         self.bootstrap = ",".join(self._address(node, "PLAINTEXT") for node in self.brokers)
@@ -104,6 +102,45 @@ class Deployment:
         brokers' addresses too and cannot resolve these names."""
         host = f"node{node.node_id}.test" if listener == "CONTROLLER" else node.host
         return f"{host}:{self._public[node][listener]}"
+
+    def _advertise(self, node):
+        advertised = (f"{name}://{self._address(node, name)}" for name in node.ports)
+        node.config["advertised.listeners"] = ",".join(advertised)
+
+    def _write_addresses(self):
+        voters = ",".join(f"{v.node_id}@{self._address(v, 'CONTROLLER')}" for v in self.voters)
+        for node in self.nodes:
+            node.config["controller.quorum.voters"] = voters
+            self._advertise(node)
+
+    def controller_endpoint(self, node):
+        """The host and the port at which the other nodes reach that controller."""
+        host, _, port = self._address(node, "CONTROLLER").partition(":")
+        return host, int(port)
+
+    def move_controller(self, node):
+        """Gives a stopped controller another address. The other nodes' files have it from their
+        next start."""
+        self._public[node]["CONTROLLER"] = node.spare_port()
+        self._write_addresses()
+
+    @contextlib.contextmanager
+    def spare_controller(self, node_id):
+        """Runs an empty controller that no other node's file names."""
+        known = ",".join(self._address(voter, "CONTROLLER") for voter in self.voters)
+        config = {"controller.quorum.voters": None, "controller.quorum.bootstrap.servers": known}
+        directory = self.cluster.directory / f"spare-{node_id}"
+        node = Klamm(directory, slowed_config(CONFIG) | config, node_id=node_id, roles="controller")
+        SlowIO(node)  # Resolves the controllers' names.
+        self._public[node] = {"CONTROLLER": node.spare_port()}
+        self._advertise(node)
+        try:
+            self.start(node)
+            yield node
+        finally:
+            self.network.stop_listening(node_id)
+            node.close()
+            del self._public[node]
 
     def __enter__(self):
         return self
@@ -193,6 +230,8 @@ class Deployment:
                     yield f"node {node.node_id} has {topic_partition} as {found}"
         if moving := admin.reassignments(self.cluster):
             yield f"these are still moving: {moving}"
+        if (ids := voter_ids(self.brokers[0])) != [node.node_id for node in self.voters]:
+            yield f"the voters are {ids}"
         for node in self.voters if len(self.voters) > 1 else ():
             if "\nklamm_quorum_has_vote 1\n" not in node.http("/metrics")[1]:
                 yield f"node {node.node_id} has no vote"

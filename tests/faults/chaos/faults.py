@@ -22,6 +22,7 @@ from faults.chaos.deployment import (
 )
 from faults.chaos.progress import EVERYTHING, METADATA, PLAIN_RECORDS
 from faults.chaos.slowdown import slowed
+from faults.chaos.voter_changes import add_voter, remove_voter, replace_voter
 from support.disk import CHANGES, SlowIO
 from support.fetching import wanted
 from support.node import Klamm
@@ -341,7 +342,13 @@ KINDS = (
     FaultKind(cut_inward, must_progress=METADATA),
     FaultKind(drop_replies, "brokers"),
     FaultKind(reassign, "brokers"),
+    # These count as killing a node, because a smaller quorum cannot afford to lose a disk as well.
+    FaultKind(add_voter, "voters", kills=True, must_progress=EVERYTHING),
+    FaultKind(remove_voter, "voters", kills=True, must_progress=EVERYTHING),
+    FaultKind(replace_voter, "voters", kills=True, loses_data=True, must_progress=EVERYTHING),
 )
+
+_NEED_SEVERAL_VOTERS = (wipe_metadata, remove_voter, replace_voter)
 
 
 def needs_small_disks(fault_names):
@@ -387,7 +394,7 @@ class FaultScheduler:
             kind
             for kind in KINDS
             if (not names or kind.name in names)
-            and (kind.fault is not wipe_metadata or len(deployment.voters) > 1)
+            and (kind.fault not in _NEED_SEVERAL_VOTERS or len(deployment.voters) > 1)
         ]
         self._shuffled_kinds = random.Random(seed).sample(self._kinds, len(self._kinds))
 
