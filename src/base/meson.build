@@ -1,4 +1,5 @@
-base_needs = [dependency('libuv', version: '>=1.40'), dependency('threads'), dependency('jansson')]
+base_needs = [dependency('libuv', version: '>=1.40'), dependency('threads'), dependency('jansson'),
+              dependency('libpcre2-8')]
 
 base_dep = declare_dependency(
   link_with: static_library('base',
@@ -23,6 +24,7 @@ base_dep = declare_dependency(
     'loop/watchdog.c',
     'random.c',
     'rcu.c',
+    'regex.c',
     'slice.c',
     'status.c',
     'uuid.c',

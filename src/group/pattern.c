@@ -4,9 +4,7 @@
 
 #include <time.h>
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
+#include "klamm/base/regex.h"
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/topic_name.h"
 
@@ -18,55 +16,6 @@
  * name's length and the square of the number of states. With this size, a 32 KiB transactional id
  * costs no more than the longest topic name. */
 #define LONG_NAME_WORKSPACE_INTS 1000
-
-static bool is_one_of(char character, const char *set)
-{
-    return character != '\0' && strchr(set, character);
-}
-
-/* Whether RE2 accepts a group that starts with "(?" followed by rest. RE2 allows only flags and
- * named groups there. */
-static bool is_plain_group(struct kl_str rest)
-{
-    if (kl_str_starts_with(rest, KL_STR("P<"))) {
-        return true;
-    }
-    if (rest.size >= 2 && rest.data[0] == '<') {
-        return !is_one_of(rest.data[1], "=!*");
-    }
-    size_t at = 0;
-    while (at < rest.size && is_one_of(rest.data[at], "imsU-")) {
-        at++;
-    }
-    return at < rest.size && is_one_of(rest.data[at], ":)");
-}
-
-static bool is_re2(struct kl_str pattern)
-{
-    bool is_quoted = false;
-    bool is_in_class = false;
-    for (size_t at = 0; at + 1 < pattern.size; at++) {
-        const char here = pattern.data[at];
-        const char next = pattern.data[at + 1];
-        if (is_quoted) {
-            is_quoted = here != '\\' || next != 'E';
-        } else if (here == '\\') {
-            if (is_one_of(next, "123456789gkGKRXZ")) {
-                return false;
-            }
-            is_quoted = next == 'Q';
-            at++;
-        } else if (is_in_class || here == '[') {
-            is_in_class = here != ']';
-        } else if (here == '(' && is_one_of(next, "?*")) {
-            const struct kl_str rest = { pattern.data + at + 2, pattern.size - at - 2 };
-            if (next == '*' || !is_plain_group(rest)) {
-                return false;
-            }
-        }
-    }
-    return true;
-}
 
 static int64_t cpu_ms(void)
 {
@@ -88,20 +37,11 @@ enum kl_status kl_pattern_new(struct kl_str text, struct kl_pattern **pattern,
     if (text.size > KL_PATTERN_MAX_BYTES) {
         return kl_fail(error, KL_LIMIT, "it is longer than %d bytes", KL_PATTERN_MAX_BYTES);
     }
-    if (!is_re2(text)) {
-        return kl_fail(error, KL_INVALID,
-                       "RE2's syntax has no back-references, look-around or other Perl extensions");
-    }
-    int fault = 0;
-    PCRE2_SIZE position = 0;
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)text.data, text.size,
-                      PCRE2_ANCHORED | PCRE2_NO_AUTO_POSSESS | PCRE2_UTF, &fault, &position, NULL);
-    if (!code) {
-        PCRE2_UCHAR message[160];
-        pcre2_get_error_message(fault, message, sizeof(message));
-        return kl_fail(error, KL_INVALID, "%s at position %zu", (const char *)message,
-                       (size_t)position);
+    pcre2_code *code = NULL;
+    const enum kl_status status =
+        kl_regex_compile(text, KL_REGEX_RE2, PCRE2_ANCHORED | PCRE2_NO_AUTO_POSSESS, &code, error);
+    if (status != KL_OK) {
+        return status;
     }
     *pattern = KL_NEW(struct kl_pattern);
     (*pattern)->code = code;

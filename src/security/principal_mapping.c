@@ -1,14 +1,12 @@
-/* Parses and applies principal mapping rules, with PCRE2 in place of Java's regular expressions. */
+/* Parses and applies principal mapping rules. */
 #include "principal_mapping.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-
 #include <ctype.h>
-#include <pcre2.h>
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/buf.h"
+#include "klamm/base/regex.h"
 #include "klamm/base/vec.h"
 
 #define MAX_NAME_BYTES 4096
@@ -47,17 +45,11 @@ static enum kl_status compile(struct kl_str pattern, uint32_t options, pcre2_cod
     if (!pattern.data) {
         return KL_OK;
     }
-    int fault;
-    PCRE2_SIZE position;
-    *code = pcre2_compile((PCRE2_SPTR)pattern.data, pattern.size, options | PCRE2_UTF, &fault,
-                          &position, NULL);
-    if (*code) {
-        return KL_OK;
+    const enum kl_status status = kl_regex_compile(pattern, KL_REGEX_JAVA, options, code, error);
+    if (status != KL_OK) {
+        kl_error_prefix(error, "the pattern '%.*s' is invalid", KL_STR_ARG(pattern));
     }
-    PCRE2_UCHAR reason[128];
-    pcre2_get_error_message(fault, reason, sizeof(reason));
-    return kl_fail(error, KL_INVALID, "the pattern '%.*s' is invalid: %s", KL_STR_ARG(pattern),
-                   reason);
+    return status;
 }
 
 /* Translates a Java replacement string into PCRE2's syntax. Java escapes characters with a
@@ -185,18 +177,10 @@ void kl_name_rules_free(struct kl_name_rules *rules)
     free(rules);
 }
 
-static bool matches(const pcre2_code *pattern, struct kl_str name)
-{
-    pcre2_match_data *data = pcre2_match_data_create(1, NULL);
-    const int result = pcre2_match(pattern, (PCRE2_SPTR)name.data, name.size, 0, 0, data, NULL);
-    pcre2_match_data_free(data);
-    return result >= 0;
-}
-
 /* NULL if the rule does not apply. */
 static char *rewrite(const struct rule *rule, struct kl_str name)
 {
-    if (rule->match && !matches(rule->match, name)) {
+    if (rule->match && !kl_regex_matches(rule->match, name)) {
         return NULL;
     }
     PCRE2_UCHAR replaced[MAX_NAME_BYTES];
