@@ -94,10 +94,42 @@ static void send_batch(struct kl_shard *shard, int32_t record_count, int8_t tran
     kl_buf_fini(&shard->batch);
 }
 
+/* Compresses the finished batch. Its size was limited without compression, so it stays as it is if
+ * the codec would make it too large. */
+static void compress_batch(struct kl_shard *shard)
+{
+    const struct kl_config *config = kl_rcu_read(shard->per_loop->coordinator->host.configs);
+    const enum kl_setting codec = shard->kind->compression;
+    if (codec == KL_SET_NONE || kl_config_int(config, codec) == KL_COMPRESSION_NONE) {
+        return;
+    }
+    struct kl_batch_header header = shard->builder.header;
+    header.compression = (enum kl_compression)kl_config_int(config, codec);
+    struct kl_buf compressed = { 0 };
+    struct kl_batch_builder builder;
+    struct kl_batch_reader reader;
+    kl_batch_builder_init(&builder, &compressed, &header, KL_DEFAULT_LEVEL);
+    kl_batch_reader_init(&reader, kl_buf_bytes(&shard->batch), &shard->builder.header,
+                         KL_READ_CONTENTS);
+    for (struct kl_record record; kl_batch_reader_next(&reader, &record);) {
+        kl_batch_builder_add(&builder, &record);
+    }
+    kl_batch_reader_fini(&reader);
+    kl_batch_builder_finish(&builder);
+
+    if (compressed.size <= KL_MAX(shard->batch.size, shard->context.max_record_bytes)) {
+        kl_buf_fini(&shard->batch);
+        shard->batch = compressed;
+    } else {
+        kl_buf_fini(&compressed);
+    }
+}
+
 static void flush(struct kl_shard *shard)
 {
     if (shard->batch.size > 0) {
         kl_batch_builder_finish(&shard->builder);
+        compress_batch(shard);
         send_batch(shard, shard->builder.header.record_count, 0);
     }
 }

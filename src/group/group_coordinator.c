@@ -45,6 +45,7 @@ static const struct kl_coordinator_kind kind = {
     .machine = &kl_group_state_machine,
     .logger = KL_LOGGER_GROUP,
     .write_timeout = KL_SET_OFFSETS_COMMIT_TIMEOUT_MS,
+    .compression = KL_SET_OFFSETS_TOPIC_COMPRESSION_CODEC,
     .replication_factor = KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR,
     .describe_topic = describe_topic,
 };

@@ -41,6 +41,8 @@ struct kl_coordinator_kind {
     enum kl_logger logger;
     /* The setting for how long a write waits to be replicated. KL_SET_NONE means 30 seconds. */
     enum kl_setting write_timeout;
+    /* The setting with the id of the batches' compression codec, or KL_SET_NONE. */
+    enum kl_setting compression;
     enum kl_setting replication_factor;
     /* Fills in the partition count and the topic configs with which the internal topic is
      * created. */
