@@ -6,10 +6,10 @@
 #include <stdio.h>
 
 #include "defaults/memory_shares.h"
+#include "environment/environment.h"
 #include "klamm/base/assert.h"
 #include "klamm/config/budget.h"
-#include "klamm/config/placeholder.h"
-#include "sources/environment.h"
+#include "providers/references.h"
 #include "validation/value.h"
 
 static void set_default(struct kl_config *config, enum kl_setting id, const char *text)
@@ -60,13 +60,10 @@ enum kl_status kl_config_add_property(struct kl_config *config, enum kl_source s
     given.property.value = kl_arena_str(&config->arena, property.value);
     given.key = kl_key_parse(given.property.key);
 
-    enum kl_status status = kl_placeholder_check_setting(property, error);
-    if (status == KL_OK && given.key.id == KL_SET_NONE) {
-        status = kl_key_check_ignorable(&given.key, property.value, error);
-    } else if (status == KL_OK) {
-        status =
-            kl_setting_parse(given.key.id, property.value, &config->arena, &given.value, error);
-    }
+    const enum kl_status status =
+        given.key.id == KL_SET_NONE
+            ? kl_key_check_ignorable(&given.key, property.value, error)
+            : kl_setting_parse(given.key.id, property.value, &config->arena, &given.value, error);
     if (status != KL_OK) {
         kl_error_prefix(error, "%s: %s", kl_config_location(config, source, property.line),
                         given.property.key.data);
@@ -75,6 +72,20 @@ enum kl_status kl_config_add_property(struct kl_config *config, enum kl_source s
     given.value.is_prefixed = given.key.listener.data != NULL;
     KL_VEC_PUSH(&config->properties, given);
     return KL_OK;
+}
+
+enum kl_status kl_config_add_static(struct kl_config *config, struct kl_property property,
+                                    struct kl_error *error)
+{
+    const enum kl_status status = kl_references_resolve(config->references, NULL, property,
+                                                        &config->arena, &property.value, error);
+    if (status != KL_OK) {
+        kl_error_prefix(error, "%s: %.*s",
+                        kl_config_location(config, KL_SOURCE_STATIC, property.line),
+                        KL_STR_ARG(property.key));
+        return status;
+    }
+    return kl_config_add_property(config, KL_SOURCE_STATIC, property, error);
 }
 
 static const struct kl_config_property *find_plain(const struct kl_config *config,

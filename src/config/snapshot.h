@@ -20,7 +20,8 @@ struct kl_config {
     struct kl_arena arena;
     const char *path;         /* NULL if there was no file. */
     struct kl_config *loaded; /* The snapshot without dynamic settings; NULL if this is that one. */
-    bool is_client;           /* It was made from a client's properties. */
+    struct kl_references *references; /* The loaded snapshot owns it. */
+    bool is_client;                   /* It was made from a client's properties. */
 
     /* In order of precedence. A key appears at most once in each layer. */
     KL_VEC(struct kl_config_property) properties;
@@ -36,10 +37,15 @@ struct kl_config {
  * the machine are copied from it instead of being measured again. */
 struct kl_config *kl_config_begin(const char *path, const struct kl_config *base);
 
-/* Copies and checks one property. Add the layers in order of precedence, the highest first. */
+/* Copies and checks one property, whose references must have been resolved. Add the layers in order
+ * of precedence, the highest first. */
 KL_MUST_USE enum kl_status kl_config_add_property(struct kl_config *config, enum kl_source source,
                                                   struct kl_property property,
                                                   struct kl_error *error);
+
+/* Resolves the references in a property of the file, and adds it. */
+KL_MUST_USE enum kl_status
+kl_config_add_static(struct kl_config *config, struct kl_property property, struct kl_error *error);
 
 /* Resolves each setting's effective value, derives the node's description, and checks the rules
  * between settings. */

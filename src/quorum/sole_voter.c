@@ -5,6 +5,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/file.h"
 #include "klamm/base/logging.h"
+#include "klamm/config/config.h"
 #include "klamm/log/log_manager.h"
 
 struct sole_voter {
@@ -50,24 +51,27 @@ static enum kl_status check_log_is_ours(const struct kl_quorum_context *context,
     return kl_quorum_state_unblock_kafka(log_path, error);
 }
 
-static enum kl_status write_cluster_id(struct kl_log_manager *log_manager, struct kl_error *error)
+static enum kl_status write_cluster_id(const struct kl_quorum_context *context,
+                                       struct kl_error *error)
 {
+    struct kl_log_manager *log_manager = context->log_manager;
     const char *cluster_id = kl_log_manager_cluster_id(log_manager);
     if (cluster_id) {
         return kl_log_manager_identify(log_manager, cluster_id, error);
     }
-    const struct kl_uuid_text new_id = kl_uuid_format(kl_uuid_random());
-    const enum kl_status status = kl_log_manager_identify(log_manager, new_id.text, error);
+    char *new_id = kl_config_new_cluster_id(context->config);
+    const enum kl_status status = kl_log_manager_identify(log_manager, new_id, error);
     if (status == KL_OK) {
-        KL_INFO(QUORUM, "the data directory is empty: starting the new cluster %s", new_id.text);
+        KL_INFO(QUORUM, "the data directory is empty: starting the new cluster %s", new_id);
     }
+    free(new_id);
     return status;
 }
 
 enum kl_status kl_sole_voter_prepare(const struct kl_quorum_context *context, struct kl_error *error)
 {
     const enum kl_status status = check_log_is_ours(context, error);
-    return status == KL_OK ? write_cluster_id(context->log_manager, error) : status;
+    return status == KL_OK ? write_cluster_id(context, error) : status;
 }
 
 struct kl_quorum_backend *kl_sole_voter_new(const struct kl_quorum_context *context)

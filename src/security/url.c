@@ -2,12 +2,14 @@
 #include "url.h"
 
 #include <curl/curl.h>
+#include <fnmatch.h>
 #include <openssl/pem.h>
 #include <pthread.h>
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/file.h"
+#include "klamm/config/system_properties.h"
 
 #define MAX_BODY_BYTES KL_MIB
 #define TIMEOUT_SECONDS 10L
@@ -74,6 +76,60 @@ static void set_path_from_environment(CURL *curl, CURLoption option, const char 
     }
 }
 
+/* As in Java, loopback is added to http.nonProxyHosts unless that is set to nothing. */
+static bool bypasses_proxy(const char *url, struct kl_arena *arena)
+{
+    const char *given = kl_system_property("http.nonProxyHosts", arena);
+    if (given && !*given) {
+        return false;
+    }
+    CURLU *parts = curl_url();
+    char *host = NULL;
+    bool is_listed = false;
+    if (curl_url_set(parts, CURLUPART_URL, url, 0) == CURLUE_OK &&
+        curl_url_get(parts, CURLUPART_HOST, &host, 0) == CURLUE_OK) {
+        struct kl_str rest = kl_arena_format(arena, "localhost|127.*|[::1]|%s", given ? given : "");
+        for (struct kl_str pattern; kl_str_split(&rest, '|', &pattern);) {
+            is_listed |= kl_str_is_nocase(pattern, host) ||
+                         fnmatch(kl_arena_str(arena, pattern).data, host, FNM_CASEFOLD) == 0;
+        }
+    }
+    curl_free(host);
+    curl_url_cleanup(parts);
+    return is_listed;
+}
+
+/* Applies -Dhttps.proxyHost and its relatives. Like Kafka, it ignores the proxy variables of the
+ * environment, which an empty proxy name makes libcurl do. */
+static void choose_proxy(CURL *curl, const char *url)
+{
+    struct kl_arena scratch = { 0 };
+    const bool is_https = kl_str_starts_with(kl_str_from(url), KL_STR("https:"));
+    const char *host =
+        kl_system_property(is_https ? "https.proxyHost" : "http.proxyHost", &scratch);
+    const char *port =
+        kl_system_property(is_https ? "https.proxyPort" : "http.proxyPort", &scratch);
+    const char *proxy = "";
+    if (host && *host && !bypasses_proxy(url, &scratch)) {
+        const char *default_port = is_https ? "443" : "80";
+        proxy = kl_arena_format(&scratch, "http://%s:%s", host, port ? port : default_port).data;
+    }
+    curl_easy_setopt(curl, CURLOPT_PROXY, proxy);
+    curl_easy_setopt(curl, CURLOPT_NOPROXY, "");
+    kl_arena_fini(&scratch);
+}
+
+static int on_progress(void *arg, curl_off_t to_receive, curl_off_t received, curl_off_t to_send,
+                       curl_off_t sent)
+{
+    (void)to_receive;
+    (void)received;
+    (void)to_send;
+    (void)sent;
+    const struct kl_url_request *request = arg;
+    return request->is_cancelled && *request->is_cancelled;
+}
+
 static enum kl_status fetch_http(const struct kl_url_request *request, struct kl_buf *body,
                                  struct kl_error *error)
 {
@@ -92,8 +148,10 @@ static enum kl_status fetch_http(const struct kl_url_request *request, struct kl
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, TIMEOUT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-    /* An empty proxy name makes libcurl ignore the proxy environment variables, as Kafka does. */
-    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, request);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    choose_proxy(curl, request->url);
     if (request->form) {
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->form);
     }

@@ -79,16 +79,22 @@ static void apply_config(struct kl_server *server, enum kl_tls_update update)
     }
 }
 
+void kl_server_apply_settings(struct kl_server *server, const struct kl_image *old_image,
+                              const struct kl_image *new_image)
+{
+    if (kl_reconfigure(server->services.config, old_image, new_image,
+                       !old_image && server->has_restored_security)) {
+        apply_config(server, tls_update_for(server, old_image, new_image));
+    }
+}
+
 void kl_server_apply_image(struct kl_server *server, const struct kl_image *old_image,
                            const struct kl_image *new_image)
 {
     if (kl_events_has(server->events, KL_EVENT_STOP)) {
         return;
     }
-    if (kl_reconfigure(server->services.config, old_image, new_image,
-                       !old_image && server->has_restored_security)) {
-        apply_config(server, tls_update_for(server, old_image, new_image));
-    }
+    kl_server_update_settings(server, old_image, new_image);
     if (old_image && kl_tree_same(&old_image->quotas, &new_image->quotas)) {
         return;
     }

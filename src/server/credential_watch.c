@@ -18,6 +18,7 @@ static const enum kl_setting path_settings[] = {
     KL_SET_SSL_KEYSTORE_LOCATION,
     KL_SET_SSL_KEY_LOCATION,
     KL_SET_SSL_TRUSTSTORE_LOCATION,
+    KL_SET_SSL_CRL_LOCATION,
 };
 
 struct file {

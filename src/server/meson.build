@@ -29,6 +29,7 @@ server_dep = declare_dependency(
     'http/endpoint.c',
     'loops.c',
     'preflight.c',
+    'provider_reader.c',
     'reconfigure.c',
     'server.c',
     'systemd_notify.c',

@@ -296,6 +296,16 @@ static size_t decompressor_count(const struct kl_config *config)
     return KL_MAX(KL_MIN(half, max_by_memory), 1);
 }
 
+static void warn_of_unused_cluster_id(const struct kl_server *server)
+{
+    const char *chosen = kl_config_text(server->initial_config, KL_SET_CLUSTER_ID);
+    const char *actual = kl_log_manager_cluster_id(server->services.log_manager);
+    if (chosen && *chosen && actual && strcmp(chosen, actual) != 0) {
+        KL_WARN(SERVER, "the cluster keeps its id %s; %s would apply only to a new cluster", actual,
+                chosen);
+    }
+}
+
 static void run(struct kl_server *server)
 {
     const int64_t started_ms = kl_monotonic_ms();
@@ -323,6 +333,7 @@ static void run(struct kl_server *server)
     if (!kl_events_has(server->events, KL_EVENT_STOP)) {
         kl_loop_call_and_wait(server->control, start_quorum_poll, server->quorum_poll);
         kl_events_raise(server->events, KL_EVENT_SERVING);
+        warn_of_unused_cluster_id(server);
         KL_INFO(SERVER, "node %d is ready after %d ms", server->node->id,
                 (int)(kl_monotonic_ms() - started_ms));
         if (server->node->is_broker) {

@@ -39,6 +39,7 @@ struct kl_server {
     /* kl_server_restore_security has applied dynamic security configs. Owned by the control
      * loop. */
     bool has_restored_security;
+    struct kl_provider_read *provider_read; /* NULL unless one runs. Owned by the control loop. */
 
     struct kl_scram_credentials initial_credentials;
     struct kl_arena initial_credentials_arena;
@@ -70,6 +71,14 @@ size_t kl_server_add_processors(struct kl_server *server, const struct kl_config
  * Threads: the control loop. */
 void kl_server_apply_image(struct kl_server *server, const struct kl_image *old_image,
                            const struct kl_image *new_image);
+
+/* The two steps in which kl_server_apply_image applies the configs. The first reads the config
+ * providers that they refer to, if any, and then calls the second.
+ * Threads: the control loop. */
+void kl_server_update_settings(struct kl_server *server, const struct kl_image *old_image,
+                               const struct kl_image *new_image);
+void kl_server_apply_settings(struct kl_server *server, const struct kl_image *old_image,
+                              const struct kl_image *new_image);
 
 /* Applies this node's dynamic TLS and SASL configs from image. A combined node needs this at
  * startup: it applies dynamic configs only once its broker has caught up with the metadata, but its

@@ -76,6 +76,9 @@ class Provider:
     def __init__(self, keys, identity=None, host="127.0.0.1"):
         self.keys = list(keys)
         self.is_broken = False
+        self.refuses_tokens = False
+        self.token_lifetime = 3600  # In seconds.
+        self.granted_count = 0
         self.asked = []  # The Host header and the path of each request.
         is_ipv6 = ":" in host
         server = _Ipv6Server if is_ipv6 else http.server.ThreadingHTTPServer
@@ -124,9 +127,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         form = self.rfile.read(int(self.headers["Content-Length"]))
         client, secret = base64.b64decode(self.headers["Authorization"][6:]).decode().split(":")
-        is_granted = secret == "secret" and form.startswith(b"grant_type=client_credentials")
-        token = self.server.provider.keys[0].token(client)
-        self._answer({"access_token": token, "expires_in": 3600} if is_granted else {})
+        provider = self.server.provider
+        is_known = secret == "secret" and form.startswith(b"grant_type=client_credentials")
+        if not is_known or provider.refuses_tokens:
+            self._answer({})
+            return
+        provider.granted_count += 1
+        token = provider.keys[0].token(client)
+        self._answer({"access_token": token, "expires_in": provider.token_lifetime})
 
     def log_message(self, *_):
         pass

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "klamm/base/rcu.h"
+#include "klamm/config/findings.h"
 #include "klamm/config/node.h"
 #include "klamm/config/properties.h"
 #include "klamm/config/settings.h"
@@ -24,6 +25,12 @@ KL_MUST_USE enum kl_status kl_config_load(const char *path, const char *const *o
 KL_MUST_USE enum kl_status
 kl_config_load_for_process(const char *path, const char *const *overrides, size_t override_count,
                            struct kl_config **config, struct kl_error *error);
+
+/* Like kl_config_load_for_process, but adds every problem to findings. If there are blockers, the
+ * result lacks the refused settings, and serves only for further checks. It is NULL if the node's
+ * roles, listeners or directories are unknown. */
+struct kl_config *kl_config_load_with_findings(const char *path, const char *const *overrides,
+                                               size_t override_count, struct kl_findings *findings);
 
 /* For tests: builds a snapshot from the text of a file. Aborts if the text is invalid. */
 struct kl_config *kl_config_from_text(const char *text);
@@ -61,6 +68,10 @@ const struct kl_value *kl_config_for_listener(const struct kl_config *config, en
 /* The value under "listener.name.<listener>.<mechanism>.", or else the listener's. */
 const struct kl_value *kl_config_for_mechanism(const struct kl_config *config, enum kl_setting id,
                                                const char *listener, const char *mechanism);
+
+/* The id for a cluster that this node creates: klamm.cluster.id, or else a random one. The caller
+ * frees it. */
+char *kl_config_new_cluster_id(const struct kl_config *config);
 
 /* Whether the setting differs between two snapshots, without a prefix or for any listener. */
 bool kl_config_differs(const struct kl_config *a, const struct kl_config *b, enum kl_setting id);

@@ -1,28 +1,42 @@
 /* Builds new snapshots of the settings from the dynamic values that the metadata log stores.
- * Threads: any. */
+ * Threads: any, except where a function says otherwise. */
 #pragma once
 
 #include "klamm/config/config.h"
 
 /* A snapshot with base's static settings and these dynamic ones. A stored value was checked only
  * by the broker that received it, so one that is invalid on this node is logged and left out. If
- * the remaining values still contradict each other, the result is another reference to base. */
+ * the remaining values still contradict each other, the result is another reference to base. A
+ * value that refers to a config provider is left out until kl_config_read_providers has seen it. */
 struct kl_config *kl_config_with_dynamic(const struct kl_config *base, struct kl_properties cluster,
                                          struct kl_properties broker);
 
 /* Checks that a client may set this value in layer, which is KL_SOURCE_BROKER or
- * KL_SOURCE_CLUSTER. As in Kafka, an unknown key may be stored. The error message can be sent to
+ * KL_SOURCE_CLUSTER. As in Kafka, an unknown key may be stored. A value that refers to a
+ * config provider is checked later, by kl_config_try_dynamic. The error message can be sent to
  * the client. */
 KL_MUST_USE enum kl_status
 kl_config_check_dynamic(enum kl_source layer, struct kl_property property, struct kl_error *error);
 
-/* Fails if one of a layer's stored values is too dangerous to leave out: it holds a placeholder, or
- * asks for security that Klamm cannot give. The message starts with the key. */
-KL_MUST_USE enum kl_status kl_config_check_stored(const struct kl_config *base,
-                                                  struct kl_properties stored,
-                                                  struct kl_error *error);
+/* Whether a value refers to a config provider. */
+bool kl_config_refers_to_providers(struct kl_properties layer);
 
-/* Like kl_config_with_dynamic, but logs nothing, and fails if the values contradict each other. */
+/* Reads the values that these layers refer to, for the snapshots that are built from now on from
+ * base or from its relatives. Threads: any that may block. */
+void kl_config_read_providers(const struct kl_config *base, struct kl_properties cluster,
+                              struct kl_properties broker);
+
+/* Changes with each kl_config_read_providers, so that a cached snapshot can be rebuilt. */
+unsigned kl_config_providers_version(const struct kl_config *config);
+
+/* Adds a blocker for each of a layer's stored values that is too dangerous to leave out: it cannot
+ * be resolved, or asks for security that Klamm cannot give. The message starts with the key.
+ * Threads: any that may block. */
+void kl_config_check_stored(const struct kl_config *base, struct kl_properties stored,
+                            struct kl_findings *findings);
+
+/* Like kl_config_with_dynamic, but logs nothing, reads the config providers itself, and fails if
+ * one fails or the values contradict each other. Threads: any that may block. */
 KL_MUST_USE enum kl_status kl_config_try_dynamic(const struct kl_config *base,
                                                  struct kl_properties cluster,
                                                  struct kl_properties broker,

@@ -31,6 +31,16 @@ KL_MUST_USE enum kl_status kl_properties_read(const char *path, struct kl_arena 
                                               struct kl_properties *properties,
                                               struct kl_error *error);
 
+/* Reads text as the value of one entry: joins continued lines, and decodes the escapes. Other line
+ * breaks are kept. */
+KL_MUST_USE enum kl_status kl_properties_unescape(struct kl_str text, struct kl_arena *arena,
+                                                  struct kl_str *value, struct kl_error *error);
+
+/* Reads a file that holds one value and no escapes, such as a mounted secret. The encodings are
+ * those of a properties file, and white space at either end is dropped. */
+KL_MUST_USE enum kl_status kl_properties_read_value(const char *path, struct kl_arena *arena,
+                                                    struct kl_str *value, struct kl_error *error);
+
 /* The last entry for key, which overrides earlier ones, or NULL. */
 const struct kl_property *kl_properties_find(struct kl_properties properties, struct kl_str key);
 

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "klamm/base/arena.h"
-#include "klamm/base/status.h"
+#include "klamm/config/findings.h"
 
 /* The value of the last -D option for name. Without one, the value that a JVM predefines for
  * user and path properties, or else NULL. */
@@ -18,5 +18,6 @@ bool kl_system_property_allows(const char *name, const char *item);
 /* Whether the property is set, to a comma-separated list that contains item. */
 bool kl_system_property_lists(const char *name, const char *item);
 
-/* Fails if an option would change how Kafka does TLS or SASL, and Klamm cannot honour it. */
-KL_MUST_USE enum kl_status kl_system_properties_check(struct kl_error *error);
+/* Adds a blocker for each option that would change how Kafka does TLS or SASL, and that Klamm
+ * cannot honour. */
+void kl_system_properties_check(struct kl_findings *findings);

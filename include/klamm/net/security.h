@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "klamm/base/status.h"
+#include "klamm/config/findings.h"
 
 struct kl_config;
 
@@ -35,6 +35,10 @@ bool kl_node_tls_was_refused(void);
 /* Checks that a node could start with config's TLS and SASL settings, by loading everything that
  * startup loads for them. Changes nothing. Skips the check if the security settings equal those
  * of checked, which may be NULL. Threads: any that may block. */
-KL_MUST_USE enum kl_status kl_socket_server_check_security(struct kl_config *config,
-                                                           const struct kl_config *checked,
-                                                           struct kl_error *error);
+void kl_socket_server_check_security(struct kl_config *config, const struct kl_config *checked,
+                                     struct kl_findings *findings);
+
+/* Checks that each listener's host resolves to an address of this machine, and that this user may
+ * bind its port. A port that is in use passes, because the node to be replaced may be running.
+ * Threads: any that may block. */
+void kl_socket_server_check_addresses(const struct kl_config *config, struct kl_findings *findings);

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 #include "klamm/base/buf.h"
-#include "klamm/base/status.h"
+#include "klamm/config/findings.h"
 
 struct kl_arena;
 struct kl_rcu_pointer;
@@ -33,6 +33,12 @@ KL_MUST_USE enum kl_status kl_sasl_client_context_new(const struct kl_config *co
                                                       const char *listener, const char *mechanism,
                                                       struct kl_sasl_context **context,
                                                       struct kl_error *error);
+
+/* Loads each of the listener's mechanisms as kl_sasl_server_context_new does, and reports every
+ * one that fails. Threads: any that may block. */
+void kl_sasl_server_check(const struct kl_config *config, const char *listener,
+                          struct kl_findings *findings);
+
 void kl_sasl_context_retain(struct kl_sasl_context *context);
 void kl_sasl_context_release(struct kl_sasl_context *context);
 

@@ -9,7 +9,7 @@
 #include <stdint.h>
 
 #include "klamm/base/buf.h"
-#include "klamm/base/status.h"
+#include "klamm/config/findings.h"
 
 struct kl_config;
 struct kl_tls;
@@ -32,6 +32,12 @@ KL_MUST_USE enum kl_status kl_tls_context_new(const struct kl_config *config, co
                                               const struct kl_tls_context *previous,
                                               struct kl_tls_context **context,
                                               struct kl_error *error);
+
+/* Runs the steps of kl_tls_context_new, and reports each one that fails. Also warns of weak and
+ * expired trust anchors. Returns whether all passed. Threads: any that may block. */
+bool kl_tls_context_check(const struct kl_config *config, const char *listener,
+                          enum kl_tls_side side, struct kl_findings *findings);
+
 void kl_tls_context_retain(struct kl_tls_context *context);
 void kl_tls_context_release(struct kl_tls_context *context);
 

@@ -1,4 +1,6 @@
 /* `klamm` without a command, which runs the broker. */
+#include "commands/broker.h"
+
 #include <stdio.h>
 
 #include "help/help.h"
@@ -6,6 +8,7 @@
 #include "klamm/config/config.h"
 #include "klamm/config/describe.h"
 #include "klamm/metrics/metrics.h"
+#include "klamm/server/preflight.h"
 #include "klamm/server/server.h"
 
 static const struct {
@@ -32,8 +35,7 @@ static void print_reference(struct kl_cli *cli, const char *name)
     kl_cli_die(cli, KL_EXIT_USAGE, "there is no reference page for '%s'", name);
 }
 
-enum kl_status kl_cli_load_config(struct kl_cli *cli, struct kl_config **config,
-                                  struct kl_error *error)
+struct kl_config *kl_cli_inspect_config(struct kl_cli *cli, struct kl_findings *findings)
 {
     const struct kl_str_array given = kl_cli_values(cli, "override");
     const char **overrides = KL_ARENA_ARRAY(cli->arena, const char *, given.count);
@@ -44,7 +46,25 @@ enum kl_status kl_cli_load_config(struct kl_cli *cli, struct kl_config **config,
         }
     }
     const char *file = cli->operands.count > 0 ? cli->operands.items[0].data : NULL;
-    return kl_config_load_for_process(file, overrides, given.count, config, error);
+    struct kl_config *config = kl_config_load_with_findings(file, overrides, given.count, findings);
+    if (config) {
+        kl_preflight_inspect_security(config, findings);
+    }
+    return config;
+}
+
+enum kl_status kl_cli_load_config(struct kl_cli *cli, struct kl_config **config,
+                                  struct kl_error *error)
+{
+    struct kl_findings findings = { 0 };
+    struct kl_config *loaded = kl_cli_inspect_config(cli, &findings);
+    const enum kl_status status = kl_preflight_report(&findings, error);
+    if (status == KL_OK) {
+        *config = loaded;
+    } else {
+        kl_config_release(loaded);
+    }
+    return status;
 }
 
 static void serve(struct kl_cli *cli)

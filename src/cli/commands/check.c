@@ -1,14 +1,18 @@
 /* `klamm check`: reports whether Klamm can start on a Kafka node's properties file and
  * directories. */
+#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
+#include "commands/broker.h"
 #include "klamm/base/endian.h"
 #include "klamm/config/config.h"
 #include "klamm/log/inspect.h"
 #include "klamm/metadata/admission.h"
 #include "klamm/metadata/extensions.h"
+#include "klamm/net/security.h"
 #include "klamm/quorum/inspect.h"
 #include "klamm/record/reader.h"
 #include "klamm/server/preflight.h"
@@ -22,11 +26,13 @@ enum verdict {
 
 struct check {
     struct kl_cli *cli;
+    const struct kl_config *config;
     const struct kl_node_config *node;
     const char *cluster_id; /* From the first directory that has one. */
     size_t partition_count;
     size_t blocker_count;
-    bool has_usable_security;
+    struct kl_findings settings; /* What the checks that a start also runs have found. */
+    size_t reported_count;       /* How many of those have been printed. */
 };
 
 /* For each internal topic, the record key types that its coordinator can read, as a bit set. */
@@ -55,6 +61,32 @@ static void report(struct check *check, enum verdict verdict, const char *format
                    KL_JSON_OBJECT({ "verdict", json_string(names[verdict]) },
                                   { "text", kl_json_text(kl_str_from(text)) }),
                    "%-8s %s", names[verdict], text);
+}
+
+static void report_settings(struct check *check)
+{
+    for (; check->reported_count < check->settings.list.count; check->reported_count++) {
+        const struct kl_finding *finding = &check->settings.list.items[check->reported_count];
+        report(check, finding->status == KL_OK ? NOTE : BLOCKER, "%s", finding->error.message);
+    }
+}
+
+/* A missing directory is created at the start, so then its nearest existing parent must be
+ * writable. */
+static bool check_writable(struct check *check, const char *path)
+{
+    char *nearest =
+        (char *)kl_arena_format(check->cli->arena, "%s%s", *path == '/' ? "/" : "./", path).data;
+    while (access(nearest, F_OK) != 0 && errno == ENOENT && strchr(nearest, '/')) {
+        *strrchr(nearest, '/') = '\0';
+    }
+    if (access(kl_arena_format(check->cli->arena, "%s/.", nearest).data, R_OK | W_OK | X_OK) == 0) {
+        return true;
+    }
+    struct kl_error error;
+    kl_fail_errno(&error, errno, "this user cannot write to %s", path);
+    report(check, BLOCKER, "%s", error.message);
+    return false;
 }
 
 struct unknown_records {
@@ -100,7 +132,9 @@ static void check_internal_topic(struct check *check, const char *path,
 static void check_partitions(struct check *check, const char *path,
                              const struct kl_inspected_dir *dir)
 {
+    bool is_writable = check_writable(check, path);
     KL_EACH(partition, dir->partitions) {
+        is_writable = is_writable && check_writable(check, partition->path);
         if (!partition->has_topic_id) {
             report(check, BLOCKER,
                    "%s has no partition.metadata, and would be set aside as a stray",
@@ -145,6 +179,10 @@ static void check_dir(struct check *check, const char *path)
         report(check, FINE, "%s belongs to node %d of cluster %s; partitions: %zu", path,
                check->node->id, dir.cluster_id, dir.partitions.count);
     }
+    const char *chosen_id = kl_config_text(check->config, KL_SET_CLUSTER_ID);
+    if (dir.cluster_id && chosen_id && *chosen_id && strcmp(chosen_id, dir.cluster_id) != 0) {
+        report(check, NOTE, "%s keeps its cluster id, and does not take %s", path, chosen_id);
+    }
     check->partition_count += dir.partitions.count;
     check_partitions(check, path, &dir);
 }
@@ -179,9 +217,8 @@ static void check_image(struct check *check, const struct kl_config *config,
     if (kl_image_check_extensions(image, config, &error) != KL_OK) {
         report(check, BLOCKER, "%s", error.message);
     }
-    if (check->has_usable_security && kl_preflight_dynamic(config, image, &error) != KL_OK) {
-        report(check, BLOCKER, "%s", error.message);
-    }
+    kl_preflight_inspect_dynamic(config, image, &check->settings);
+    report_settings(check);
     if (image->delegation_tokens.count > 0) {
         report(check, NOTE,
                "the cluster has delegation tokens, with which no client can log in to Klamm");
@@ -211,22 +248,27 @@ static void check_metadata(struct check *check, const struct kl_config *config)
 static void run(struct kl_cli *cli)
 {
     struct check check = { .cli = cli };
-    struct kl_config *config = NULL;
-    struct kl_error error;
-    if (kl_cli_load_config(cli, &config, &error) == KL_OK) {
+    struct kl_config *config = kl_cli_inspect_config(cli, &check.settings);
+    if (config) {
+        kl_socket_server_check_addresses(config, &check.settings);
+    }
+    report_settings(&check);
+    if (check.blocker_count == 0) {
+        report(&check, FINE, "the settings%s%s are accepted", cli->operands.count > 0 ? " in " : "",
+               cli->operands.count > 0 ? cli->operands.items[0].data : "");
+    }
+    if (config) {
+        check.config = config;
         check.node = kl_config_node(config);
-        check.has_usable_security = kl_preflight_security(config, &error) == KL_OK;
-        if (check.has_usable_security) {
-            report(&check, FINE, "the settings in %s are accepted", cli->operands.items[0].data);
-        } else {
-            report(&check, BLOCKER, "%s", error.message);
-        }
         check_dirs(&check);
         check_metadata(&check, config);
         kl_config_release(config);
     } else {
-        report(&check, BLOCKER, "%s", error.message);
+        report(&check, NOTE,
+               "the stores, logins and directories were not checked, because the settings do not "
+               "say which this node has");
     }
+    kl_findings_fini(&check.settings);
     if (check.blocker_count > 0) {
         kl_cli_problem(cli, KL_EXIT_UNHEALTHY, "this node is not ready for Klamm");
     }
@@ -235,8 +277,7 @@ static void run(struct kl_cli *cli)
 const struct kl_command kl_check_commands[] = {
     {
         .name = "check",
-        .operands = "FILE",
-        .min_operands = 1,
+        .operands = "[FILE]",
         .max_operands = 1,
         .summary = "Says whether Klamm can take the place of a Kafka node.",
         .details = "FILE is the node's properties file. This reads the settings, the key "

@@ -351,6 +351,17 @@ static void update_fencing(struct kl_broker_lifecycle *lifecycle, bool is_fenced
     }
 }
 
+/* A controller that starts without its disk creates a new cluster. A broker usually notices that
+ * from the cluster id, but klamm.cluster.id gives the new cluster the old id. Loading the logs
+ * would then set every partition aside as a stray. */
+static bool is_cluster_recreated(const struct kl_cluster_context *context,
+                                 const struct kl_image *image)
+{
+    const char *chosen_id = kl_config_text(context->static_config, KL_SET_CLUSTER_ID);
+    return chosen_id && *chosen_id && !context->node->is_sole_voter && image->topics.count == 0 &&
+           kl_log_manager_has_partitions(context->options.log_manager);
+}
+
 void kl_broker_lifecycle_on_image(struct kl_broker_lifecycle *lifecycle)
 {
     struct kl_cluster_context *context = lifecycle->context;
@@ -364,6 +375,15 @@ void kl_broker_lifecycle_on_image(struct kl_broker_lifecycle *lifecycle)
         kl_cluster_context_fail(context, "broker %d was %s", context->node->id,
                                 own ? "registered by another process with the same node.id"
                                     : "unregistered; start it again to register anew");
+        finish_shutdown(lifecycle, false);
+        return;
+    }
+    if (!lifecycle->has_caught_up && is_cluster_recreated(context, image)) {
+        kl_cluster_context_fail(context,
+                                "log.dirs holds partitions, but the cluster has no topics, so the "
+                                "controllers may have started without their data. If every topic "
+                                "was really deleted, start this broker once without CLUSTER_ID or "
+                                "klamm.cluster.id");
         finish_shutdown(lifecycle, false);
         return;
     }

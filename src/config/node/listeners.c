@@ -1,10 +1,10 @@
 /* Derives a node's listeners from the six settings that describe them. */
 
 #include <ctype.h>
-#include <limits.h>
-#include <unistd.h>
 
+#include "klamm/config/system_properties.h"
 #include "node/address.h"
+#include "node/host_name.h"
 #include "snapshot.h"
 #include "validation/value.h"
 
@@ -203,6 +203,23 @@ static enum kl_status add_listener(struct draft *draft, struct kl_str text)
     return find_protocol(draft, added->name, &added->protocol);
 }
 
+/* The host to bind, where an empty one is every interface for IPv4 and IPv6. As in Java, 0.0.0.0
+ * means that too, unless an IPv6 listener shares its port (KIP-797), and java.net.preferIPv4Stack
+ * limits both to IPv4. */
+static const char *host_to_bind(const struct kl_node_config *node,
+                                const struct kl_listener_config *listener)
+{
+    if (*listener->bind.host && strcmp(listener->bind.host, "0.0.0.0") != 0) {
+        return listener->bind.host;
+    }
+    bool is_ipv4_only = kl_system_property_lists("java.net.preferIPv4Stack", "true");
+    KL_EACH(other, node->listeners) {
+        is_ipv4_only |=
+            other != listener && other->bind.port == listener->bind.port && other->bind.port != 0;
+    }
+    return is_ipv4_only ? "0.0.0.0" : "";
+}
+
 static enum kl_status parse_listeners(struct draft *draft)
 {
     struct kl_config *config = draft->config;
@@ -215,6 +232,9 @@ static enum kl_status parse_listeners(struct draft *draft)
     enum kl_status status = KL_OK;
     for (size_t i = 0; i < entries.count && status == KL_OK; i++) {
         status = add_listener(draft, entries.items[i]);
+    }
+    for (size_t i = 0; i < config->node.listeners.count; i++) {
+        draft->listeners[i].bind.host = host_to_bind(&config->node, &draft->listeners[i]);
     }
     return status;
 }
@@ -249,12 +269,6 @@ static enum kl_status add_advertised(struct draft *draft, struct kl_str text)
     return KL_OK;
 }
 
-static const char *own_host_name(struct kl_arena *arena)
-{
-    char *name = kl_arena_calloc(arena, HOST_NAME_MAX + 1, 1);
-    return gethostname(name, HOST_NAME_MAX) == 0 && *name ? name : "localhost";
-}
-
 static enum kl_status parse_advertised(struct draft *draft)
 {
     struct kl_config *config = draft->config;
@@ -272,7 +286,8 @@ static enum kl_status parse_advertised(struct draft *draft)
             listener->is_advertised = entries.count == 0 || listener->is_controller;
         }
         if (binds_all_interfaces(listener->advertised.host)) {
-            listener->advertised.host = own_host_name(&config->arena);
+            listener->advertised.host =
+                listener->is_advertised ? kl_canonical_host_name() : "localhost";
         }
     }
     return KL_OK;

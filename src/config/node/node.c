@@ -2,6 +2,8 @@
 #include "klamm/config/node.h"
 
 #include <arpa/inet.h>
+#include <limits.h>
+#include <unistd.h>
 
 #include "node/address.h"
 #include "snapshot.h"
@@ -110,12 +112,20 @@ static bool is_loopback_address(const char *host)
            (inet_pton(AF_INET, host, &v4) == 1 && ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
+static bool names_this_machine(const char *host)
+{
+    char name[HOST_NAME_MAX + 1] = "";
+    return kl_host_is_wildcard(host) ||
+           (gethostname(name, HOST_NAME_MAX) == 0 && strcasecmp(host, name) == 0);
+}
+
 /* Whether connecting to host reaches a socket that is bound to bound_host. Two loopback
  * addresses differ, because nodes on one machine may each bind the same port on an address of
  * their own. */
 static bool reaches_socket(const char *host, const char *bound_host)
 {
-    if (strcasecmp(host, bound_host) == 0) {
+    const bool binds_all = !*bound_host || kl_host_is_wildcard(bound_host);
+    if (strcasecmp(host, bound_host) == 0 || (binds_all && names_this_machine(host))) {
         return true;
     }
     if (strcasecmp(host, "localhost") == 0) {

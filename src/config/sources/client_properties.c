@@ -3,6 +3,8 @@
 
 #include "klamm/config/placeholder.h"
 #include "node/address.h"
+#include "providers/provider.h"
+#include "providers/references.h"
 #include "snapshot.h"
 
 #define LISTENER "CLIENT"
@@ -58,12 +60,19 @@ static enum kl_status add(struct kl_config *config, struct kl_property property,
                        "such as ssl.truststore.location and sasl.jaas.config",
                        config->path, property.line, property.key.data);
     }
-    return kl_config_add_property(config, KL_SOURCE_STATIC, property, error);
+    return kl_config_add_static(config, property, error);
 }
 
 static enum kl_status build(struct kl_config *config, struct kl_properties properties,
                             struct kl_error *error)
 {
+    struct kl_findings findings = { 0 };
+    kl_providers_check(properties, &findings);
+    if (kl_findings_finish(&findings, error) != KL_OK) {
+        kl_error_prefix(error, "%s", config->path);
+        return KL_INVALID;
+    }
+    config->references = kl_references_new(properties, &config->arena);
     KL_EACH(property, properties) {
         const enum kl_status status = kl_properties_find(properties, property->key) == property
                                           ? add(config, *property, error)

@@ -4,6 +4,7 @@
 #include "klamm/base/assert.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/placeholder.h"
+#include "providers/references.h"
 #include "snapshot.h"
 #include "validation/value.h"
 
@@ -24,6 +25,7 @@ static enum kl_status check_scope(enum kl_source layer, const struct kl_key *key
     return KL_OK;
 }
 
+/* Checks a property whose references have been resolved. */
 static enum kl_status check(enum kl_source layer, struct kl_property property,
                             struct kl_error *error)
 {
@@ -50,9 +52,13 @@ static enum kl_status check(enum kl_source layer, struct kl_property property,
 enum kl_status kl_config_check_dynamic(enum kl_source layer, struct kl_property property,
                                        struct kl_error *error)
 {
-    enum kl_status status = kl_placeholder_check_setting(property, error);
-    if (status == KL_OK) {
-        status = check(layer, property, error);
+    enum kl_status status;
+    if (kl_references_appear_in(property)) {
+        const struct kl_key key = kl_key_parse(property.key);
+        status = check_scope(layer, &key, error);
+    } else {
+        status = kl_placeholder_check_setting(property, error);
+        status = status == KL_OK ? check(layer, property, error) : status;
     }
     if (status != KL_OK) {
         kl_error_prefix(error, "%.*s", KL_STR_ARG(property.key));
@@ -71,25 +77,50 @@ static bool is_skipped(const struct kl_config *config, struct kl_str key)
     return false;
 }
 
-enum kl_status kl_config_check_stored(const struct kl_config *base, struct kl_properties stored,
-                                      struct kl_error *error)
+bool kl_config_refers_to_providers(struct kl_properties layer)
 {
+    KL_EACH(property, layer) {
+        if (kl_references_appear_in(*property)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void kl_config_read_providers(const struct kl_config *base, struct kl_properties cluster,
+                              struct kl_properties broker)
+{
+    kl_references_refresh(base->references, cluster, broker);
+}
+
+unsigned kl_config_providers_version(const struct kl_config *config)
+{
+    return kl_references_version(config->references);
+}
+
+void kl_config_check_stored(const struct kl_config *base, struct kl_properties stored,
+                            struct kl_findings *findings)
+{
+    struct kl_arena scratch = { 0 };
     KL_EACH(property, stored) {
         if (is_skipped(base, property->key)) {
             continue;
         }
         const struct kl_key key = kl_key_parse(property->key);
-        enum kl_status status = kl_placeholder_check_setting(*property, error);
+        struct kl_str value;
+        struct kl_error error;
+        enum kl_status status =
+            kl_references_resolve(base->references, &stored, *property, &scratch, &value, &error);
         /* Kafka too ignores a stored value for a key that is not dynamic. */
         if (status == KL_OK && key.id == KL_SET_NONE && key.kafka && key.kafka->is_dynamic) {
-            status = kl_key_check_ignorable(&key, property->value, error);
+            status = kl_key_check_ignorable(&key, value, &error);
         }
         if (status != KL_OK) {
-            kl_error_prefix(error, "%.*s", KL_STR_ARG(property->key));
-            return status;
+            kl_findings_block(findings, status, "%.*s: %s", KL_STR_ARG(property->key),
+                              error.message);
         }
     }
-    return KL_OK;
+    kl_arena_fini(&scratch);
 }
 
 /* Casts const away, since the reference count is the only mutable part of a snapshot. */
@@ -104,6 +135,7 @@ struct layer_set {
     struct kl_properties broker;
     bool is_left_out[KL_SET_COUNT];
     bool is_reported;
+    bool reads_providers; /* Otherwise, references are resolved from the cache. */
 };
 
 static bool is_in_force(const struct kl_config *config, enum kl_source layer, struct kl_str key)
@@ -116,28 +148,61 @@ static bool is_in_force(const struct kl_config *config, enum kl_source layer, st
     return false;
 }
 
-static void add_layer(struct kl_config *config, const struct layer_set *layer_set,
-                      enum kl_source layer, struct kl_properties properties)
+/* Replaces the references in the property's value. KL_AGAIN if they have not been read yet. */
+static enum kl_status resolve(struct kl_config *config, const struct layer_set *layer_set,
+                              enum kl_source layer, struct kl_property *property,
+                              struct kl_error *error)
+{
+    const struct kl_properties *all =
+        layer == KL_SOURCE_BROKER ? &layer_set->broker : &layer_set->cluster;
+    if (layer_set->reads_providers || !kl_references_appear_in(*property)) {
+        return kl_references_resolve(config->references, all, *property, &config->arena,
+                                     &property->value, error);
+    }
+    return kl_references_cached(config->references, layer, *property, &config->arena,
+                                &property->value, error);
+}
+
+static enum kl_status add(struct kl_config *config, const struct layer_set *layer_set,
+                          enum kl_source layer, struct kl_property property, struct kl_error *error)
+{
+    enum kl_status status = resolve(config, layer_set, layer, &property, error);
+    status = status == KL_OK ? check(layer, property, error) : status;
+    if (status != KL_OK && status != KL_AGAIN) {
+        kl_error_prefix(error, "%.*s", KL_STR_ARG(property.key));
+    }
+    return status == KL_OK ? kl_config_add_property(config, layer, property, error) : status;
+}
+
+/* Leaves out an invalid value. It fails only for a reference that was just read, because nothing
+ * has checked that before. */
+static enum kl_status add_layer(struct kl_config *config, const struct layer_set *layer_set,
+                                enum kl_source layer, struct kl_properties properties,
+                                struct kl_error *failure)
 {
     KL_EACH(property, properties) {
-        const enum kl_setting id = kl_key_parse(property->key).id;
-        if (layer_set->is_left_out[id] || is_skipped(layer_set->base, property->key)) {
+        const struct kl_key key = kl_key_parse(property->key);
+        if (layer_set->is_left_out[key.id] || is_skipped(layer_set->base, property->key)) {
             continue;
         }
         struct kl_error error;
-        const bool is_added = kl_config_check_dynamic(layer, *property, &error) == KL_OK &&
-                              kl_config_add_property(config, layer, *property, &error) == KL_OK;
-        if (!layer_set->is_reported) {
+        const enum kl_status status = add(config, layer_set, layer, *property, &error);
+        if (status != KL_OK && layer_set->reads_providers && kl_references_appear_in(*property)) {
+            return kl_fail(failure, status, "%s", error.message);
+        }
+        if (!layer_set->is_reported || status == KL_AGAIN) {
             continue;
         }
-        if (!is_added) {
+        if (status != KL_OK) {
             KL_WARN(CONFIG, "ignoring a value in %s: %s", kl_config_location(config, layer, 0),
                     error.message);
-        } else if (id == KL_SET_NONE && !is_in_force(layer_set->base, layer, property->key)) {
+        } else if (key.id == KL_SET_NONE && !key.is_provider_option &&
+                   !is_in_force(layer_set->base, layer, property->key)) {
             KL_WARN(CONFIG, "%s: %.*s has no effect in Klamm", kl_config_location(config, layer, 0),
                     KL_STR_ARG(property->key));
         }
     }
+    return KL_OK;
 }
 
 static bool is_same_socket(const struct kl_listener_config *a, const struct kl_listener_config *b)
@@ -180,17 +245,23 @@ static enum kl_status build(const struct layer_set *layer_set, struct kl_config 
 {
     struct kl_config *config = kl_config_begin(layer_set->base->path, layer_set->base);
     config->loaded = retain(layer_set->base->loaded ? layer_set->base->loaded : layer_set->base);
-    add_layer(config, layer_set, KL_SOURCE_BROKER, layer_set->broker);
-    add_layer(config, layer_set, KL_SOURCE_CLUSTER, layer_set->cluster);
+    config->references = config->loaded->references;
+    *built = config;
+    enum kl_status status =
+        add_layer(config, layer_set, KL_SOURCE_BROKER, layer_set->broker, error);
+    if (status == KL_OK) {
+        status = add_layer(config, layer_set, KL_SOURCE_CLUSTER, layer_set->cluster, error);
+    }
+    if (status != KL_OK) {
+        return status;
+    }
     KL_EACH(given, layer_set->base->properties) {
         if (given->value.source == KL_SOURCE_STATIC) {
-            const enum kl_status status =
-                kl_config_add_property(config, KL_SOURCE_STATIC, given->property, NULL);
+            status = kl_config_add_property(config, KL_SOURCE_STATIC, given->property, NULL);
             KL_ASSERT(status == KL_OK);
         }
     }
-    *built = config;
-    enum kl_status status = kl_config_finish(config, error);
+    status = kl_config_finish(config, error);
     if (status == KL_OK) {
         /* A restart applies these values directly to the file's settings, so they must fit those
          * as well as the current snapshot. */
@@ -203,7 +274,12 @@ enum kl_status kl_config_try_dynamic(const struct kl_config *base, struct kl_pro
                                      struct kl_properties broker, struct kl_config **candidate,
                                      struct kl_error *error)
 {
-    const struct layer_set layer_set = { .base = base, .cluster = cluster, .broker = broker };
+    const struct layer_set layer_set = {
+        .base = base,
+        .cluster = cluster,
+        .broker = broker,
+        .reads_providers = true,
+    };
     struct kl_config *config;
     const enum kl_status status = build(&layer_set, &config, error);
     if (status != KL_OK) {

@@ -1,13 +1,13 @@
 /* Loads the first snapshot of the settings, from the file, the environment and the command line. */
 
-#include <unistd.h>
-
+#include "environment/environment.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/dynamic.h"
 #include "klamm/config/system_properties.h"
+#include "providers/provider.h"
+#include "providers/references.h"
 #include "snapshot.h"
-#include "sources/environment.h"
 #include "validation/value.h"
 
 static enum kl_status parse_override(const char *text, struct kl_property *property,
@@ -23,38 +23,80 @@ static enum kl_status parse_override(const char *text, struct kl_property *prope
     return KL_OK;
 }
 
-static enum kl_status append_overrides(struct kl_properties *properties,
-                                       const char *const *overrides, size_t count,
-                                       struct kl_arena *arena, struct kl_error *error)
+static struct kl_properties parse_overrides(const char *const *overrides, size_t count,
+                                            struct kl_arena *arena, struct kl_findings *findings)
 {
-    struct kl_property *all = KL_ARENA_ARRAY(arena, struct kl_property, properties->count + count);
-    for (size_t i = 0; i < properties->count; i++) {
-        all[i] = properties->items[i];
-    }
+    struct kl_property *items = KL_ARENA_ARRAY(arena, struct kl_property, count);
+    size_t parsed_count = 0;
     for (size_t i = 0; i < count; i++) {
-        const enum kl_status status =
-            parse_override(overrides[i], &all[properties->count + i], error);
-        if (status != KL_OK) {
-            return status;
-        }
+        struct kl_error error;
+        const enum kl_status status = parse_override(overrides[i], &items[parsed_count], &error);
+        parsed_count += kl_findings_record(findings, status, &error);
     }
-    *properties = (struct kl_properties){ all, properties->count + count };
-    return KL_OK;
+    return (struct kl_properties){ items, parsed_count };
 }
 
-static enum kl_status build(struct kl_config *config, struct kl_properties properties,
-                            struct kl_error *error)
+/* Whether other checks would judge the wrong node, listener or directory without this setting. */
+static bool describes_node(enum kl_setting id)
 {
+    switch (id) {
+    case KL_SET_PROCESS_ROLES:
+    case KL_SET_NODE_ID:
+    case KL_SET_BROKER_ID:
+    case KL_SET_LISTENERS:
+    case KL_SET_LISTENER_SECURITY_PROTOCOL_MAP:
+    case KL_SET_INTER_BROKER_LISTENER_NAME:
+    case KL_SET_SECURITY_INTER_BROKER_PROTOCOL:
+    case KL_SET_CONTROLLER_LISTENER_NAMES:
+    case KL_SET_CONTROLLER_QUORUM_VOTERS:
+    case KL_SET_CONTROLLER_QUORUM_BOOTSTRAP_SERVERS:
+    case KL_SET_LOG_DIRS:
+    case KL_SET_LOG_DIR:
+    case KL_SET_METADATA_LOG_DIR:
+        return true;
+    default:
+        return false;
+    }
+}
+
+/* Adds the valid properties. Returns false if one that describes the node is refused. */
+static bool add_properties(struct kl_config *config, struct kl_properties properties,
+                           const bool *is_left_out, struct kl_findings *findings)
+{
+    bool is_node_known = true;
+    config->references = kl_references_new(properties, &config->arena);
     KL_EACH(property, properties) {
-        if (kl_properties_find(properties, property->key) == property) {
-            const enum kl_status status =
-                kl_config_add_property(config, KL_SOURCE_STATIC, *property, error);
-            if (status != KL_OK) {
-                return status;
-            }
+        const enum kl_setting id = kl_key_parse(property->key).id;
+        struct kl_error error;
+        if (!is_left_out[id] && kl_properties_find(properties, property->key) == property &&
+            !kl_findings_record(findings, kl_config_add_static(config, *property, &error),
+                                &error)) {
+            is_node_known &= !describes_node(id);
         }
     }
-    return kl_config_finish(config, error);
+    return is_node_known;
+}
+
+/* Finishing a snapshot stops at the first rule between settings that is broken. To find the others,
+ * this starts again without the rejected setting. NULL if the node cannot be described. */
+static struct kl_config *build(const char *path, struct kl_properties properties,
+                               struct kl_findings *findings)
+{
+    bool is_left_out[KL_SET_COUNT] = { 0 };
+    kl_providers_check(properties, findings);
+    for (bool can_retry = true; can_retry;) {
+        struct kl_config *config = kl_config_begin(path, NULL);
+        struct kl_error error;
+        can_retry = add_properties(config, properties, is_left_out, findings);
+        if (can_retry && kl_findings_record(findings, kl_config_finish(config, &error), &error)) {
+            return config;
+        }
+        can_retry = can_retry && config->rejected != KL_SET_NONE &&
+                    !is_left_out[config->rejected] && !describes_node(config->rejected);
+        is_left_out[config->rejected] = true;
+        kl_config_release(config);
+    }
+    return NULL;
 }
 
 static bool has_listener(const struct kl_config *config, struct kl_str name)
@@ -105,7 +147,7 @@ static void report_keys(struct kl_config *config)
         const struct kl_key *key = &given->key;
         if (key->kafka && kl_setting_find(key->name) == KL_SET_NONE) {
             kl_buf_printf(&idle, "%s%s", idle.size > 0 ? ", " : "", given->property.key.data);
-        } else {
+        } else if (!key->is_provider_option) {
             report_key(config, given, follows_secret);
         }
         if (key->kafka || key->id != KL_SET_NONE) {
@@ -128,12 +170,6 @@ static struct kl_properties join(struct kl_properties lower, struct kl_propertie
         all[i] = i < lower.count ? lower.items[i] : upper.items[i - lower.count];
     }
     return (struct kl_properties){ all, count };
-}
-
-static struct kl_properties with_environment(struct kl_properties file, struct kl_arena *arena)
-{
-    return join(join(kl_environment_defaults(environ), file, arena),
-                kl_environment_properties(environ, arena), arena);
 }
 
 /* Passes java.security.krb5.conf to the Kerberos library, through its environment variable. That
@@ -165,63 +201,84 @@ static void set_up_logging(struct kl_properties properties)
     }
 }
 
-static enum kl_status load(const char *path, const char *const *overrides, size_t override_count,
-                           bool is_for_process, struct kl_config **config, struct kl_error *error)
+static struct kl_config *load(const char *path, const char *const *override_texts,
+                              size_t override_count, bool is_for_process,
+                              struct kl_findings *findings)
 {
-    struct kl_config *version = kl_config_begin(path, NULL);
     struct kl_arena scratch = { 0 };
     struct kl_properties properties = { 0 };
-
-    enum kl_status status = path ? kl_properties_read(path, &scratch, &properties, error) : KL_OK;
+    struct kl_error error;
+    const bool is_read =
+        !path || kl_findings_record(
+                     findings, kl_properties_read(path, &scratch, &properties, &error), &error);
+    const struct kl_properties overrides =
+        parse_overrides(override_texts, override_count, &scratch, findings);
     if (is_for_process) {
-        properties =
-            with_environment(status == KL_OK ? properties : (struct kl_properties){ 0 }, &scratch);
+        properties = kl_environment_apply(path ? &properties : NULL, overrides, &scratch, findings);
     }
-    if (status == KL_OK) {
-        status = append_overrides(&properties, overrides, override_count, &scratch, error);
-    }
+    properties = join(properties, overrides, &scratch);
     if (is_for_process) {
         set_up_logging(properties);
         set_up_kerberos(&scratch);
     }
-    if (status == KL_OK) {
-        status = build(version, properties, error);
-    }
-    if (status == KL_OK && is_for_process) {
-        status = kl_environment_check(environ, version, error);
-    }
+    struct kl_config *config = is_read ? build(path, properties, findings) : NULL;
     kl_arena_fini(&scratch);
-    if (status != KL_OK) {
-        kl_config_release(version);
-        return status;
+    if (config && is_for_process) {
+        kl_environment_check(config, findings);
     }
-    report_keys(version);
-    *config = version;
-    return KL_OK;
+    /* An unknown key may be the rest of a secret whose own line was refused, and so left out. */
+    if (findings->blocker_count == 0) {
+        report_keys(config);
+    }
+    return config;
+}
+
+static enum kl_status load_or_fail(const char *path, const char *const *overrides,
+                                   size_t override_count, bool is_for_process,
+                                   struct kl_config **config, struct kl_error *error)
+{
+    struct kl_findings findings = { 0 };
+    struct kl_config *loaded = load(path, overrides, override_count, is_for_process, &findings);
+    const enum kl_status status = kl_findings_finish(&findings, error);
+    if (status == KL_OK) {
+        *config = loaded;
+    } else {
+        kl_config_release(loaded);
+    }
+    return status;
 }
 
 enum kl_status kl_config_load(const char *path, const char *const *overrides, size_t override_count,
                               struct kl_config **config, struct kl_error *error)
 {
-    return load(path, overrides, override_count, false, config, error);
+    return load_or_fail(path, overrides, override_count, false, config, error);
 }
 
 enum kl_status kl_config_load_for_process(const char *path, const char *const *overrides,
                                           size_t override_count, struct kl_config **config,
                                           struct kl_error *error)
 {
-    return load(path, overrides, override_count, true, config, error);
+    return load_or_fail(path, overrides, override_count, true, config, error);
+}
+
+struct kl_config *kl_config_load_with_findings(const char *path, const char *const *overrides,
+                                               size_t override_count, struct kl_findings *findings)
+{
+    return load(path, overrides, override_count, true, findings);
 }
 
 struct kl_config *kl_config_from_text(const char *text)
 {
-    struct kl_config *config = kl_config_begin("(text)", NULL);
+    struct kl_arena scratch = { 0 };
+    struct kl_findings findings = { 0 };
     struct kl_properties properties;
     struct kl_error error;
-    if (kl_properties_parse(kl_str_bytes(kl_str_from(text)), &config->arena, &properties, &error) !=
-            KL_OK ||
-        build(config, properties, &error) != KL_OK) {
+    const enum kl_status status =
+        kl_properties_parse(kl_str_bytes(kl_str_from(text)), &scratch, &properties, &error);
+    struct kl_config *config = status == KL_OK ? build("(text)", properties, &findings) : NULL;
+    if (status != KL_OK || kl_findings_finish(&findings, &error) != KL_OK) {
         kl_panic(__FILE__, __LINE__, error.message);
     }
+    kl_arena_fini(&scratch);
     return config;
 }

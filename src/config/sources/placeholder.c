@@ -101,7 +101,7 @@ static enum kl_status check(struct kl_str text, enum text_kind kind, struct kl_e
                                                : "",
                        found.closing,
                        found.has_provider
-                           ? "Klamm has no config providers, so give the value itself"
+                           ? "declare its provider in config.providers, or give the value itself"
                            : "give the value itself");
     }
     return KL_OK;

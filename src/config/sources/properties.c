@@ -247,22 +247,62 @@ static enum kl_status parse_entries(struct kl_str text, struct kl_arena *arena,
     return status;
 }
 
+static enum kl_status decode(struct kl_str text, struct kl_buf *utf8, struct kl_error *error)
+{
+    const char *encoding = encoding_of(text);
+    if (convert(encoding, text, utf8)) {
+        return KL_OK;
+    }
+    int line = 1;
+    for (size_t i = 0; i < utf8->size; i++) {
+        line += utf8->data[i] == '\n';
+    }
+    return kl_fail(error, KL_INVALID, "line %d: cannot be read as %s", line, encoding);
+}
+
 enum kl_status kl_properties_parse(struct kl_bytes text, struct kl_arena *arena,
                                    struct kl_properties *properties, struct kl_error *error)
 {
-    const char *encoding = encoding_of(kl_bytes_str(text));
     struct kl_buf utf8 = { 0 };
-    enum kl_status status;
-    if (convert(encoding, kl_bytes_str(text), &utf8)) {
+    enum kl_status status = decode(kl_bytes_str(text), &utf8, error);
+    if (status == KL_OK) {
         status = parse_entries(kl_buf_str(&utf8), arena, properties, error);
-    } else {
-        int line = 1;
-        for (size_t i = 0; i < utf8.size; i++) {
-            line += utf8.data[i] == '\n';
-        }
-        status = kl_fail(error, KL_INVALID, "line %d: cannot be read as %s", line, encoding);
     }
     kl_buf_fini(&utf8);
+    return status;
+}
+
+enum kl_status kl_properties_unescape(struct kl_str text, struct kl_arena *arena,
+                                      struct kl_str *value, struct kl_error *error)
+{
+    struct kl_buf joined = { 0 };
+    for (struct reader reader = { .rest = text }; reader.rest.size > 0;) {
+        join_lines(&reader, next_line(&reader), &joined);
+        append_byte(&joined, '\n');
+    }
+    const enum kl_status status = store(kl_buf_str(&joined), arena, value, error);
+    kl_buf_fini(&joined);
+    return status;
+}
+
+enum kl_status kl_properties_read_value(const char *path, struct kl_arena *arena,
+                                        struct kl_str *value, struct kl_error *error)
+{
+    struct kl_buf bytes = { 0 };
+    struct kl_buf utf8 = { 0 };
+    enum kl_status status = kl_path_read(path, MAX_FILE_BYTES, &bytes, error);
+    if (status == KL_OK && (decode(kl_buf_str(&bytes), &utf8, NULL) != KL_OK ||
+                            memchr(kl_buf_str(&utf8).data, 0, utf8.size))) {
+        status = kl_fail(error, KL_INVALID, "%s is not text; save it as UTF-8", path);
+    }
+    struct kl_str text = kl_buf_str(&utf8);
+    for (size_t size = SIZE_MAX; text.size < size;) {
+        size = text.size;
+        text = trim(kl_str_trim(text));
+    }
+    *value = kl_arena_str(arena, text);
+    kl_buf_fini(&utf8);
+    kl_buf_fini(&bytes);
     return status;
 }
 

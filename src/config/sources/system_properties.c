@@ -39,14 +39,16 @@ static const struct {
     { "-Djdk.tls.rejectClientInitiatedRenegotiation=" },
     { "-Djdk.tls.acknowledgeCloseNotify=" },
     { "-Djdk.tls.maxHandshakeMessageSize=" },
+    { "-Djdk.tls.server.enableSessionTicketExtension=" },
+    { "-Djdk.tls.client.enableSessionTicketExtension=" },
     { "-Djdk.tls.", "use ssl.enabled.protocols and ssl.cipher.suites" },
     { "-Dhttps.protocols=", "Klamm speaks TLS 1.2 and 1.3" },
     { "-Dhttps.cipherSuites=", "Klamm uses OpenSSL's defaults" },
     { "-Djdk.certpath.", "OpenSSL checks the certificates" },
     { "-Dcom.sun.net.ssl.checkRevocation=false" },
-    { "-Dcom.sun.net.ssl.checkRevocation=", "Klamm consults no revocation lists" },
+    { "-Dcom.sun.net.ssl.checkRevocation=", "name the lists in klamm.ssl.crl.location" },
     { "-Dcom.sun.security.enableCRLDP=false" },
-    { "-Dcom.sun.security.enableCRLDP=", "Klamm consults no revocation lists" },
+    { "-Dcom.sun.security.enableCRLDP=", "name the lists in klamm.ssl.crl.location" },
     { "-Djava.security.properties=", "use ssl.enabled.protocols and ssl.cipher.suites" },
     { "-Djava.security.krb5.realm=", "name a file in java.security.krb5.conf" },
     { "-Djava.security.krb5.kdc=", "name a file in java.security.krb5.conf" },
@@ -152,32 +154,38 @@ bool kl_system_property_lists(const char *name, const char *item)
     return has_item(name, item, false);
 }
 
+/* Whether the option is a list of TLS versions that includes 1.2. Klamm speaks nothing older, so it
+ * allows no version below those in the list. */
+static bool allows_tls_1_2(struct kl_str option)
+{
+    const char *list = strstr(option.data, ".protocols=");
+    return list && strstr(list, "TLSv1.2");
+}
+
 static const char *advice_for(struct kl_str option)
 {
     for (size_t i = 0; i < KL_COUNT_OF(security_options); i++) {
         if (kl_str_starts_with(option, kl_str_from(security_options[i].prefix))) {
-            return security_options[i].advice;
+            return allows_tls_1_2(option) ? NULL : security_options[i].advice;
         }
     }
     return NULL;
 }
 
-enum kl_status kl_system_properties_check(struct kl_error *error)
+void kl_system_properties_check(struct kl_findings *findings)
 {
     struct kl_arena scratch = { 0 };
     option_list options = read_options(&scratch);
-    enum kl_status status = KL_OK;
     KL_EACH(option, options) {
         const char *advice = advice_for(option->text);
-        if (advice && status == KL_OK) {
-            status = kl_fail(error, KL_UNSUPPORTED,
-                             "%s: Klamm cannot honour %.*s, and ignoring it would be unsafe; "
-                             "remove it (%s)",
-                             option->variable, (int)strcspn(option->text.data, "="),
-                             option->text.data, advice);
+        if (advice) {
+            kl_findings_block(findings, KL_UNSUPPORTED,
+                              "%s: Klamm cannot honour %.*s, and ignoring it would be unsafe; "
+                              "remove it (%s)",
+                              option->variable, (int)strcspn(option->text.data, "="),
+                              option->text.data, advice);
         }
     }
     KL_VEC_FINI(&options);
     kl_arena_fini(&scratch);
-    return status;
 }

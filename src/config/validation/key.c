@@ -68,6 +68,7 @@ static void take_prefixes(struct kl_key *key)
 struct kl_key kl_key_parse(struct kl_str text)
 {
     struct kl_key key = { .name = text };
+    key.is_provider_option = kl_str_starts_with(text, KL_STR("config.providers."));
     take_prefixes(&key);
     key.kafka = find_kafka_key(key.name);
 
@@ -171,7 +172,7 @@ const char *kl_key_nearest_topic(struct kl_str name)
 enum kl_status kl_config_check_key(struct kl_str key, struct kl_error *error)
 {
     const struct kl_key parsed = kl_key_parse(key);
-    if (kl_setting_find(parsed.name) != KL_SET_NONE) {
+    if (kl_setting_find(parsed.name) != KL_SET_NONE || parsed.is_provider_option) {
         return KL_OK;
     }
     if (parsed.kafka) {
@@ -207,11 +208,18 @@ enum kl_status kl_key_check_ignorable(const struct kl_key *key, struct kl_str va
         return kl_fail(error, KL_UNSUPPORTED, "cannot be set for one %s",
                        key->mechanism.data ? "mechanism" : "listener");
     }
-    if (kl_str_is_nocase(kl_str_trim(value), harmless)) {
-        return KL_OK;
+    struct kl_str rest = kl_str_from(harmless);
+    value = kl_str_trim(value);
+    for (struct kl_str choice; kl_str_split(&rest, '|', &choice);) {
+        if (kl_str_is(choice, "*") ||
+            (choice.size == value.size &&
+             (value.size == 0 || strncasecmp(choice.data, value.data, value.size) == 0))) {
+            return KL_OK;
+        }
     }
+    const int default_size = (int)strcspn(harmless, "|");
     return kl_fail(error, KL_UNSUPPORTED,
                    "Klamm does not support this setting, and ignoring it would be unsafe; remove "
-                   "it%s%s",
-                   *harmless ? " or set it to " : "", harmless);
+                   "it%s%.*s",
+                   default_size > 0 ? " or set it to " : "", default_size, harmless);
 }

@@ -7,7 +7,9 @@
 struct kl_kafka_key {
     const char *name;
     bool is_dynamic;
-    const char *harmless; /* If not NULL, the only value that may safely be ignored. */
+    /* NULL unless the key concerns security. Then, the values that may safely be ignored, with
+     * bars between, or "*" for any. */
+    const char *harmless;
 };
 
 /* "listener.name.<listener>.<mechanism>.<name>", where each prefix is optional. The slices
@@ -18,6 +20,7 @@ struct kl_key {
     struct kl_str name;
     enum kl_setting id;               /* KL_SET_NONE if the key has no effect in this form. */
     const struct kl_kafka_key *kafka; /* NULL if Kafka does not know the name. */
+    bool is_provider_option;          /* It starts with "config.providers.". */
 };
 
 struct kl_key kl_key_parse(struct kl_str text);

@@ -2,6 +2,8 @@
  * principals. */
 #include "validation/value_checks.h"
 
+#include <ctype.h>
+
 #include "klamm/base/address.h"
 #include "klamm/config/address_limit.h"
 
@@ -103,4 +105,15 @@ enum kl_status kl_check_principals(struct kl_str text, struct kl_error *error)
         }
     }
     return KL_OK;
+}
+
+enum kl_status kl_check_cluster_id(struct kl_str text, struct kl_error *error)
+{
+    bool is_valid = text.size <= UINT8_MAX;
+    for (size_t i = 0; i < text.size; i++) {
+        is_valid &= isalnum((unsigned char)text.data[i]) || strchr("-_.+/=", text.data[i]);
+    }
+    return is_valid ? KL_OK
+                    : kl_fail(error, KL_INVALID,
+                              "must be at most 255 letters, digits and the characters -_.+/=");
 }

@@ -15,3 +15,6 @@ enum kl_status kl_check_replica_list(struct kl_str text, struct kl_error *error)
 
 /* Accepts principals of the form "Type:name", separated by semicolons. */
 enum kl_status kl_check_principals(struct kl_str text, struct kl_error *error);
+
+/* Accepts nothing, or the characters of base64 and of a host name. */
+enum kl_status kl_check_cluster_id(struct kl_str text, struct kl_error *error);

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "klamm/base/alloc.h"
+#include "klamm/config/config.h"
+#include "klamm/net/security.h"
 
 static struct kl_listener *create(const struct kl_listener_config *config)
 {
@@ -91,5 +93,37 @@ void kl_listener_unbind(struct kl_listener *listener)
     if (listener->fd >= 0) {
         close(listener->fd);
         listener->fd = -1;
+    }
+}
+
+static void check_address(const struct kl_listener_config *config, struct kl_findings *findings)
+{
+    struct kl_listener *listener = NULL;
+    struct kl_error error;
+    if (!kl_findings_record(findings, kl_listener_new(config, &listener, &error), &error)) {
+        return;
+    }
+    const int fd = kl_socket_bind(&listener->address);
+    if (fd >= 0) {
+        close(fd);
+    } else if (errno != EADDRINUSE) {
+        const enum kl_status status =
+            kl_fail_errno(&error, errno, "listener %s: cannot bind %s:%u", config->name,
+                          config->bind.host, config->bind.port);
+        kl_findings_record(findings, status, &error);
+    }
+    kl_listener_release(listener);
+}
+
+void kl_socket_server_check_addresses(const struct kl_config *config, struct kl_findings *findings)
+{
+    const struct kl_node_config *node = kl_config_node(config);
+    KL_EACH(listener, node->listeners) {
+        check_address(listener, findings);
+    }
+    if (node->http.host) {
+        const struct kl_listener_config http = { .name = "klamm.http.listener",
+                                                 .bind = node->http };
+        check_address(&http, findings);
     }
 }

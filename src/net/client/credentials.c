@@ -148,7 +148,8 @@ static enum kl_status load(struct kl_credentials *credentials, struct kl_config 
         (struct kl_credentials){ .config = kl_config_retain(config), .generation = generation };
     const enum kl_security_protocol protocol = kl_credentials_protocol(config, is_for_controller);
     enum kl_status status = KL_OK;
-    if (kl_protocol_has_tls(protocol)) {
+    /* The stores are checked with the listeners'. */
+    if (kl_protocol_has_tls(protocol) && !is_check) {
         status = take_tls(config, listener_for(config, is_for_controller),
                           &credentials->contexts.tls, error);
     }
@@ -197,27 +198,32 @@ static enum kl_status check_mechanism(const struct kl_config *config, bool is_fo
                    kl_setting_row(id)->name, kl_config_text(config, id), listener);
 }
 
-static enum kl_status check_target(struct kl_config *config, bool is_for_controller,
-                                   struct kl_error *error)
+static void check_target(struct kl_config *config, bool is_for_controller,
+                         struct kl_findings *findings)
 {
-    enum kl_status status = KL_OK;
-    if (kl_protocol_has_sasl(kl_credentials_protocol(config, is_for_controller))) {
-        status = check_mechanism(config, is_for_controller, error);
+    struct kl_error error;
+    if (!kl_protocol_has_sasl(kl_credentials_protocol(config, is_for_controller)) ||
+        !kl_findings_record(findings, check_mechanism(config, is_for_controller, &error), &error)) {
+        return;
     }
-    struct kl_credentials credentials = { 0 };
-    if (status == KL_OK) {
-        status = load(&credentials, config, is_for_controller, true, error);
-    }
+    struct kl_credentials credentials;
+    kl_findings_record(findings, load(&credentials, config, is_for_controller, true, &error),
+                       &error);
     kl_credentials_fini(&credentials);
-    return status;
+}
+
+void kl_credentials_check_logins(struct kl_config *config, struct kl_findings *findings)
+{
+    /* A sole voter may be a single-node cluster, which never connects to another node. */
+    if (!kl_config_node(config)->is_sole_voter) {
+        check_target(config, true, findings);
+        check_target(config, false, findings);
+    }
 }
 
 enum kl_status kl_credentials_check(struct kl_config *config, struct kl_error *error)
 {
-    /* A sole voter may be a single-node cluster, which never connects to another node. */
-    if (kl_config_node(config)->is_sole_voter) {
-        return KL_OK;
-    }
-    const enum kl_status status = check_target(config, true, error);
-    return status == KL_OK ? check_target(config, false, error) : status;
+    struct kl_findings findings = { 0 };
+    kl_credentials_check_logins(config, &findings);
+    return kl_findings_finish(&findings, error);
 }

@@ -3,6 +3,7 @@
  * Threads: owner only; ownership may move. */
 #pragma once
 
+#include "klamm/config/findings.h"
 #include "security/listener_security.h"
 
 /* A zeroed struct holds no credentials. */
@@ -33,6 +34,8 @@ KL_MUST_USE enum kl_status kl_credentials_init(struct kl_credentials *credential
                                                struct kl_error *error);
 void kl_credentials_fini(struct kl_credentials *credentials);
 
-/* Checks that the credentials for connecting to controllers and brokers load, and that this
- * node's own listeners enable their SASL mechanisms. Threads: any that may block. */
+/* Check that the SASL logins for connecting to controllers and brokers load, and that this node's
+ * own listeners enable their mechanisms. The second reports only the first problem.
+ * Threads: any that may block. */
+void kl_credentials_check_logins(struct kl_config *config, struct kl_findings *findings);
 KL_MUST_USE enum kl_status kl_credentials_check(struct kl_config *config, struct kl_error *error);

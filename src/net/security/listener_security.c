@@ -47,24 +47,19 @@ enum kl_status kl_listener_security_load_sasl(struct kl_listener_security *secur
     return KL_OK;
 }
 
-enum kl_status kl_socket_server_check_security(struct kl_config *config,
-                                               const struct kl_config *checked,
-                                               struct kl_error *error)
+void kl_socket_server_check_security(struct kl_config *config, const struct kl_config *checked,
+                                     struct kl_findings *findings)
 {
-    if (checked && !kl_security_settings_differ(checked, config)) {
-        return KL_OK;
+    if (checked && !kl_tls_settings_differ(checked, config)) {
+        return;
     }
-    struct kl_tls_set *set = NULL;
-    enum kl_status status = kl_tls_set_new(config, NULL, false, &set, error);
-    kl_tls_set_release(set);
+    kl_tls_set_check(config, findings);
     KL_EACH(listener, kl_config_node(config)->listeners) {
-        struct kl_listener_security security = { 0 };
-        if (status == KL_OK) {
-            status = kl_listener_security_load_sasl(&security, config, listener, NULL, error);
+        if (kl_protocol_has_sasl(listener->protocol)) {
+            kl_sasl_server_check(config, listener->name, findings);
         }
-        kl_listener_security_fini(&security);
     }
-    return status == KL_OK ? kl_credentials_check(config, error) : status;
+    kl_credentials_check_logins(config, findings);
 }
 
 void kl_listener_security_copy(struct kl_listener_security *to,

@@ -193,6 +193,31 @@ enum kl_status kl_tls_set_new(const struct kl_config *config, const struct kl_tl
     return KL_OK;
 }
 
+static void check_listener(struct kl_tls_set *set, const struct kl_config *config, const char *name,
+                           enum kl_tls_side side, struct kl_findings *findings)
+{
+    struct kl_error error;
+    if (kl_tls_context_check(config, name, side, findings)) {
+        kl_findings_record(findings, add(set, config, name, NULL, false, &error), &error);
+    }
+}
+
+void kl_tls_set_check(const struct kl_config *config, struct kl_findings *findings)
+{
+    const struct kl_node_config *node = kl_config_node(config);
+    struct kl_tls_set *set = KL_NEW(struct kl_tls_set);
+    kl_ref_init(&set->ref);
+    KL_EACH(listener, node->listeners) {
+        if (kl_protocol_has_tls(listener->protocol)) {
+            check_listener(set, config, listener->name, KL_TLS_SERVER, findings);
+        }
+    }
+    if (!node->is_controller && kl_protocol_has_tls(node->controller_protocol)) {
+        check_listener(set, config, node->controller_listener_name, KL_TLS_CLIENT, findings);
+    }
+    kl_tls_set_release(set);
+}
+
 struct kl_tls_set *kl_tls_set_retain(struct kl_tls_set *set)
 {
     if (set) {

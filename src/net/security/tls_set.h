@@ -23,3 +23,6 @@ void kl_tls_set_release(struct kl_tls_set *set);
 /* Returns a borrowed context; NULL if set is NULL or has no such context. */
 struct kl_tls_context *kl_tls_set_context(const struct kl_tls_set *set, const char *listener,
                                           enum kl_tls_side side);
+
+/* Loads what kl_tls_set_new loads at startup, and reports every problem. */
+void kl_tls_set_check(const struct kl_config *config, struct kl_findings *findings);

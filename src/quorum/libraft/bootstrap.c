@@ -2,6 +2,7 @@
 #include "libraft/bootstrap.h"
 
 #include "klamm/base/logging.h"
+#include "klamm/config/config.h"
 #include "klamm/base/vec.h"
 #include "klamm/log/log_manager.h"
 #include "libraft/disk_step.h"
@@ -237,11 +238,12 @@ static void try_to_create_quorum(struct kl_quorum_bootstrap *bootstrap)
     if (kl_founding_plan(&founders, expected.count == 0, &founding, &error) != KL_OK) {
         fail(bootstrap, &error);
     } else if (founding.creator_id == bootstrap->context->node->id) {
-        const struct kl_uuid_text new_id = kl_uuid_format(kl_uuid_random());
-        const char *cluster_id = founding.cluster_id ? founding.cluster_id : new_id.text;
+        char *new_id = kl_config_new_cluster_id(bootstrap->context->config);
+        const char *cluster_id = founding.cluster_id ? founding.cluster_id : new_id;
         KL_INFO(QUORUM, "bootstrapping a quorum of %zu voters for %s cluster %s", founders.count,
                 founding.cluster_id ? "the existing" : "the new", cluster_id);
         join(bootstrap, &founding.bootstrap_config, kl_str_from(cluster_id), KL_BYTES_NULL);
+        free(new_id);
     }
 }
 

@@ -5,6 +5,9 @@
 #include <gssapi/gssapi_ext.h>
 #include <gssapi/gssapi_krb5.h>
 #include <krb5.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/mman.h>
 
 #include "listener_setting.h"
 #include "principal_mapping.h"
@@ -40,13 +43,26 @@ static void release_credential(void *credential)
     gss_release_cred(&ignored, (gss_cred_id_t *)&credential);
 }
 
+static char replay_cache[64];
+
+/* MIT Kerberos has only replay caches in files, by default in /var/tmp, which a container may not
+ * be able to write. An anonymous file keeps the cache in memory, as Java does. The library opens it
+ * by name for each login, and the descriptor stays open for that. */
+static void create_replay_cache(void)
+{
+    const int fd = memfd_create("kerberos-replay-cache", MFD_CLOEXEC);
+    if (fd >= 0) {
+        (void)snprintf(replay_cache, sizeof(replay_cache), "file2:/proc/self/fd/%d", fd);
+    }
+}
+
 /* Acquires a credential that lives as long as arena. For a client, MIT Kerberos gets a new ticket
  * with the keytab whenever the cached ticket is missing or past half its lifetime. */
 static enum kl_status acquire(const struct kl_sasl_setup *setup, struct kl_arena *arena,
                               gss_cred_id_t *credential, struct kl_error *error)
 {
     const struct kerberos *kerberos = setup->shared;
-    gss_key_value_element_desc places[2];
+    gss_key_value_element_desc places[3];
     gss_key_value_set_desc store = { .elements = places };
     if (kerberos->keytab) {
         places[store.count++] =
@@ -55,6 +71,12 @@ static enum kl_status acquire(const struct kl_sasl_setup *setup, struct kl_arena
     }
     if (kerberos->cache) {
         places[store.count++] = (gss_key_value_element_desc){ "ccache", kerberos->cache };
+    }
+    if (setup->is_server) {
+        static pthread_once_t once = PTHREAD_ONCE_INIT;
+        pthread_once(&once, create_replay_cache);
+        places[store.count++] =
+            (gss_key_value_element_desc){ "rcache", *replay_cache ? replay_cache : "dfl:" };
     }
 
     OM_uint32 minor = 0;
@@ -146,7 +168,8 @@ static enum kl_status prepare_client(struct kl_sasl_setup *setup, const struct k
         kerberos->keytab
             ? kl_arena_format(setup->arena, "MEMORY:klamm-%s", kerberos->principal).data
             : kl_jaas_option(setup->login, "ticketCache");
-    const char *service = kl_listener_text(config, KL_SET_SASL_KERBEROS_SERVICE_NAME, listener);
+    const char *service =
+        kl_mechanism_text(config, KL_SET_SASL_KERBEROS_SERVICE_NAME, listener, "GSSAPI");
     kerberos->service = service ? kl_arena_str(setup->arena, kl_str_from(service)).data
                                 : kl_jaas_option(setup->login, "serviceName");
     return kerberos->service ? KL_OK

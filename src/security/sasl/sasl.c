@@ -8,6 +8,8 @@
 #include "listener_setting.h"
 #include "sasl/internal.h"
 
+#define NO_MECHANISMS "sasl.enabled.mechanisms is empty"
+
 static const struct kl_sasl_mechanism *const mechanisms[] = {
     &kl_sasl_plain,  &kl_sasl_scram_sha_256, &kl_sasl_scram_sha_512,
     &kl_sasl_gssapi, &kl_sasl_oauthbearer,
@@ -135,10 +137,31 @@ enum kl_status kl_sasl_server_context_new(const struct kl_config *config, const 
     const struct kl_str_list names =
         kl_config_for_listener(config, KL_SET_SASL_ENABLED_MECHANISMS, listener)->list;
     if (names.count == 0) {
-        return kl_fail(error, KL_INVALID, "sasl.enabled.mechanisms is empty");
+        return kl_fail(error, KL_INVALID, NO_MECHANISMS);
     }
     const struct kl_sasl_setup setup = { .is_server = true, .image = image };
     return new_context(setup, names, config, listener, context, error);
+}
+
+void kl_sasl_server_check(const struct kl_config *config, const char *listener,
+                          struct kl_findings *findings)
+{
+    const struct kl_str_list names =
+        kl_config_for_listener(config, KL_SET_SASL_ENABLED_MECHANISMS, listener)->list;
+    if (names.count == 0) {
+        kl_findings_block(findings, KL_INVALID, "listener %s: " NO_MECHANISMS, listener);
+    }
+    KL_EACH(name, names) {
+        struct kl_sasl_context *context = NULL;
+        struct kl_error error;
+        const enum kl_status status =
+            new_context((struct kl_sasl_setup){ .is_server = true },
+                        (struct kl_str_list){ name, 1 }, config, listener, &context, &error);
+        if (status != KL_OK) {
+            kl_findings_block(findings, status, "listener %s: %s", listener, error.message);
+        }
+        kl_sasl_context_release(context);
+    }
 }
 
 enum kl_status kl_sasl_client_context_new(const struct kl_config *config, const char *listener,

@@ -13,7 +13,9 @@
 #include "listener_setting.h"
 #include "principal_mapping.h"
 #include "tls/keystore.h"
+#include "tls/revocation.h"
 #include "tls/session_tickets.h"
+#include "tls/strength.h"
 
 /* In the order of the choices of ssl.client.auth. */
 enum client_auth {
@@ -30,6 +32,7 @@ struct setup {
     struct kl_keystore identity;
     struct kl_keystore trust;
     struct kl_error *error;
+    struct kl_findings *findings; /* NULL unless the settings are only being checked. */
 };
 
 static const struct kl_value *setting(const struct setup *setup, enum kl_setting id)
@@ -142,6 +145,9 @@ static enum kl_status use_identity(struct setup *setup)
                        "ssl.keystore.certificate.chain");
     }
     STACK_OF(X509) *chain = setup->identity.chain;
+    if (kl_strength_check_chain(chain, setup->error) != KL_OK) {
+        return KL_INVALID;
+    }
     bool is_used = SSL_CTX_use_certificate(context->openssl, sk_X509_value(chain, 0)) &&
                    SSL_CTX_use_PrivateKey(context->openssl, setup->identity.key);
     for (int i = 1; is_used && i < sk_X509_num(chain); i++) {
@@ -214,7 +220,10 @@ static enum kl_status use_trust(struct setup *setup)
     if (status != KL_OK) {
         return status;
     }
-    SSL_CTX_set_verify(context->openssl, mode, NULL);
+    if (setup->findings) {
+        kl_strength_check_anchors(setup->trust.trusted, setup->listener, setup->findings);
+    }
+    SSL_CTX_set_verify(context->openssl, mode, kl_revocation_verify);
 
     /* Like Java, trust every certificate in the store, even if it is not a root. */
     X509_STORE *store = SSL_CTX_get_cert_store(context->openssl);
@@ -235,6 +244,23 @@ static enum kl_status use_trust(struct setup *setup)
     SHA256(rules.data, rules.size, context->trust_digest);
     kl_buf_fini(&rules);
     return KL_OK;
+}
+
+/* The lists go into the trust digest, so that a revoked peer cannot resume an earlier session. */
+static enum kl_status use_revocation_lists(struct setup *setup)
+{
+    struct kl_tls_context *context = setup->context;
+    const char *path = kl_listener_text(setup->config, KL_SET_SSL_CRL_LOCATION, setup->listener);
+    if (!path) {
+        return KL_OK;
+    }
+    struct kl_buf digests = { 0 };
+    kl_buf_append(&digests, context->trust_digest, sizeof(context->trust_digest));
+    const enum kl_status status = kl_revocation_load(path, SSL_CTX_get_cert_store(context->openssl),
+                                                     &digests, setup->findings, setup->error);
+    SHA256(digests.data, digests.size, context->trust_digest);
+    kl_buf_fini(&digests);
+    return status;
 }
 
 static enum kl_status use_principal_mapping(struct setup *setup)
@@ -324,47 +350,86 @@ static enum kl_status check_certificate(struct setup *setup)
     return KL_OK;
 }
 
-enum kl_status kl_tls_context_new(const struct kl_config *config, const char *listener,
-                                  enum kl_tls_side side, const struct kl_tls_context *previous,
-                                  struct kl_tls_context **context, struct kl_error *error)
+/* Stops at the first step that fails, unless setup has findings. */
+static enum kl_status run_steps(struct setup *setup)
+{
+    static enum kl_status (*const steps[])(struct setup *) = {
+        choose_versions,      choose_ciphers,        use_identity,     use_trust,
+        use_revocation_lists, use_principal_mapping, allow_resumption, check_certificate,
+    };
+    enum kl_status result = KL_OK;
+    for (size_t i = 0; i < KL_COUNT_OF(steps) && (result == KL_OK || setup->findings); i++) {
+        const enum kl_status status = steps[i](setup);
+        if (status != KL_OK && setup->findings) {
+            kl_findings_block(setup->findings, status, "listener %s: %s", setup->listener,
+                              setup->error->message);
+        }
+        result = status != KL_OK ? status : result;
+    }
+    return result;
+}
+
+/* Sets setup->context, which the caller must release even after a failure. */
+static enum kl_status build(struct setup *setup, enum kl_tls_side side)
 {
     SSL_CTX *openssl =
         SSL_CTX_new(side == KL_TLS_SERVER ? TLS_server_method() : TLS_client_method());
     if (!openssl) {
-        return kl_fail_openssl(error, KL_IO, "cannot set up TLS");
+        return kl_fail_openssl(setup->error, KL_IO, "cannot set up TLS");
     }
     SSL_CTX_set_options(openssl, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_COMPRESSION);
     /* Free the buffers of idle connections, and send the configured chain instead of building one
      * at each handshake. */
     SSL_CTX_set_mode(openssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+    /* OpenSSL's default level depends on how it was built. */
+    SSL_CTX_set_security_level(openssl,
+                               KL_MAX(SSL_CTX_get_security_level(openssl), KL_TLS_SECURITY_LEVEL));
 
+    setup->context = KL_NEW(struct kl_tls_context);
+    *setup->context = (struct kl_tls_context){ .side = side, .openssl = openssl, .expiry_ms = -1 };
+    kl_ref_init(&setup->context->ref);
+    const enum kl_status status = run_steps(setup);
+    kl_keystore_fini(&setup->identity);
+    kl_keystore_fini(&setup->trust);
+    ERR_clear_error();
+    return status;
+}
+
+enum kl_status kl_tls_context_new(const struct kl_config *config, const char *listener,
+                                  enum kl_tls_side side, const struct kl_tls_context *previous,
+                                  struct kl_tls_context **context, struct kl_error *error)
+{
     struct setup setup = {
         .config = config,
         .listener = listener,
         .previous = previous,
-        .context = KL_NEW(struct kl_tls_context),
         .error = error,
     };
-    *setup.context = (struct kl_tls_context){ .side = side, .openssl = openssl, .expiry_ms = -1 };
-    kl_ref_init(&setup.context->ref);
-
-    static enum kl_status (*const steps[])(struct setup *) = {
-        choose_versions,       choose_ciphers,   use_identity,      use_trust,
-        use_principal_mapping, allow_resumption, check_certificate,
-    };
-    enum kl_status status = KL_OK;
-    for (size_t i = 0; status == KL_OK && i < KL_COUNT_OF(steps); i++) {
-        status = steps[i](&setup);
-    }
-    kl_keystore_fini(&setup.identity);
-    kl_keystore_fini(&setup.trust);
-    ERR_clear_error();
+    const enum kl_status status = build(&setup, side);
     if (status != KL_OK) {
         kl_tls_context_release(setup.context);
         return status;
     }
     *context = setup.context;
     return KL_OK;
+}
+
+bool kl_tls_context_check(const struct kl_config *config, const char *listener,
+                          enum kl_tls_side side, struct kl_findings *findings)
+{
+    struct kl_error error;
+    struct setup setup = {
+        .config = config,
+        .listener = listener,
+        .error = &error,
+        .findings = findings,
+    };
+    const enum kl_status status = build(&setup, side);
+    if (!setup.context) {
+        kl_findings_record(findings, status, &error);
+    }
+    kl_tls_context_release(setup.context);
+    return status == KL_OK;
 }
 
 void kl_tls_context_retain(struct kl_tls_context *context)

@@ -8,6 +8,7 @@
 #include "principal_mapping.h"
 #include "tls/distinguished_name.h"
 #include "tls/internal.h"
+#include "tls/revocation.h"
 
 /* The longest handshake, TLS 1.3 with a HelloRetryRequest, takes three round trips. */
 #define MAX_ROUND_TRIPS 4
@@ -51,9 +52,11 @@ static enum kl_tls_problem problem_of(int verify_error)
     }
 }
 
+/* A revoked certificate is no reason to keep the old stores: they would go on admitting it. */
 static int on_verified(int is_valid, X509_STORE_CTX *check)
 {
-    if (!is_valid) {
+    if (!kl_revocation_verify(is_valid, check) &&
+        X509_STORE_CTX_get_error(check) != X509_V_ERR_CERT_REVOKED) {
         const SSL *session =
             X509_STORE_CTX_get_ex_data(check, SSL_get_ex_data_X509_STORE_CTX_idx());
         const int code = X509_STORE_CTX_get_error(check);

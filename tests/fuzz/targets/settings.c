@@ -3,7 +3,7 @@
  * client's properties file and as an environment variable. */
 #include <stdlib.h>
 
-#include "config/sources/environment.h"
+#include "config/environment/internal.h"
 #include "config/validation/key.h"
 #include "fuzz.h"
 #include "klamm/base/vec.h"
@@ -127,10 +127,14 @@ static void read_elsewhere(const struct fuzz_input *input, struct kl_properties 
         KL_ASSERT(kl_config_node(client)->inter_broker_listener);
         kl_config_release(client);
     }
-    char *variables[] = {
-        (char *)kl_arena_format(input->arena, "KAFKA_%s", fuzz_text(input, 1)).data, NULL
-    };
-    KL_ASSERT(kl_environment_properties(variables, input->arena).count <= 1);
+    const struct kl_str text = kl_arena_format(input->arena, "KAFKA_%s", fuzz_text(input, 1));
+    struct kl_variable variable;
+    struct kl_str value;
+    if (kl_environment_parse(text.data, input->arena, &variable) &&
+        fuzz_is_ok(kl_properties_unescape(variable.property.value, input->arena, &value, &error),
+                   &error)) {
+        KL_ASSERT(strlen(value.data) == value.size);
+    }
 }
 
 /* Suggesting a name for an unknown key is by far the slowest step, and most mutations produce an

@@ -87,7 +87,7 @@ def test_an_unresolved_reference_in_a_jaas_file_stops_the_start(plain_node, valu
 
 PLACEHOLDERS = [
     (OWN_KEY, jaas("PLAIN", user_admin="${ADMIN_PASSWORD}"), "${ADMIN_PASSWORD}"),
-    (OWN_KEY, jaas("PLAIN", user_admin="${file:/run/secrets:admin}"), "no config providers"),
+    (OWN_KEY, jaas("PLAIN", user_admin="${file:/run/secrets:admin}"), "config.providers"),
     (OWN_KEY, jaas("PLAIN", user_admin="$(ADMIN_PASSWORD)"), "$(ADMIN_PASSWORD)"),
     (OWN_KEY, jaas("PLAIN", user_admin="x${s3cret}y"), "${...}"),
     ("klamm.scram.initial.credentials", "SCRAM-SHA-256=[name=a,password=${PW}]", "${PW}"),

@@ -78,6 +78,25 @@ def test_after_handshake_v0_the_last_token_gets_no_answer(realm, node, monkeypat
     assert client.call("describe_log_dirs", 4, topics=None).error_code == Error.NONE
 
 
+def test_a_replayed_ticket_is_refused_without_a_writable_directory(
+    new_broker, realm, config, monkeypatch
+):
+    env = realm.env | {"KRB5RCACHEDIR": "/absent", "TMPDIR": "/absent"}
+    node = advertise_by_name(new_broker(config, listeners=LISTENERS, env=env, start=False)).start()
+    assert through_kcat(realm, node, "ann").returncode == 0
+
+    for name, value in realm.env.items():
+        monkeypatch.setenv(name, value)
+    ticket = Initiator("kafka@localhost").step()
+
+    def present_ticket():
+        client = node.connect("TICKETS")
+        assert client.call("sasl_handshake", 1, mechanism="GSSAPI").error_code == Error.NONE
+        return client.call("sasl_authenticate", 1, auth_bytes=ticket).error_code
+
+    assert [present_ticket(), present_ticket()] == [Error.NONE, Error.SASL_AUTHENTICATION_FAILED]
+
+
 def test_a_principal_that_no_rule_names_is_refused(realm, node):
     assert through_kcat(realm, node, "bob").returncode != 0
     node.wait_for_log(f"gives bob@{REALM} no name")

@@ -63,14 +63,9 @@ def test_bitnamis_ssl_listener_requires_a_certificate_unless_told_otherwise(new_
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
-        ("KAFKA_SSL_KEYSTORE_FILENAME", "keys.jks", "KAFKA_SSL_KEYSTORE_LOCATION"),
-        ("KAFKA_SSL_TRUSTSTORE_CREDENTIALS", "trust", "KAFKA_SSL_TRUSTSTORE_PASSWORD"),
-        ("KAFKA_CLIENT_PASSWORDS", "s3cret", "KAFKA_CFG_SASL_JAAS_CONFIG"),
-        ("KAFKA_INTER_BROKER_USER", "node", "KAFKA_CFG_SASL_JAAS_CONFIG"),
-        ("KAFKA_CONTROLLER_PASSWORD_FILE", "/run/secrets/node", "KAFKA_CFG_SASL_JAAS_CONFIG"),
-        ("KAFKA_CERTIFICATE_PASSWORD", "s3cret", "KAFKA_CFG_SSL_KEYSTORE_PASSWORD"),
-        ("KAFKA_TLS_TYPE", "PEM", "KAFKA_CFG_SSL_KEYSTORE_TYPE"),
-        ("KAFKA_TLS_EXTERNAL_CLIENT_AUTH", "required", "_SSL_CLIENT_AUTH"),
+        ("KAFKA_TLS_EXTERNAL_CLIENT_AUTH", "required", "no listener named external"),
+        ("KAFKA_SECURITY_PROTOCOL", "SSL", "no setting security.protocol"),
+        ("KAFKA_LISTENER_NAME_OUT_SSL_KEYSTORE_FILENAME", "keys.jks", "no listener named out"),
         ("KAFKA_OPTS_FILE", "/run/secrets/options", "no setting opts.file"),
         ("KAFKA_CONFLUENT_AUTHORIZER_ACCESS_RULE_PROVIDERS", "CONFLUENT", "unsafe"),
         ("KAFKA_AUTHORIZER", "StandardAuthorizer", "no setting authorizer"),
@@ -95,6 +90,9 @@ def test_variables_that_ask_for_no_security_are_passed_over(new_broker):
         "KAFKA_SASL_PORT_9094_TCP_PROTO": "tcp",
         "KAFKA_DAEMON_USER": "kafka",
         "KAFKA_USER": "kafka",
+        "KAFKA_SECURITY_PROTOCOL": "SASL_PLAINTEXT",
+        "KAFKA_SASL_MECHANISM": "PLAIN",
+        "KAFKA_CONFLUENT_TELEMETRY_EXPORTER_CLOUD_API_SECRET": "s3cret",
         "KAFKA_PORT": "tcp://127.0.0.1:9092",
         "KAFKA_SSL_PORT": "tcp://127.0.0.1:9093",
         "KAFKA_SSL_SERVICE_HOST": "127.0.0.1",
@@ -105,7 +103,8 @@ def test_variables_that_ask_for_no_security_are_passed_over(new_broker):
         "KAFKA_AUTO_CREATE_TOPICS_ENABLE": "true",
         "ALLOW_PLAINTEXT_LISTENER": "yes",
         "KAFKA_JMX_OPTS": "-Dcom.sun.management.jmxremote.ssl=false",
-        "KAFKA_OPTS": "-Djava.security.egd=file:/dev/urandom -Djdk.tls.ephemeralDHKeySize=2048",
+        "KAFKA_OPTS": "-Djava.security.egd=file:/dev/urandom -Djdk.tls.ephemeralDHKeySize=2048 "
+        "-Djdk.tls.client.protocols=TLSv1.2",
     }
     node = assert_accepted(new_broker(PLAIN, listeners=SASL_LISTENERS, env=env, start=False))
     assert "unknown key opts" not in node.log

@@ -1,8 +1,9 @@
 /* Finds the environment variables that ask for security and would have no effect. */
 
-#include "klamm/base/vec.h"
+#include <unistd.h>
+
+#include "environment/internal.h"
 #include "klamm/config/system_properties.h"
-#include "sources/environment.h"
 #include "validation/key.h"
 
 /* A name is about security if one of its words starts with one of these. */
@@ -13,31 +14,19 @@ static const char *const security_words[] = {
     "SSL",      "TLS",       "USER",   "TRUSTSTORE",
 };
 
-/* Names with one of these concern something else: ZooKeeper, JMX, the account that runs the
- * broker, or the address of a Kubernetes service whose name starts with "kafka". */
+/* Names with one of these concern something else: ZooKeeper, JMX, the clients with which
+ * Confluent's broker sends its metrics, the account that runs the broker, or the address of a
+ * Kubernetes service whose name starts with "kafka". */
 static const char *const unrelated_parts[] = {
-    "KAFKA_ZOOKEEPER_", "KAFKA_CFG_ZOOKEEPER_", "KAFKA_JMX_", "KAFKA_DAEMON_",
-    "_SERVICE_HOST",    "_SERVICE_PORT",        "_PORT_",
-};
-
-/* Variables from which the images' start-up scripts build settings, with the setting to use
- * instead. */
-static const struct {
-    const char *prefix;
-    const char *settings;
-} replacements[] = {
-    { "KAFKA_SSL_KEYSTORE_FILENAME", "KAFKA_SSL_KEYSTORE_LOCATION" },
-    { "KAFKA_SSL_KEYSTORE_CREDENTIALS", "KAFKA_SSL_KEYSTORE_PASSWORD" },
-    { "KAFKA_SSL_KEY_CREDENTIALS", "KAFKA_SSL_KEY_PASSWORD" },
-    { "KAFKA_SSL_TRUSTSTORE_FILENAME", "KAFKA_SSL_TRUSTSTORE_LOCATION" },
-    { "KAFKA_SSL_TRUSTSTORE_CREDENTIALS", "KAFKA_SSL_TRUSTSTORE_PASSWORD" },
-    { "KAFKA_TLS_TRUSTSTORE_FILE", "KAFKA_CFG_SSL_TRUSTSTORE_LOCATION" },
-    { "KAFKA_TLS_TYPE", "KAFKA_CFG_SSL_KEYSTORE_TYPE and KAFKA_CFG_SSL_TRUSTSTORE_TYPE" },
-    { "KAFKA_TLS_", "KAFKA_CFG_LISTENER_NAME_<NAME>_SSL_CLIENT_AUTH" },
-    { "KAFKA_CERTIFICATE_PASSWORD", "KAFKA_CFG_SSL_KEYSTORE_PASSWORD" },
-    { "KAFKA_CLIENT_", "KAFKA_CFG_SASL_JAAS_CONFIG or KAFKA_KLAMM_SCRAM_INITIAL_CREDENTIALS" },
-    { "KAFKA_INTER_BROKER_", "KAFKA_CFG_SASL_JAAS_CONFIG" },
-    { "KAFKA_CONTROLLER_", "KAFKA_CFG_SASL_JAAS_CONFIG" },
+    "KAFKA_ZOOKEEPER_",
+    "KAFKA_CFG_ZOOKEEPER_",
+    "KAFKA_JMX_",
+    "KAFKA_DAEMON_",
+    "_SERVICE_HOST",
+    "_SERVICE_PORT",
+    "_PORT_",
+    "KAFKA_CONFLUENT_TELEMETRY_",
+    "KAFKA_CONFLUENT_METRICS_REPORTER_",
 };
 
 static bool is_about_security(struct kl_str name)
@@ -83,14 +72,6 @@ static enum kl_status check_unknown(const struct kl_variable *variable, struct k
         !(is_about_security(name) || names_file_of_options(name))) {
         return KL_OK;
     }
-    for (size_t i = 0; i < KL_COUNT_OF(replacements); i++) {
-        if (kl_str_starts_with(name, kl_str_from(replacements[i].prefix))) {
-            return kl_fail(error, KL_UNSUPPORTED,
-                           "%.*s: Klamm does not read this variable, and ignoring it would be "
-                           "unsafe; replace it with %s",
-                           KL_STR_ARG(name), replacements[i].settings);
-        }
-    }
     return kl_fail(error, KL_UNSUPPORTED,
                    "%.*s: there is no setting %s, and ignoring it would be unsafe; correct the "
                    "variable or unset it",
@@ -120,14 +101,37 @@ static bool is_listener_known(const struct kl_config *config, struct kl_str name
     return is_known;
 }
 
+/* Kafka's own examples give brokers a client's security.protocol or sasl.mechanism, which Kafka
+ * ignores. That is harmless if a listener offers what it asks for. */
+static bool restates_listener(const struct kl_variable *variable, const struct kl_config *config)
+{
+    const struct kl_property *property = &variable->property;
+    bool is_offered = false;
+    KL_EACH(listener, kl_config_node(config)->listeners) {
+        is_offered |=
+            kl_str_is(property->key, "security.protocol") &&
+            kl_str_is_nocase(property->value, kl_security_protocol_name(listener->protocol));
+        const bool has_sasl = listener->protocol == KL_PROTOCOL_SASL_PLAINTEXT ||
+                              listener->protocol == KL_PROTOCOL_SASL_SSL;
+        const struct kl_str_list mechanisms =
+            kl_config_for_listener(config, KL_SET_SASL_ENABLED_MECHANISMS, listener->name)->list;
+        KL_EACH(mechanism, mechanisms) {
+            is_offered |= has_sasl && kl_str_is(property->key, "sasl.mechanism") &&
+                          kl_str_is_nocase(property->value, mechanism->data);
+        }
+    }
+    return is_offered;
+}
+
 static enum kl_status check_variable(const struct kl_variable *variable,
                                      const struct kl_config *config, struct kl_error *error)
 {
     const struct kl_key key = kl_key_parse(variable->property.key);
-    if (key.id == KL_SET_NONE && !key.kafka) {
-        return check_unknown(variable, error);
+    const bool is_secret = kl_kafka_image_names_listener_secret(variable->name);
+    if (key.id == KL_SET_NONE && !key.kafka && !key.is_provider_option && !is_secret) {
+        return restates_listener(variable, config) ? KL_OK : check_unknown(variable, error);
     }
-    if (key.listener.data && key.kafka && key.kafka->harmless &&
+    if (key.listener.data && (is_secret || (key.kafka && key.kafka->harmless)) &&
         !is_listener_known(config, key.listener)) {
         return kl_fail(error, KL_INVALID,
                        "%.*s: there is no listener named %.*s, so this would protect nothing",
@@ -149,60 +153,49 @@ static enum kl_status check_agreement(const struct kl_variable *a, const struct 
     return KL_OK;
 }
 
-static enum kl_status check_settings(char *const *variables, const struct kl_config *config,
-                                     struct kl_error *error)
+static void check_settings(const struct kl_config *config, struct kl_findings *findings)
 {
     struct kl_arena scratch = { 0 };
     KL_VEC(struct kl_variable) seen = { 0 };
-    enum kl_status status = KL_OK;
-    for (struct kl_variable variable; status == KL_OK && *variables; variables++) {
-        if (!kl_environment_parse(*variables, &scratch, &variable)) {
+    for (char *const *text = environ; *text; text++) {
+        struct kl_variable variable;
+        struct kl_error error;
+        if (!kl_environment_parse(*text, &scratch, &variable)) {
             continue;
         }
-        status = check_variable(&variable, config, error);
-        for (size_t i = 0; status == KL_OK && i < seen.count; i++) {
-            status = check_agreement(&seen.items[i], &variable, error);
+        kl_findings_record(findings, check_variable(&variable, config, &error), &error);
+        KL_EACH(earlier, seen) {
+            kl_findings_record(findings, check_agreement(earlier, &variable, &error), &error);
         }
         KL_VEC_PUSH(&seen, variable);
     }
     KL_VEC_FINI(&seen);
     kl_arena_fini(&scratch);
-    return status;
 }
 
-static const char *value_of(char *const *variables, const char *name)
-{
-    const size_t size = strlen(name);
-    for (; *variables; variables++) {
-        if (strncmp(*variables, name, size) == 0 && (*variables)[size] == '=') {
-            return *variables + size + 1;
-        }
-    }
-    return "";
-}
-
-enum kl_status kl_environment_check(char *const *variables, const struct kl_config *config,
-                                    struct kl_error *error)
+void kl_environment_check(const struct kl_config *config, struct kl_findings *findings)
 {
     const struct kl_node_config *node = kl_config_node(config);
-    const char *allows_plaintext = value_of(variables, "ALLOW_PLAINTEXT_LISTENER");
+    const char *allows_plaintext = kl_environment_variable("ALLOW_PLAINTEXT_LISTENER");
     bool is_secured = node->controller_protocol != KL_PROTOCOL_PLAINTEXT;
     KL_EACH(listener, node->listeners) {
         if (listener->protocol != KL_PROTOCOL_PLAINTEXT) {
             is_secured = true;
-        } else if (*allows_plaintext && means_off(kl_str_from(allows_plaintext))) {
-            return kl_fail(error, KL_INVALID,
-                           "ALLOW_PLAINTEXT_LISTENER is %s, but listener %s is PLAINTEXT",
-                           allows_plaintext, listener->name);
+        } else if (allows_plaintext && means_off(kl_str_from(allows_plaintext))) {
+            kl_findings_block(findings, KL_INVALID,
+                              "ALLOW_PLAINTEXT_LISTENER is %s, but listener %s is PLAINTEXT",
+                              allows_plaintext, listener->name);
         }
     }
-    if (is_secured && *value_of(variables, "JAVA_TOOL_OPTIONS_FILE")) {
-        return kl_fail(error, KL_UNSUPPORTED,
-                       "JAVA_TOOL_OPTIONS_FILE: Klamm does not read this variable, and ignoring it "
-                       "would be unsafe; replace it with JAVA_TOOL_OPTIONS");
+    if (is_secured && kl_environment_variable("JAVA_TOOL_OPTIONS_FILE")) {
+        kl_findings_block(findings, KL_UNSUPPORTED,
+                          "JAVA_TOOL_OPTIONS_FILE: Klamm does not read this variable, and ignoring "
+                          "it would be unsafe; replace it with JAVA_TOOL_OPTIONS");
     }
     /* JVM options only adjust TLS and SASL, and cannot turn either on. So they matter only if a
      * listener is secured. */
-    const enum kl_status status = is_secured ? kl_system_properties_check(error) : KL_OK;
-    return status == KL_OK ? check_settings(variables, config, error) : status;
+    if (is_secured) {
+        kl_system_properties_check(findings);
+    }
+    check_settings(config, findings);
 }
