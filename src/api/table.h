@@ -47,6 +47,7 @@ extern const struct kl_api kl_quota_apis[];
 extern const struct kl_api kl_sasl_apis[];
 extern const struct kl_api kl_scram_apis[];
 extern const struct kl_api kl_share_coordinator_apis[];
+extern const struct kl_api kl_share_fetch_apis[];
 extern const struct kl_api kl_share_group_apis[];
 extern const struct kl_api kl_txn_apis[];
 

@@ -6,6 +6,7 @@
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/protocol/messages/fetch.h"
+#include "klamm/protocol/messages/share_fetch.h"
 #include "klamm/security/client_quotas.h"
 #include "request_internal.h"
 
@@ -78,15 +79,14 @@ static bool is_exempt(const struct kl_request *request)
 
 /* Caps max_bytes at what the client's fetch quota allows. Otherwise one huge response could
  * throttle the client for minutes. */
-static void limit_fetch(struct kl_request *request)
+static void limit_fetch(struct kl_request *request, int32_t *min_bytes, int32_t *max_bytes)
 {
-    struct kl_fetch_request *fetch = request->body;
     const struct kl_quota_client client = client_of(request);
     const int64_t allowance =
         kl_client_quotas_allowance(request->services->quotas, &client, KL_QUOTA_FETCHED_BYTES);
-    if (allowance < fetch->max_bytes) {
-        fetch->max_bytes = (int32_t)KL_MAX(allowance, 1);
-        fetch->min_bytes = KL_MIN(fetch->min_bytes, fetch->max_bytes);
+    if (allowance < *max_bytes) {
+        *max_bytes = (int32_t)KL_MAX(allowance, 1);
+        *min_bytes = KL_MIN(*min_bytes, *max_bytes);
     }
 }
 
@@ -101,7 +101,11 @@ void kl_throttle_handle(struct kl_request *request)
     struct kl_request_context *context = kl_request_context_of(request);
     if (has_quotas(request) && !is_exempt(request)) {
         if (key_of(request) == KL_API_FETCH) {
-            limit_fetch(request);
+            struct kl_fetch_request *fetch = request->body;
+            limit_fetch(request, &fetch->min_bytes, &fetch->max_bytes);
+        } else if (key_of(request) == KL_API_SHARE_FETCH) {
+            struct kl_share_fetch_request *fetch = request->body;
+            limit_fetch(request, &fetch->min_bytes, &fetch->max_bytes);
         }
         running.context = context;
         running.since_ns = kl_monotonic_ns();
@@ -144,6 +148,17 @@ static int64_t record_bytes(const struct kl_fetch_response *response)
     return (int64_t)size;
 }
 
+static int64_t shared_record_bytes(const struct kl_share_fetch_response *response)
+{
+    size_t size = 0;
+    KL_EACH(topic, response->responses) {
+        KL_EACH(partition, topic->partitions) {
+            size += partition->records.extent.size;
+        }
+    }
+    return (int64_t)size;
+}
+
 static void charge_use(struct kl_request *request, const void *response)
 {
     const struct kl_request_context *context = kl_request_context_of(request);
@@ -151,6 +166,8 @@ static void charge_use(struct kl_request *request, const void *response)
         charge(request, KL_QUOTA_PRODUCED_BYTES, (int64_t)context->frame.size);
     } else if (key_of(request) == KL_API_FETCH && response) {
         charge(request, KL_QUOTA_FETCHED_BYTES, record_bytes(response));
+    } else if (key_of(request) == KL_API_SHARE_FETCH && response) {
+        charge(request, KL_QUOTA_FETCHED_BYTES, shared_record_bytes(response));
     }
     /* As in Kafka, a Produce with acks=0, which has no response, is exempt from the request time
      * quota. */

@@ -27,6 +27,7 @@ struct kl_broker_clients {
     struct kl_rcu_pointer *configs;
     struct kl_executors *executors;
     char *client_id;
+    struct kl_socket_server *local; /* NULL if this broker is called like any other. */
     struct kl_cluster_subscriber subscriber;
     struct per_loop per_loop[KL_MAX_LOOPS]; /* By kl_loop_index. */
 };
@@ -49,6 +50,7 @@ static struct peer *open_peer(struct per_loop *per_loop, int32_t id,
 {
     struct peer *peer = KL_NEW(struct peer);
     *peer = (struct peer){ .id = id, .host = kl_str_dup(endpoint->host), .port = endpoint->port };
+    const bool is_self = id == kl_config_node(kl_rcu_read(per_loop->clients->configs))->id;
     const struct kl_client_options options = {
         .loop = per_loop->loop,
         .executors = per_loop->clients->executors,
@@ -56,6 +58,7 @@ static struct peer *open_peer(struct per_loop *per_loop, int32_t id,
         .target = KL_TO_BROKER,
         .host = peer->host.data,
         .port = peer->port,
+        .local = is_self ? per_loop->clients->local : NULL,
         .client_id = per_loop->clients->client_id,
     };
     peer->client = kl_client_new(&options);
@@ -127,6 +130,12 @@ struct kl_broker_clients *kl_broker_clients_new(const struct kl_coordinator_host
             (struct per_loop){ .clients = clients, .loop = host->processors[i] };
     }
     return clients;
+}
+
+void kl_broker_clients_use_local_link(struct kl_broker_clients *clients,
+                                      struct kl_socket_server *server)
+{
+    clients->local = server;
 }
 
 void kl_broker_clients_start(struct kl_broker_clients *clients)

@@ -68,6 +68,8 @@ schema_names = [
   'report_log_ends',
   'sasl_authenticate',
   'sasl_handshake',
+  'share_acknowledge',
+  'share_fetch',
   'share_group_describe',
   'share_group_heartbeat',
   'share_group_offsets',

@@ -117,6 +117,32 @@ void kl_batch_builder_append(struct kl_batch_builder *builder, int64_t timestamp
     kl_batch_builder_add(builder, &record);
 }
 
+static void append_varint(struct kl_buf *out, size_t value)
+{
+    const struct varint varint = zigzag((int64_t)value);
+    kl_buf_append(out, varint.data, varint.size);
+}
+
+void kl_record_headers_extend(struct kl_buf *out, struct kl_bytes headers,
+                              const struct kl_record_header *added, size_t count)
+{
+    /* The reader has checked that the headers start with a count that is not negative. */
+    uint64_t raw_count = 0;
+    for (unsigned shift = 0, has_more = headers.size > 0; has_more; shift += 7) {
+        raw_count |= (uint64_t)(*headers.data & 0x7f) << shift;
+        has_more = *headers.data++ & 0x80;
+        headers.size--;
+    }
+    append_varint(out, (raw_count >> 1) + count);
+    kl_buf_append(out, headers.data, headers.size);
+    for (size_t i = 0; i < count; i++) {
+        append_varint(out, added[i].key.size);
+        kl_buf_append_str(out, added[i].key);
+        append_varint(out, added[i].value.size);
+        kl_buf_append_str(out, added[i].value);
+    }
+}
+
 void kl_batch_builder_finish(struct kl_batch_builder *builder)
 {
     if (builder->compressor) {

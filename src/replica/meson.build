@@ -34,6 +34,7 @@ replica_dep = declare_dependency(
     'partition/partition.c',
     'partition/read.c',
     'partition/read_index.c',
+    'partition/scan.c',
     'partition/watch.c',
     'throttle.c',
     'wakeup.c',

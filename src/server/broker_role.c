@@ -11,6 +11,7 @@
 #include "klamm/net/socket_server.h"
 #include "klamm/replica/replica_manager.h"
 #include "klamm/server/preflight.h"
+#include "klamm/share/partition_manager.h"
 #include "klamm/share/persister.h"
 #include "klamm/txn/txn_coordinator.h"
 #include "server_internal.h"
@@ -70,6 +71,13 @@ static void create_replica_manager_and_coordinators(struct kl_server *server)
     };
     services->share_coordinator = kl_share_coordinator_new(&host);
     services->persister = kl_persister_new(&host, services->executors, services->share_coordinator);
+    const struct kl_share_partition_manager_options share_partitions = {
+        .host = host,
+        .executors = services->executors,
+        .persister = services->persister,
+        .socket_server = services->broker_socket_server,
+    };
+    services->share_partitions = kl_share_partition_manager_new(&share_partitions);
     services->groups = kl_group_coordinator_new(&host);
 
     const struct kl_txn_coordinator_options txns = {
@@ -146,6 +154,7 @@ static void start_replicas_and_coordinators(void *arg)
     kl_replica_manager_start(server->services.replicas);
     kl_share_coordinator_start(server->services.share_coordinator);
     kl_persister_start(server->services.persister);
+    kl_share_partition_manager_start(server->services.share_partitions);
     kl_group_coordinator_start(server->services.groups);
     kl_txn_coordinator_start(server->services.txns);
     kl_cluster_unfence(server->services.cluster);
@@ -221,6 +230,7 @@ void kl_broker_role_stop(struct kl_server *server)
     /* Each component answers its waiting requests as it stops, so the socket server stops last. */
     kl_txn_coordinator_stop(services->txns);
     kl_group_coordinator_stop(services->groups);
+    kl_share_partition_manager_stop(services->share_partitions);
     kl_persister_stop(services->persister);
     kl_share_coordinator_stop(services->share_coordinator);
     kl_loop_call_and_wait(server->control, stop_replicas, server);
@@ -236,6 +246,7 @@ void kl_broker_role_free(struct kl_server *server)
     if (server->services.broker_socket_server) {
         kl_txn_coordinator_free(services->txns);
         kl_group_coordinator_free(services->groups);
+        kl_share_partition_manager_free(services->share_partitions);
         kl_persister_free(services->persister);
         kl_share_coordinator_free(services->share_coordinator);
         kl_replica_manager_free(services->replicas);

@@ -11,6 +11,7 @@ fuzz_targets = [
   'requests',
   'sasl',
   'settings',
+  'shares',
   'tokens',
 ]
 if libraft.found()

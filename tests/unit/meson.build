@@ -26,6 +26,7 @@ foreach area : [
   'replica',
   'coordinator',
   'group',
+  'share_partition',
   'txn',
 ]
   subdir(area)

@@ -21,6 +21,7 @@ struct kl_services {
     struct kl_replica_manager *replicas;
     struct kl_share_coordinator *share_coordinator;
     struct kl_persister *persister;
+    struct kl_share_partition_manager *share_partitions;
     struct kl_group_coordinator *groups;
     struct kl_txn_coordinator *txns;
 

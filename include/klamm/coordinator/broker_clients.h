@@ -16,6 +16,11 @@ struct kl_broker_clients *kl_broker_clients_new(const struct kl_coordinator_host
                                                 struct kl_executors *executors,
                                                 const char *purpose);
 
+/* Makes calls to this broker itself use the in-process link to server, which needs no credentials
+ * and no ACLs. Threads: any, before the first call. */
+void kl_broker_clients_use_local_link(struct kl_broker_clients *clients,
+                                      struct kl_socket_server *server);
+
 /* Subscribes to metadata changes. Threads: the control loop. */
 void kl_broker_clients_start(struct kl_broker_clients *clients);
 

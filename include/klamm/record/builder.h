@@ -39,5 +39,15 @@ void kl_batch_builder_add(struct kl_batch_builder *builder, const struct kl_reco
 void kl_batch_builder_append(struct kl_batch_builder *builder, int64_t timestamp,
                              struct kl_bytes key, struct kl_bytes value);
 
+struct kl_record_header {
+    struct kl_str key;
+    struct kl_str value;
+};
+
+/* Appends a value for kl_record's headers to out: the headers of a record that was read, which may
+ * be null, followed by count more. */
+void kl_record_headers_extend(struct kl_buf *out, struct kl_bytes headers,
+                              const struct kl_record_header *added, size_t count);
+
 /* Writes the header and the CRC, and releases the builder's resources. The batch may be empty. */
 void kl_batch_builder_finish(struct kl_batch_builder *builder);
