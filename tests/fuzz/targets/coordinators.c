@@ -5,16 +5,18 @@
  * A piece is a letter, a key and, unless it is a tombstone, a value. The letter is 't' for a
  * transaction state record, 's' for a share state record, 'g' for a group record, and 'p' for a
  * group record inside a transaction. A piece of only 'c' or 'a' commits or aborts that transaction.
- */
+ * The letter 'h' is followed by a StreamsGroupHeartbeat, which is served after the loading. */
 #include "fuzz.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
 #include "klamm/group/calls.h"
 #include "klamm/group/shard.h"
 #include "klamm/group/share_calls.h"
+#include "klamm/group/streams_calls.h"
 #include "klamm/protocol/messages/group_records.h"
 #include "klamm/protocol/messages/share_group_records.h"
 #include "klamm/protocol/messages/share_state_records.h"
+#include "klamm/protocol/messages/streams_group_records.h"
 #include "klamm/protocol/messages/txn_records.h"
 #include "klamm/share/state_machine.h"
 #include "klamm/txn/calls.h"
@@ -52,6 +54,12 @@ static const struct kind {
     KIND('g', share_group_target_assignment_member),
     KIND('g', share_group_current_member_assignment),
     KIND('g', share_group_state_partition_metadata),
+    KIND('g', streams_group_metadata),
+    KIND('g', streams_group_member_metadata),
+    KIND('g', streams_group_target_assignment_metadata),
+    KIND('g', streams_group_target_assignment_member),
+    KIND('g', streams_group_current_member_assignment),
+    KIND('g', streams_group_topology),
     KIND('s', share_snapshot),
     KIND('s', share_update),
 };
@@ -61,7 +69,8 @@ static const struct kl_image *image;
 
 static void start(void)
 {
-    config = kl_config_from_text("group.consumer.assignment.interval.ms=0");
+    config = kl_config_from_text("group.consumer.assignment.interval.ms=0\ngroup.streams.initial."
+                                 "rebalance.delay.ms=0\ngroup.streams.num.standby.replicas=1");
     image = fuzz_topic_image();
 }
 
@@ -88,6 +97,11 @@ static const struct kind *take_key(struct kl_bytes *rest)
 static bool locate(struct kl_bytes piece, struct kl_rng *rng,
                    struct fuzz_message_location *location)
 {
+    if (piece.size > 0 && piece.data[0] == 'h') {
+        *location =
+            (struct fuzz_message_location){ &kl_streams_group_heartbeat_schema.request, 1, 1 };
+        return true;
+    }
     struct kl_bytes value = piece;
     const struct kind *kind = take_key(&value);
     if (kind && value.size >= 2 && kl_rng_below(rng, 4) > 0) {
@@ -190,6 +204,57 @@ static void send_heartbeat(struct shard *shard, struct kl_str group_id, struct k
     call(shard, &heartbeat.op, kl_group_consumer_heartbeat);
 }
 
+static void send_streams_heartbeat(struct shard *shard,
+                                   struct kl_streams_group_heartbeat_request request)
+{
+    struct kl_streams_heartbeat_call heartbeat = {
+        .version = 1,
+        .client = { KL_STR("client"), KL_STR("/127.0.0.1") },
+        .request = &request,
+        .response = kl_streams_group_heartbeat_response_defaults,
+    };
+    call(shard, &heartbeat.op, kl_group_streams_heartbeat);
+}
+
+/* Returns whether the group is a Streams group. Its members' heartbeats configure and assign the
+ * stored topology, which has not been validated. */
+static bool serve_streams_group(struct shard *shard, struct kl_str id)
+{
+    struct kl_streams_group_describe_response_group streams =
+        kl_streams_group_describe_response_group_defaults;
+    streams.group_id = id;
+    call(shard, &(struct kl_streams_describe_call){ .result = &streams }.op,
+         kl_group_streams_describe);
+    KL_EACH(member, streams.members) {
+        if (member->member_epoch > 0) {
+            send_streams_heartbeat(shard, (struct kl_streams_group_heartbeat_request){
+                                              .group_id = id,
+                                              .member_id = member->member_id,
+                                              .member_epoch = member->member_epoch,
+                                              .endpoint_information_epoch = -1 });
+        }
+    }
+    return streams.error_code == KL_WIRE_NONE;
+}
+
+/* Serves a piece that is a StreamsGroupHeartbeat, after making it pass the handler's checks. */
+static void serve_request(struct shard *shard, struct kl_bytes piece)
+{
+    struct kl_decoder decoder = { .rest = piece, .arena = shard->arena };
+    struct kl_streams_group_heartbeat_request request;
+    if (fuzz_take_byte(&decoder.rest) != 'h' ||
+        !kl_decode(&decoder, &kl_streams_group_heartbeat_schema.request, 1, &request)) {
+        return;
+    }
+    if (request.topology) {
+        request.member_epoch = 0;
+        request.active_tasks.count = request.standby_tasks.count = request.warmup_tasks.count = 0;
+    } else if (request.member_epoch == 0) {
+        request.member_epoch = 2;
+    }
+    send_streams_heartbeat(shard, request);
+}
+
 static void serve_group(struct shard *shard, struct kl_str id)
 {
     struct kl_describe_groups_response_group classic = kl_describe_groups_response_group_defaults;
@@ -201,7 +266,10 @@ static void serve_group(struct shard *shard, struct kl_str id)
          kl_group_describe);
     call(shard, &(struct kl_consumer_describe_call){ .result = &consumer }.op,
          kl_group_consumer_describe);
-    KL_ASSERT((classic.error_code == KL_WIRE_NONE) != (consumer.error_code == KL_WIRE_NONE));
+    const bool is_streams = serve_streams_group(shard, id);
+    KL_ASSERT((classic.error_code == KL_WIRE_NONE) + (consumer.error_code == KL_WIRE_NONE) +
+                  is_streams ==
+              1);
     call(shard,
          &(struct kl_offset_fetch_call){ .member_epoch = -1, .wants_all = true, .result = &offsets }
               .op,
@@ -343,6 +411,9 @@ static bool replay(struct shard *groups, struct shard *txns, struct shard *share
         value = KL_BYTES_NULL;
     }
     const uint8_t letter = fuzz_take_byte(&piece);
+    if (letter == 'h') {
+        return true;
+    }
     if (letter == 'c' || letter == 'a') {
         kl_group_state_machine.replay_marker(groups->context.state, PRODUCER_ID, letter == 'c');
         return true;
@@ -377,6 +448,9 @@ static bool run(const struct fuzz_input *input)
     }
     if (is_loaded) {
         serve_groups(&groups);
+        for (size_t i = 0; i < input->count; i++) {
+            serve_request(&groups, input->items[i]);
+        }
         serve_transactions(&txns);
         serve_share_states(&shares);
     }
@@ -417,6 +491,13 @@ static void seed(struct kl_rng *rng, struct kl_arena *arena)
     for (int round = 0; round < 8; round++) {
         for (size_t i = 0; i < KL_COUNT_OF(kinds); i++) {
             seed_record(&kinds[i], (struct fuzz_generator){ rng, arena }, true);
+        }
+        for (int i = 0; i < 4; i++) {
+            const struct kl_schema *schema = &kl_streams_group_heartbeat_schema.request;
+            struct kl_buf *out = fuzz_seed_piece();
+            kl_buf_printf(out, "h");
+            kl_encode_buf(out, schema, 1,
+                          fuzz_new_message(&(struct fuzz_generator){ rng, arena, 1 }, schema));
         }
         fuzz_seed_end();
     }
