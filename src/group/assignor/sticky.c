@@ -24,6 +24,7 @@ struct assignor {
 
 static size_t divide_up(size_t dividend, size_t divisor)
 {
+    KL_ASSERT(divisor > 0);
     return (dividend + divisor - 1) / divisor;
 }
 

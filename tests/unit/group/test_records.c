@@ -79,7 +79,7 @@ END_TEST
 
 START_TEST(unknown_types_are_skipped_but_not_unknown_versions)
 {
-    ck_assert_ok(inject(BYTES("\0\x0b\0\1g"), BYTES("a share group")));
+    ck_assert_ok(inject(BYTES("\0\x63\0\1g"), BYTES("a newer type")));
     ck_assert_ok(inject(BYTES("\x7f\xff"), KL_BYTES_NULL));
     ck_assert_ok(inject(BYTES("\xff\xff"), KL_BYTES_NULL));
     ck_assert_int_eq(inject(BYTES("\0\1" OFFSET_KEY), BYTES("\0\5")), KL_UNSUPPORTED);
