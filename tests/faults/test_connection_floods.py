@@ -23,7 +23,7 @@ def test_the_default_limits_follow_the_cap(lab):
     capped = MemoryLimitedBroker(lab)
     assert capped.limit("klamm.memory.bytes") == CAP_BYTES
     assert capped.limit("socket.request.max.bytes") == 32 << 20
-    assert capped.limit("klamm.max.partitions") == 10_000
+    assert capped.limit("klamm.max.partitions") == 7000
     assert capped.metric("klamm_network_max_buffered_bytes", server="broker") == BUDGET_BYTES
 
 

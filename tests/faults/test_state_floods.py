@@ -300,7 +300,7 @@ def flood_topics(capped):
             names = (f"{n:0249}" for n in range(first, first + 1000))
             if create(client, dict.fromkeys(names, 1))[-1].error_code == Error.POLICY_VIOLATION:
                 break
-        assert len(client.metadata().topics) > 9_900
+        assert len(client.metadata().topics) > 6_900
 
 
 @pytest.mark.full

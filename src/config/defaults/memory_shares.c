@@ -1,10 +1,15 @@
 /* The table of the limits that share a node's memory, and their division of it. */
 #include "defaults/memory_shares.h"
 
+#include "klamm/base/assert.h"
 #include "klamm/base/macros.h"
 
-/* For the memory that no setting limits: threads, connections, decompression and scrapes. */
-#define RESERVED_BYTES ((int64_t)(40 * KL_MIB))
+/* For the memory that no setting limits: threads, connections, decompression, scrapes, and what the
+ * allocator cannot reuse. */
+#define RESERVED_BYTES ((int64_t)(64 * KL_MIB))
+
+/* The limits must fit in any memory of at least this size. */
+#define SMALLEST_MEMORY_BYTES 256000000
 
 /* The limits shrink together in steps of one part in this many. */
 #define SCALE_STEPS 256
@@ -29,7 +34,7 @@ static const struct share shares[] = {
     { KL_SET_QUEUED_MAX_REQUEST_BYTES, .divisor = 8, .least = 16 * KL_MIB, .most = 512 * KL_MIB,
       .unit_bytes = 3 },
     /* A partition takes 3.4 KB, and 8 KB as the only one of a topic with the longest name. */
-    { KL_SET_KLAMM_MAX_PARTITIONS, .divisor = 16 * KL_KIB, .least = 10000, .unit_bytes = 8000 },
+    { KL_SET_KLAMM_MAX_PARTITIONS, .divisor = 16 * KL_KIB, .least = 7000, .unit_bytes = 8000 },
     /* The controller and the broker each have an image, and a snapshot is a third copy. */
     { KL_SET_KLAMM_MAX_METADATA_BYTES, .divisor = 64, .unit_bytes = 3 },
     { KL_SET_KLAMM_GROUP_MAX_MEMORY_BYTES, .divisor = 8, .unit_bytes = 1 },
@@ -68,6 +73,8 @@ void kl_memory_divide(int64_t memory_bytes,
     while (scale > SCALE_STEPS / 4 && total_bytes(memory_bytes, scale) > memory_bytes) {
         scale--;
     }
+    KL_ASSERT(memory_bytes < SMALLEST_MEMORY_BYTES ||
+              total_bytes(memory_bytes, scale) <= memory_bytes);
     for (size_t i = 0; i < KL_COUNT_OF(shares); i++) {
         on_limit(arg, shares[i].id, limit_of(&shares[i], memory_bytes, scale));
     }

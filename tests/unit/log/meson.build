@@ -18,5 +18,6 @@ test('log', executable('test_log',
   dependencies: [unit_dep, log_dep],
 ), env: log_env, timeout: 900)
 
-# The Python tests build this for themselves. It is named here for the linter.
+# The Python tests build these for themselves. They are named here for the linter.
 shared_module('disk_shim', '../../support/disk/shim.c', build_by_default: false)
+shared_module('disk_slow', '../../support/disk/slow.c', build_by_default: false)
