@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from faults.chaos import history as h
+from faults.chaos import share_checker
 
 LOST = "lost"
 DUPLICATED = "duplicated"
@@ -259,6 +260,10 @@ def diverged_replicas(history):
                 yield Anomaly(DIVERGED, text)
 
 
+def share_group(history):
+    return (Anomaly(*found) for rule in share_checker.RULES for found in rule(history))
+
+
 def failures(history):
     return (Anomaly(event.kind, event.text) for event in history.of[h.Failure])
 
@@ -277,6 +282,7 @@ RULES = (
     offsets_going_back,
     lost_metadata,
     diverged_replicas,
+    share_group,
 )
 
 

@@ -97,6 +97,7 @@ def summarise(results, seconds):
         f"{events['OffsetCommitted']} offsets and {events['MetadataChanged']} metadata changes "
         f"committed\ntransactions: {events['committed']} committed, {events['aborted']} aborted, "
         f"{events['unknown']} in doubt\n"
+        f"the share group acquired {events['Acquired']} records\n"
         f"clients that librdkafka left stuck, and that were replaced: "
         f"{events[DEADLOCKED]} deadlocked, {events[WRONG_BROKER]} on the wrong broker, "
         f"{events[NO_COORDINATOR]} without a coordinator\n"

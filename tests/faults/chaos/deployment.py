@@ -11,11 +11,30 @@ from support.disk import SlowIO, SmallDisk
 from support.errors import Error
 from support.node import Klamm
 from support.quorum import describe_quorum, voter_ids
+from support.share_fetching import configure_group
+from support.share_state import find_share_coordinator
 
 PLAIN, TRANSACTIONAL = "plain", "transactional"
 OFFSETS, TRANSACTION_STATE = "__consumer_offsets", "__transaction_state"
-PARTITIONS = {PLAIN: 3, TRANSACTIONAL: 2, OFFSETS: 2, TRANSACTION_STATE: 2}
+SHARE_STATE, DEAD_LETTERS = "__share_group_state", "dlq.shared"
+PARTITIONS = {
+    PLAIN: 3,
+    TRANSACTIONAL: 2,
+    OFFSETS: 2,
+    TRANSACTION_STATE: 2,
+    SHARE_STATE: 2,
+    DEAD_LETTERS: 1,
+}
 REPLICAS = 3
+
+SHARE_GROUP = "sharers"
+SHARE_LOCK_MS = 1500
+SHARE_GROUP_CONFIG = {
+    "share.auto.offset.reset": "earliest",
+    "share.isolation.level": "read_committed",
+    "errors.deadletterqueue.topic.name": DEAD_LETTERS,
+    "errors.deadletterqueue.copy.record.enable": True,
+}
 
 # Each layout has more brokers than REPLICAS, so that partitions can be reassigned.
 LAYOUTS = {
@@ -55,6 +74,13 @@ CONFIG = {
     "group.consumer.heartbeat.interval.ms": 500,
     "group.consumer.min.session.timeout.ms": 2000,
     "group.consumer.session.timeout.ms": 2000,
+    "group.share.assignment.interval.ms": 0,
+    "group.share.min.record.lock.duration.ms": SHARE_LOCK_MS,
+    "group.share.record.lock.duration.ms": SHARE_LOCK_MS,
+    "share.coordinator.state.topic.num.partitions": PARTITIONS[SHARE_STATE],
+    "share.coordinator.write.timeout.ms": 1000,
+    "share.coordinator.snapshot.update.records.per.snapshot": 20,
+    "share.coordinator.state.topic.prune.interval.ms": 3000,
 }
 SMALL_SEGMENTS = {"internal.segment.bytes": 20000}
 SMALL_DISK_MEGABYTES = 96
@@ -83,6 +109,7 @@ class Deployment:
     def __init__(self, directory, layout, network):
         self.network = network
         self.is_open = False
+        self.topic_ids = {}  # By name.
         self.small_disks = {}  # By node.
         self._mounts = contextlib.ExitStack()
         self.cluster = Cluster(directory, config=slowed_config(CONFIG), **LAYOUTS[layout])
@@ -177,7 +204,19 @@ class Deployment:
             for key_type, topic in enumerate((OFFSETS, TRANSACTION_STATE)):
                 client.find_coordinator("any", key_type)
                 alter(client, Resource.TOPIC, topic, SMALL_SEGMENTS)
+        self._prepare_share_group()
         self.is_open = True
+
+    def _prepare_share_group(self):
+        config = {"errors.deadletterqueue.group.enable": True}
+        self.cluster.create_topic(DEAD_LETTERS, PARTITIONS[DEAD_LETTERS], REPLICAS, config)
+        with self.cluster.connect() as client:
+            self.topic_ids = {t.name: t.topic_id for t in client.metadata().topics}
+            find_share_coordinator(client, SHARE_GROUP, self.topic_ids[PLAIN])
+            alter(client, Resource.TOPIC, SHARE_STATE, SMALL_SEGMENTS)
+        for node in self.brokers:
+            with node.connect() as client:
+                configure_group(client, SHARE_GROUP, SHARE_GROUP_CONFIG)
 
     def start(self, node):
         ports = {self._public[node][name]: own for name, own in node.ports.items()}

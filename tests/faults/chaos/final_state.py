@@ -6,7 +6,16 @@ import zlib
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, TopicPartition
 
 from faults.chaos import history as h
-from faults.chaos.deployment import PARTITIONS, PLAIN, SHORT_TIMEOUT, partitions_of, split_partition
+from faults.chaos.deployment import (
+    DEAD_LETTERS,
+    PARTITIONS,
+    PLAIN,
+    SHARE_GROUP,
+    SHORT_TIMEOUT,
+    partitions_of,
+    split_partition,
+)
+from faults.chaos.share_members import ShareMember
 from faults.chaos.workload import (
     DATA_PARTITIONS,
     PIPELINING_WRITER,
@@ -17,6 +26,7 @@ from faults.chaos.workload import (
 from support.errors import Error
 from support.quorum import METADATA_TOPIC
 from support.replicas import stored_batches
+from support.share_state import find_share_coordinator
 from support.util import wait_until
 
 
@@ -79,6 +89,42 @@ def read_offsets(deployment, history, timeout):
                 f"the offsets of {group}",
                 timeout,
             )
+
+
+def _is_finished_by_share_group(deployment, topic_partition):
+    topic, index = split_partition(topic_partition)
+    key = (SHARE_GROUP, deployment.topic_ids[topic], index)
+    with deployment.cluster.leader(topic, index).connect() as client:
+        end = client.list_offset(topic, partition=index)
+        coordinator = deployment.cluster[find_share_coordinator(client, *key)]
+    with coordinator.connect() as client:
+        api, wanted = "read_share_group_state_summary", [{"partition": index, "leader_epoch": -1}]
+        topics = [{"topic_id": key[1], "partitions": wanted}]
+        stored = client.call(api, 1, group_id=SHARE_GROUP, topics=topics).results[0].partitions[0]
+    return end.error_code == stored.error_code == Error.NONE and stored.start_offset == end.offset
+
+
+def read_share_group(deployment, history, timeout):
+    """Accepts the records that the share group has left, and then reads its dead letters."""
+    member = ShareMember("last-sharer", deployment, history, 0)
+
+    def is_finished():
+        member.accept_everything()
+        return all(_is_finished_by_share_group(deployment, p) for p in DATA_PARTITIONS)
+
+    try:
+        wait_until(is_finished, "the share group to reach the end", timeout)
+    finally:
+        member.disconnect()
+    letters = []
+    with deployment.cluster.leader(DEAD_LETTERS).connect() as client:
+        for letter in client.read_all(DEAD_LETTERS):
+            source = {key.removeprefix("__dlq.errors."): v.decode() for key, v in letter.headers}
+            value = letter.value and letter.value.decode()
+            letters.append(
+                (f"{source['topic']}-{source['partition']}", int(source["offset"]), value)
+            )
+    history.add(h.FinalShareGroup(letters))
 
 
 def read_metadata(deployment, history, timeout):

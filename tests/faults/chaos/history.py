@@ -83,6 +83,57 @@ class OffsetFetched:
 
 
 @dataclass(slots=True)
+class Acquired:
+    """A member of the share group got a record. since is the length of the history when its fetch
+    was sent."""
+
+    member: str
+    topic_partition: str
+    offset: int
+    value: str
+    broker: int
+    since: int
+
+
+@dataclass(slots=True)
+class Held:
+    """The member had the broker's locks on these offsets at least while the history grew from the
+    length since to the length until."""
+
+    member: str
+    topic_partition: str
+    offsets: list
+    broker: int
+    since: int
+    until: int
+
+
+@dataclass(slots=True)
+class DeliveryAcknowledged:
+    """Recorded when the member sends the acknowledgement, and again if the broker confirms it. type
+    is ACCEPT, RELEASE or REJECT."""
+
+    member: str
+    topic_partition: str
+    offset: int
+    type: str
+    is_confirmed: bool
+
+
+@dataclass(slots=True)
+class ShareHeartbeat:
+    member: str
+
+
+@dataclass(slots=True)
+class FinalShareGroup:
+    """The share group has reached the end of every log. dead_letters holds (topic_partition,
+    offset, value) for each record in its dead-letter topic."""
+
+    dead_letters: list
+
+
+@dataclass(slots=True)
 class MetadataChanged:
     name: str
 

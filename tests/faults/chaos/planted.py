@@ -10,7 +10,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import NamedTuple
 
-from faults.chaos import checker
+from faults.chaos import checker, share_checker
 from faults.chaos.run import run
 from faults.chaos.slowdown import slowed
 from support.paths import ROOT
@@ -81,6 +81,27 @@ BUGS = {
         "    KL_MAP_EACH(struct kl_txn, txn, &shard->txns) {\n",
         checker.NOT_RECOVERED,
         ("isolate", "kill"),
+    ),
+    "store-a-start-offset-past-acquired-records": Bug(
+        "src/share/partition/stored_state.c",
+        "is_finished = kl_delivery_is_finished(range->next_state);",
+        "is_finished = range->next_state != KL_DELIVERY_AVAILABLE;",
+        share_checker.NEVER_FINISHED,
+        ("kill", "reassign"),
+    ),
+    "store-only-the-start-offset": Bug(
+        "src/share/partition/stored_state.c",
+        "batch.delivery_state != KL_DELIVERY_AVAILABLE || batch.delivery_count > 0",
+        "batch.delivery_state == KL_DELIVERY_AVAILABLE && batch.delivery_count > 0",
+        share_checker.REDELIVERED,
+        ("kill", "reassign"),
+    ),
+    "release-every-members-records": Bug(
+        "src/share/partition/acknowledge.c",
+        "range->member == member && kl_share_range_is_locked(range)",
+        "range->member != 0 && kl_share_range_is_locked(range)",
+        share_checker.HELD_TWICE,
+        ("kill",),
     ),
 }
 

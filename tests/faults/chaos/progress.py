@@ -18,7 +18,8 @@ PLAIN_RECORDS = METADATA.union(
     ),
 )
 EVERYTHING = PLAIN_RECORDS.union(
-    {"an offset commit"},
+    {"an offset commit", "a heartbeat of the share group"},
+    (f"the share group to finish a record of {name}" for name in DATA_PARTITIONS),
     (
         f"the {reader} to read {topic_partition}"
         for reader in ("group", "uncommitted reader")
@@ -58,6 +59,10 @@ class Progress:
                 return f"{event.transaction.partition('#')[0]} to commit"
             case h.OffsetCommitted():
                 return "an offset commit"
+            case h.DeliveryAcknowledged(is_confirmed=True):
+                return f"the share group to finish a record of {event.topic_partition}"
+            case h.ShareHeartbeat():
+                return "a heartbeat of the share group"
             case h.MetadataChanged():
                 return "a change of metadata"
         return None

@@ -12,6 +12,7 @@ from faults.chaos.deployment import LAYOUTS, Deployment
 from faults.chaos.faults import FaultScheduler, needs_small_disks
 from faults.chaos.network import Network
 from faults.chaos.progress import EVERYTHING, Progress
+from faults.chaos.share_members import ShareMember
 from faults.chaos.slowdown import slowed
 from support.node import Address
 from support.util import WAIT_SECONDS
@@ -44,6 +45,10 @@ class _Run:
         self.timeout = timeout
         self.history = h.History()
         self.workers = workload.new_workers(deployment, self.history, result.seed, group_protocol)
+        self.workers += [
+            ShareMember(f"sharer-{letter}", deployment, self.history, result.seed)
+            for letter in "abc"
+        ]
 
     @contextlib.contextmanager
     def recording_failure(self):
@@ -107,7 +112,12 @@ class _Run:
         deployment, history = self.deployment, self.history
         with self.recording_failure():
             self.wait_until_clear(lambda: deployment.problem() or final_state.unsettled(deployment))
-        for read in (final_state.read_logs, final_state.read_offsets, final_state.read_metadata):
+        for read in (
+            final_state.read_logs,
+            final_state.read_offsets,
+            final_state.read_share_group,
+            final_state.read_metadata,
+        ):
             with self.recording_failure():
                 read(deployment, history, self.timeout)
         with self.recording_failure():
