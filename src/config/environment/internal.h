@@ -3,7 +3,7 @@
  * Threads: owner only. */
 #pragma once
 
-#include "environment/environment.h"
+#include "environment.h"
 
 struct kl_variable {
     struct kl_str name;
