@@ -1,10 +1,10 @@
 /* Moves a running node between the two backends when a live change takes the quorum from one voter
  * to two, or from two to one. libraft is not safe with one voter, so it never runs with one.
  *
- * One to two: the sole voter commits the VotersRecord, resigns, and bootstraps a libraft quorum with
- * the new voter. Two to one: the remaining voter commits the VotersRecord as the leader, so it has
- * applied everything that was ever committed. It then leaves the libraft quorum. In both cases the
- * record and the raft directory tell a restarted node where to go on. */
+ * One to two: the sole voter commits the VotersRecord, resigns, and bootstraps a libraft quorum
+ * with the new voter. Two to one: the remaining voter commits the VotersRecord as the leader, so it
+ * has applied everything that was ever committed. It then leaves the libraft quorum. In both cases
+ * the record and the raft directory tell a restarted node where to go on. */
 #include "internal.h"
 #include "klamm/base/logging.h"
 
@@ -70,7 +70,7 @@ void kl_quorum_warn_if_file_names_no_other(const struct kl_quorum *quorum)
 {
     if (quorum->context.node->is_sole_voter) {
         KL_WARN(QUORUM,
-                "this node's settings name no other controller, so with an empty disk it would "
-                "start a new cluster. List the voters in controller.quorum.bootstrap.servers");
+                "this node's settings name no other controller, so with an empty disk it could "
+                "not rejoin the quorum. List the voters in controller.quorum.bootstrap.servers");
     }
 }

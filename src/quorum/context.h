@@ -39,7 +39,7 @@ struct kl_quorum_context {
 
     struct kl_config *config; /* The settings at startup. Read only static settings from it. */
     const struct kl_node_config *node;
-    struct kl_uuid directory_id;    /* Of the log directory that holds the metadata log. */
+    struct kl_uuid directory_id; /* Of the log directory that holds the metadata log. */
 
     /* The highest leader epoch in the metadata log, or in Kafka's quorum-state file, at startup. */
     int32_t epoch_at_open;

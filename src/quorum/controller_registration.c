@@ -65,7 +65,8 @@ void kl_controller_registration_manager_poll(struct kl_controller_registration_m
         .on_reply = on_reply,
         .arg = manager,
     };
-    manager->client = kl_quorum_connect(&quorum->context, quorum->options.loop, quorum->leader_id, &leader);
+    manager->client =
+        kl_quorum_connect(&quorum->context, quorum->options.loop, quorum->leader_id, &leader);
     kl_quorum_begin_work(quorum);
     kl_client_send(manager->client, &request);
 }

@@ -27,11 +27,13 @@ static struct kl_voter_incarnation *find(struct kl_incarnations *incarnations, i
 }
 
 /* If the entry that this overwrites is still a voter's, that voter is simply verified again. */
-static struct kl_voter_incarnation *find_or_add(struct kl_incarnations *incarnations, int32_t node_id)
+static struct kl_voter_incarnation *find_or_add(struct kl_incarnations *incarnations,
+                                                int32_t node_id)
 {
     struct kl_voter_incarnation *voter = find(incarnations, node_id);
     if (!voter) {
-        voter = &incarnations->voters[incarnations->added_total++ % KL_COUNT_OF(incarnations->voters)];
+        voter =
+            &incarnations->voters[incarnations->added_total++ % KL_COUNT_OF(incarnations->voters)];
         *voter = (struct kl_voter_incarnation){ .node_id = node_id };
     }
     return voter;

@@ -1,8 +1,8 @@
 /* Tracks which process is the real instance of each voter. A process started from a copy of a
  * voter's directory has the same node id, directory id and raft id, so none of those ids identifies
- * the process. The real voter is the process that responds at the voter's address. Each process picks a random incarnation id at startup, and includes it
- * in its requests and responses. A request is accepted only if its incarnation id equals the id in
- * the responses from that address.
+ * the process. The real voter is the process that responds at the voter's address. Each process
+ * picks a random incarnation id at startup, and includes it in its requests and responses. A
+ * request is accepted only if its incarnation id equals the id in the responses from that address.
  *
  * Releases that predate incarnation ids send zero in both places, and so pass the same check.
  * Threads: any. */

@@ -108,8 +108,9 @@ int64_t kl_quorum_propose_voters(struct kl_quorum *quorum, const struct kl_voter
     KL_ASSERT(quorum->role == KL_QUORUM_LEADER);
     const struct kl_position at = { quorum->next_offset, quorum->epoch };
     struct kl_buf batch = { 0 };
-    quorum->next_offset += kl_metadata_write_voters(
-        &batch, at, kl_wall_ms(), record, !kl_voter_registry_is_authoritative(quorum->context.voters));
+    quorum->next_offset +=
+        kl_metadata_write_voters(&batch, at, kl_wall_ms(), record,
+                                 !kl_voter_registry_is_authoritative(quorum->context.voters));
     quorum->backend->submit(quorum->backend, &batch);
     if (quorum->is_listener_elected && quorum->listener.on_offsets_taken) {
         quorum->listener.on_offsets_taken(quorum->listener.arg, quorum->next_offset);
@@ -254,7 +255,8 @@ void kl_quorum_init_role(struct kl_quorum *quorum)
 {
     quorum->raft_client = (struct kl_raft_client){ .listen = listen_to,
                                                    .propose = propose,
-                                                   .may_register = may_register, .get_voters = get_voters };
+                                                   .may_register = may_register,
+                                                   .get_voters = get_voters };
     kl_timer_init(&quorum->notify_timer, quorum->options.loop, on_notify_due);
     quorum->leader_id = quorum->other_leader_id = -1;
     quorum->epoch = quorum->context.epoch_at_open;

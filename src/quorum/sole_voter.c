@@ -68,7 +68,8 @@ static enum kl_status write_cluster_id(const struct kl_quorum_context *context,
     return status;
 }
 
-enum kl_status kl_sole_voter_prepare(const struct kl_quorum_context *context, struct kl_error *error)
+enum kl_status kl_sole_voter_prepare(const struct kl_quorum_context *context,
+                                     struct kl_error *error)
 {
     const enum kl_status status = check_log_is_ours(context, error);
     return status == KL_OK ? write_cluster_id(context, error) : status;

@@ -88,6 +88,28 @@ void kl_quorum_handle_greeting(struct kl_quorum *quorum,
     kl_arena_fini(&arena);
 }
 
+/* A node that grew into a quorum may still have a file that names no other controller. With an
+ * empty disk, or a backup from before it grew, it starts as a sole voter. Only the other voters'
+ * messages show that it is leading a second cluster. They have an address once the voters are
+ * recorded. */
+static void stop_if_voter_elsewhere(struct kl_quorum *quorum,
+                                    const struct kl_quorum_message_request *request)
+{
+    if (request->to_node_id == quorum->context.node->id && request->host.size > 0 &&
+        !kl_voter_registry_is_authoritative(quorum->context.voters)) {
+        struct kl_error error;
+        kl_fail(
+            &error, KL_INVALID,
+            "this node has started alone, but the controller at %s:%u counts it as a voter of a "
+            "larger quorum. To rejoin, empty this node's directories, and put that address in "
+            "controller.quorum.bootstrap.servers. To stay alone, run `klamm quorum remove %d` "
+            "in that cluster",
+            kl_voter_address_of(request->host, request->port).host, request->port,
+            request->to_node_id);
+        kl_quorum_fail(quorum, error.message);
+    }
+}
+
 struct kl_quorum_message_response
 kl_quorum_handle_message(struct kl_quorum *quorum, const struct kl_quorum_message_request *request)
 {
@@ -99,6 +121,7 @@ kl_quorum_handle_message(struct kl_quorum *quorum, const struct kl_quorum_messag
         response.error_code = KL_WIRE_BROKER_NOT_AVAILABLE;
     } else if (is_from_other_quorum) {
         response.error_code = KL_WIRE_INCONSISTENT_VOTER_SET;
+        stop_if_voter_elsewhere(quorum, request);
     } else {
         quorum->backend->receive(quorum->backend, request, &response);
         is_from_other_quorum = response.error_code == KL_WIRE_INCONSISTENT_CLUSTER_ID;

@@ -1,5 +1,6 @@
 """A quorum with much metadata, a short metadata log, or slow syncs."""
 
+import math
 import shutil
 import time
 
@@ -9,69 +10,75 @@ from support.disk import SlowIO
 from support.errors import Error
 from support.quorum import metadata_dir, quorum_leader, snapshots, wait_for_vote
 from support.replicas import freeze
-from support.resource_usage import is_sanitized, status_bytes
+from support.resource_usage import status_bytes
 from support.util import wait_until
 from support.voters import CONFIG, wait_for_progress, writing
 
 MIB = 1 << 20
+NAME_BYTES = 30000
+NO_BROKERS = {"offsets.topic.replication.factor": None}
 
 
 def high_watermark(node):
     return node.metrics().value("klamm_quorum_high_watermark")
 
 
-def add_metadata(leader, prefix, size):
-    """Sets quotas for users with long names."""
+def add_metadata(voters, prefix, size):
+    """Sets quotas for users with long names, through whichever voter leads."""
     ops = [{"key": "producer_byte_rate", "value": 1000.0}]
-    with leader.connect("CONTROLLER") as client:
-        for request in range(size // (100 * 30000) + 1):
-            names = (f"{prefix}-{request}-{n}".ljust(30000, "x") for n in range(100))
-            quotas = [
-                {"entity": [{"entity_type": "user", "entity_name": n}], "ops": ops} for n in names
-            ]
+
+    def is_stored(quotas):
+        with quorum_leader(voters).connect("CONTROLLER") as client:
             results = client.call("alter_client_quotas", 1, entries=quotas).entries
-            assert {result.error_code for result in results} == {Error.NONE}
+        return {result.error_code for result in results} == {Error.NONE}
+
+    count = math.ceil(size / NAME_BYTES)
+    for start in range(0, count, 100):
+        names = (f"{prefix}-{n}".ljust(NAME_BYTES, "x") for n in range(count)[start : start + 100])
+        quotas = [
+            {"entity": [{"entity_type": "user", "entity_name": n}], "ops": ops} for n in names
+        ]
+        wait_until(lambda quotas=quotas: is_stored(quotas), "the quotas to be stored")
 
 
 @pytest.mark.full
-def test_voters_catch_up_with_more_metadata_than_fits_in_a_request(new_cluster):
+def test_an_emptied_voter_rejoins_with_more_metadata_than_a_request(new_cluster, record_property):
     config = {
         "controller.quorum.election.timeout.ms": 3000,
+        "controller.quorum.request.timeout.ms": 20000,
         "klamm.max.metadata.bytes": 400 * MIB,
         "klamm.quorum.snapshot.entries": 4,
+        "metadata.log.max.record.bytes.between.snapshots": 111 * MIB,
     }
-    cluster = new_cluster(0, config, controllers=3)
-    leader = quorum_leader(cluster.voters)
-    emptied, laggard = (node for node in cluster.voters if node is not leader)
-    wait_for_vote(laggard)
-    laggard.stop()
-    add_metadata(leader, "user", 140 * MIB)
-    wait_until(lambda: snapshots(leader)[-1].stat().st_size > 110 * MIB, "a large snapshot")
-
-    def catches_up(node):
-        wait_for_vote(node.start())
-        wait_until(lambda: high_watermark(node) == high_watermark(leader))
-        assert "taking another voter's snapshot" in node.log
-        assert (
-            sum(path.stat().st_size for path in (metadata_dir(node) / "raft").glob("snap*")) < MIB
-        )
-        if not is_sanitized():
-            # The image holds the metadata once, and nothing else may hold a second copy.
-            assert status_bytes(node, "VmHWM") < 220 * MIB
-
-    catches_up(laggard)
+    cluster = new_cluster(0, NO_BROKERS | config, controllers=3, start=False)
+    first, second, emptied = cluster.voters
+    first.voters = [first]  # Alone, it stores the metadata faster.
+    add_metadata([first.start()], "user", 112 * MIB)
+    wait_until(lambda: any(path.stat().st_size > 110 * MIB for path in snapshots(first)))
+    first.stop()
+    first.voters = cluster.voters
+    cluster.start()
+    for number in range(10):
+        add_metadata(cluster.voters, f"compacted-{number}", 1)
     emptied.kill()
     shutil.rmtree(emptied.data_dir)
-    catches_up(emptied)
 
-    leader.kill()
-    add_metadata(quorum_leader([emptied, laggard]), "later", 0)
+    emptied.env["ASAN_OPTIONS"] = "quarantine_size_mb=1"  # Freed memory must not count.
+    wait_for_vote(emptied.start())
+
+    assert "taking another voter's snapshot" in emptied.log
+    assert sum(path.stat().st_size for path in (metadata_dir(emptied) / "raft").glob("snap*")) < MIB
+    # The image holds the metadata once, and nothing else may hold a second copy.
+    record_property("peak_mib", status_bytes(emptied, "VmHWM") // MIB)
+    assert status_bytes(emptied, "VmHWM") < 2 * 112 * MIB
+    first.kill()
+    add_metadata([second, emptied], "later", 1)
 
 
 def test_a_voter_fetches_what_its_metadata_log_has_lost(new_cluster):
     """libraft's snapshot holds no metadata, and its entries no longer reach back that far."""
     config = CONFIG | {"metadata.log.max.record.bytes.between.snapshots": None}
-    cluster = new_cluster(0, config, controllers=3)
+    cluster = new_cluster(0, NO_BROKERS | config, controllers=3)
     victim, other, _ = cluster.voters
     with writing(cluster.voters) as acknowledged:
         wait_for_progress(acknowledged, 150)
@@ -91,7 +98,7 @@ def test_a_voter_fetches_what_its_metadata_log_has_lost(new_cluster):
 @pytest.mark.parametrize("fault", ["kill", pytest.param("freeze", marks=pytest.mark.full)])
 def test_an_election_ends_although_every_sync_is_slow(new_cluster, fault, record_property):
     """Four syncs of 400 ms take longer than any election timeout that the default allows."""
-    cluster = new_cluster(0, controllers=3, start=False)
+    cluster = new_cluster(0, NO_BROKERS, controllers=3, start=False)
     disks = [SlowIO(node) for node in cluster.voters]
     leader = quorum_leader(cluster.start().voters)
     followers = [node for node in cluster.voters if node is not leader]

@@ -4,12 +4,12 @@
 #pragma once
 
 #include "klamm/protocol/messages/add_raft_voter.h"
-#include "klamm/protocol/messages/remove_raft_voter.h"
 #include "klamm/protocol/messages/describe_quorum.h"
 #include "klamm/protocol/messages/fetch.h"
 #include "klamm/protocol/messages/fetch_snapshot.h"
 #include "klamm/protocol/messages/quorum_greeting.h"
 #include "klamm/protocol/messages/quorum_message.h"
+#include "klamm/protocol/messages/remove_raft_voter.h"
 #include "klamm/quorum/quorum.h"
 
 /* Delivers a response, exactly once. response points to the response struct of the request's API,

@@ -9,11 +9,11 @@
 #include "libraft/thread/raft_thread.h"
 
 enum kl_libraft_state {
-    KL_LIBRAFT_IDLE,      /* Not started, stopped, or this node is the sole voter. */
-    KL_LIBRAFT_OPENING,   /* Reading the raft directory. */
-    KL_LIBRAFT_NO_MEMBER, /* Bootstrap is running. */
-    KL_LIBRAFT_MEMBER,    /* The Raft thread is running. */
-    KL_LIBRAFT_REMOVED,   /* Closing libraft and deleting its directory, to become an observer. */
+    KL_LIBRAFT_IDLE,       /* Not started, stopped, or this node is the sole voter. */
+    KL_LIBRAFT_OPENING,    /* Reading the raft directory. */
+    KL_LIBRAFT_NO_MEMBER,  /* Bootstrap is running. */
+    KL_LIBRAFT_MEMBER,     /* The Raft thread is running. */
+    KL_LIBRAFT_REMOVED,    /* Closing libraft and deleting its directory, to become an observer. */
     KL_LIBRAFT_LAST_VOTER, /* The same, to become the sole voter. */
 };
 
@@ -27,7 +27,8 @@ struct kl_voter_status {
 
 /* libraft's snapshots hold no metadata, only the offset up to which the metadata log must reach. */
 struct kl_catch_up {
-    /* libraft has applied entries up to here. It is ahead of the log only if the log lost its end. */
+    /* libraft has applied entries up to here. It is ahead of the log only if the log lost its end.
+     */
     int64_t applied_offset;
 
     /* An InstallSnapshot message, which libraft gets once the log has reached held_offset. */
@@ -48,13 +49,15 @@ struct kl_libraft_backend {
     struct kl_log_fetcher *fetcher;
     struct kl_quorum_bootstrap *bootstrap;
 
-    /* The loop outlives each membership, because a host name look-up may still be running for it. */
+    /* The loop outlives each membership, because a host name look-up may still be running for it.
+     */
     struct kl_loop *raft_loop;
     struct kl_raft_thread *raft_thread;
 
     /* In KL_LIBRAFT_MEMBER. */
     uint64_t leadership_id;
-    int32_t elected_epoch; /* libraft has made this node the leader, but its log is behind; or -1. */
+    int32_t
+        elected_epoch; /* libraft has made this node the leader, but its log is behind; or -1. */
     struct kl_voter_status voters[KL_MAX_PEERS];
     struct kl_catch_up catch_up;
     struct kl_disk_step snapshot_step;
@@ -73,7 +76,8 @@ void kl_libraft_on_thread_closed(struct kl_libraft_backend *libraft);
 
 void kl_member_start(struct kl_libraft_backend *libraft);
 void kl_member_poll(struct kl_libraft_backend *libraft);
-void kl_member_receive(struct kl_libraft_backend *libraft, const struct kl_quorum_message_request *request,
+void kl_member_receive(struct kl_libraft_backend *libraft,
+                       const struct kl_quorum_message_request *request,
                        struct kl_quorum_message_response *response);
 
 /* NULL if that node has sent no message. */
@@ -87,7 +91,8 @@ bool kl_catch_up_is_behind(const struct kl_libraft_backend *libraft);
 /* Appends a batch that libraft has committed, or leaves it to be fetched if the log is behind. */
 void kl_catch_up_append(struct kl_libraft_backend *libraft, struct kl_bytes batch);
 
-/* Consumes delivery, an InstallSnapshot message from node_id that needs the log up to end_offset. */
+/* Consumes delivery, an InstallSnapshot message from node_id that needs the log up to end_offset.
+ */
 void kl_catch_up_hold(struct kl_libraft_backend *libraft, struct kl_raft_delivery *delivery,
                       int32_t node_id, int64_t end_offset);
 

@@ -28,7 +28,8 @@ struct kl_quorum_bootstrap_options {
 };
 
 /* Retains what options points to. Threads: any. */
-struct kl_quorum_bootstrap *kl_quorum_bootstrap_new(const struct kl_quorum_bootstrap_options *options);
+struct kl_quorum_bootstrap *
+kl_quorum_bootstrap_new(const struct kl_quorum_bootstrap_options *options);
 void kl_quorum_bootstrap_free(struct kl_quorum_bootstrap *bootstrap);
 
 /* Nothing may be queued in the metadata log at the start. It may be started again after

@@ -27,11 +27,12 @@ enum kl_status kl_founding_plan(const struct kl_founders *founders, bool records
     KL_EACH(founder, *founders) {
         if (with_cluster_id && founder->cluster_id[0] &&
             strcmp(with_cluster_id->cluster_id, founder->cluster_id) != 0) {
-            return kl_fail(error, KL_INVALID,
-                           "the directories of voter %d belong to cluster %.100s, and those of voter "
-                           "%d to cluster %.100s",
-                           id_of(with_cluster_id), with_cluster_id->cluster_id, id_of(founder),
-                           founder->cluster_id);
+            return kl_fail(
+                error, KL_INVALID,
+                "the directories of voter %d belong to cluster %.100s, and those of voter "
+                "%d to cluster %.100s",
+                id_of(with_cluster_id), with_cluster_id->cluster_id, id_of(founder),
+                founder->cluster_id);
         }
         with_cluster_id = founder->cluster_id[0] ? founder : with_cluster_id;
         with_partitions = founder->has_partitions ? founder : with_partitions;
@@ -39,15 +40,16 @@ enum kl_status kl_founding_plan(const struct kl_founders *founders, bool records
         config->initial_voters[config->initial_voter_count++] = founder->raft_id;
         config->epoch_base = KL_MAX(config->epoch_base, founder->highest_epoch);
         if (records_addresses) {
-            kl_voter_set_add(&config->addresses,
-                             &(struct kl_voter){ .id = id_of(founder), .address = founder->address });
+            kl_voter_set_add(&config->addresses, &(struct kl_voter){ .id = id_of(founder),
+                                                                     .address = founder->address });
         }
     }
     if (with_partitions && best->end.offset == 0) {
-        return kl_fail(error, KL_INVALID,
-                       "voter %d holds partitions, but no voter has the metadata log for them. If it "
-                       "is on a disk that is not mounted, mount it",
-                       id_of(with_partitions));
+        return kl_fail(
+            error, KL_INVALID,
+            "voter %d holds partitions, but no voter has the metadata log for them. If it "
+            "is on a disk that is not mounted, mount it",
+            id_of(with_partitions));
     }
     config->epoch_base = kl_skip_epochs(config->epoch_base);
     founding->creator_id = id_of(best);

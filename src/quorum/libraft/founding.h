@@ -29,5 +29,6 @@ struct kl_founding {
 
 /* Fails if the founders' directories do not belong together. With records_addresses, the bootstrap
  * config gets the founders' addresses, because no file has them by id. */
-KL_MUST_USE enum kl_status kl_founding_plan(const struct kl_founders *founders, bool records_addresses,
-                                            struct kl_founding *founding, struct kl_error *error);
+KL_MUST_USE enum kl_status kl_founding_plan(const struct kl_founders *founders,
+                                            bool records_addresses, struct kl_founding *founding,
+                                            struct kl_error *error);

@@ -2,9 +2,9 @@
  * the other voters' messages before it passes them to that thread. */
 #include <inttypes.h>
 
-#include "libraft/backend_internal.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
+#include "libraft/backend_internal.h"
 #include "libraft/raft_id.h"
 
 /* An event from the Raft thread, posted to the control loop. */
@@ -62,8 +62,8 @@ void kl_member_poll(struct kl_libraft_backend *libraft)
         kl_quorum_become_leader(context->quorum, epoch);
     }
     const bool is_active = kl_quorum_leader_id(context->quorum) == context->node->id;
-    kl_raft_thread_set_controller_state(libraft->raft_thread, is_active ? libraft->leadership_id : 0,
-                                        reason_not_to_lead(libraft));
+    kl_raft_thread_set_controller_state(
+        libraft->raft_thread, is_active ? libraft->leadership_id : 0, reason_not_to_lead(libraft));
 }
 
 static void lead(struct kl_libraft_backend *libraft, const struct event *event)
@@ -112,7 +112,8 @@ static void restore(struct kl_libraft_backend *libraft, const struct event *even
             KL_WARN(QUORUM,
                     "the metadata log has lost the records from offset %" PRId64 " to %" PRId64
                     ", and this voter cannot lead until it has fetched them from the leader",
-                    kl_metadata_log_queued_end(metadata_log).offset, libraft->catch_up.applied_offset);
+                    kl_metadata_log_queued_end(metadata_log).offset,
+                    libraft->catch_up.applied_offset);
         }
     } else if (!kl_state_import(metadata_log, event->bytes, false)) {
         kl_quorum_fail(libraft->context->quorum, "libraft's snapshot cannot be decoded");
@@ -127,7 +128,8 @@ static void on_restored(void *arg, struct kl_bytes state)
 
 static void on_snapshot_synced(struct kl_disk_step *step)
 {
-    struct kl_libraft_backend *libraft = KL_CONTAINER_OF(step, struct kl_libraft_backend, snapshot_step);
+    struct kl_libraft_backend *libraft =
+        KL_CONTAINER_OF(step, struct kl_libraft_backend, snapshot_step);
     if (libraft->state == KL_LIBRAFT_MEMBER) {
         struct kl_buf state = { 0 };
         kl_state_encode_position(&state, libraft->snapshot_end);
@@ -142,7 +144,8 @@ static void take_snapshot(struct kl_libraft_backend *libraft, const struct event
 {
     (void)event;
     libraft->snapshot_end = kl_metadata_log_queued_end(libraft->context->metadata_log);
-    libraft->snapshot_end.offset = KL_MAX(libraft->snapshot_end.offset, libraft->catch_up.applied_offset);
+    libraft->snapshot_end.offset =
+        KL_MAX(libraft->snapshot_end.offset, libraft->catch_up.applied_offset);
     libraft->snapshot_step = (struct kl_disk_step){ .on_done = on_snapshot_synced };
     kl_disk_step_run(&libraft->snapshot_step, libraft->context);
 }
@@ -182,9 +185,11 @@ static void on_full_state_needed(void *arg)
 
 static void leave(struct kl_libraft_backend *libraft, const struct event *event)
 {
-    KL_INFO(QUORUM, "node %d reports that this node is no longer a voter, so it becomes an observer",
+    KL_INFO(QUORUM,
+            "node %d reports that this node is no longer a voter, so it becomes an observer",
             event->node_id);
-    kl_quorum_become_follower(libraft->context->quorum, -1, kl_quorum_epoch(libraft->context->quorum));
+    kl_quorum_become_follower(libraft->context->quorum, -1,
+                              kl_quorum_epoch(libraft->context->quorum));
     kl_libraft_leave(libraft, KL_LIBRAFT_REMOVED);
 }
 
@@ -313,7 +318,8 @@ static enum kl_wire_error check_sender(struct kl_libraft_backend *libraft,
     return KL_WIRE_INCONSISTENT_VOTER_SET;
 }
 
-void kl_member_receive(struct kl_libraft_backend *libraft, const struct kl_quorum_message_request *request,
+void kl_member_receive(struct kl_libraft_backend *libraft,
+                       const struct kl_quorum_message_request *request,
                        struct kl_quorum_message_response *response)
 {
     response->error_code = (int16_t)check_sender(libraft, request, &response->is_sender_removed);
@@ -336,7 +342,8 @@ void kl_member_receive(struct kl_libraft_backend *libraft, const struct kl_quoru
         record_status(libraft, request);
     }
     int64_t end_offset = 0;
-    if (request->type == RAFT_INSTALL_SNAPSHOT && kl_state_is_position(request->snapshot, &end_offset)) {
+    if (request->type == RAFT_INSTALL_SNAPSHOT &&
+        kl_state_is_position(request->snapshot, &end_offset)) {
         kl_catch_up_hold(libraft, delivery, node_id, end_offset);
     } else {
         kl_raft_thread_deliver(libraft->raft_thread, delivery);

@@ -65,7 +65,8 @@ kl_membership_change_next_removal(const struct raft_configuration *configuration
     unsigned remaining_alive = 1; /* The leader. */
     for (size_t i = 0; i < alive_count; i++) {
         const struct raft_server *server = server_of(configuration, kl_raft_id_node(alive[i]));
-        remaining_alive += server && (int64_t)server->id == alive[i] && server->role == RAFT_VOTER &&
+        remaining_alive += server && (int64_t)server->id == alive[i] &&
+                           server->role == RAFT_VOTER &&
                            kl_node_ids_contain(voters, kl_raft_id_node(alive[i]));
     }
     for (unsigned i = 0; i < configuration->n; i++) {

@@ -50,7 +50,8 @@ static void record_responder(struct kl_peer_voter *peer,
 }
 
 /* Returns whether the response says that this voter was removed. */
-static bool record_removal(struct kl_peer_voter *peer, const struct kl_quorum_message_response *response)
+static bool record_removal(struct kl_peer_voter *peer,
+                           const struct kl_quorum_message_response *response)
 {
     struct kl_peers *peers = peer->peers;
     const bool is_same_cluster =
@@ -229,9 +230,11 @@ static void update_peer(struct kl_peers *peers, int32_t node_id)
     peer->failure_count += peer->has_failed;
     peer->has_failed = false;
     struct kl_voter_address address;
-    if (!kl_voter_registry_address(peers->context->voters, node_id, peer->failure_count, &address)) {
+    if (!kl_voter_registry_address(peers->context->voters, node_id, peer->failure_count,
+                                   &address)) {
         KL_LOG_LIMITED(QUORUM, WARN,
-                       "the address of voter %d is unknown; add it to controller.quorum.voters", node_id);
+                       "the address of voter %d is unknown; add it to controller.quorum.voters",
+                       node_id);
     } else if (!peer->client || !kl_voter_address_equal(&address, &peer->address)) {
         disconnect(peer);
         peer->address = address;

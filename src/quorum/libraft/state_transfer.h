@@ -29,13 +29,13 @@ struct kl_state_export_request {
     struct kl_buf state;
 };
 
-/* Exports the full state that results from everything queued in the metadata log so far. The quorum must
- * not be stopping. */
+/* Exports the full state that results from everything queued in the metadata log so far. The quorum
+ * must not be stopping. */
 void kl_state_export(const struct kl_quorum_context *context,
                      struct kl_state_export_request *request);
 
-/* Imports a full state into the metadata log. The state's snapshot is installed only if it is ahead of
- * the log or is_forced is set. The batches after the snapshot are then appended. Returns false if
- * the bytes cannot be decoded. */
+/* Imports a full state into the metadata log. The state's snapshot is installed only if it is ahead
+ * of the log or is_forced is set. The batches after the snapshot are then appended. Returns false
+ * if the bytes cannot be decoded. */
 KL_MUST_USE bool kl_state_import(struct kl_metadata_log *metadata_log, struct kl_bytes state,
                                  bool is_forced);

@@ -87,12 +87,13 @@ struct kl_voter_recovery {
     bool has_caught_up;
 };
 
-/* Call it after raft_start and before libraft receives any message. Retains raft and workarounds. */
+/* Call it after raft_start and before libraft receives any message. Retains raft and workarounds.
+ */
 void kl_voter_recovery_open(struct kl_voter_recovery *recovery, struct raft *raft,
                             struct kl_workarounds *workarounds);
 
-/* Sets the node ids of the other voters, of which there are at most KL_MAX_PEERS. Call it before any
- * report is sent or processed, and whenever the voters change. */
+/* Sets the node ids of the other voters, of which there are at most KL_MAX_PEERS. Call it before
+ * any report is sent or processed, and whenever the voters change. */
 void kl_voter_recovery_set_peers(struct kl_voter_recovery *recovery, const int32_t *peer_ids,
                                  size_t peer_count);
 

@@ -14,9 +14,9 @@ static int32_t checksum_of_bootstrap_servers(const struct kl_node_config *node)
     return (int32_t)(sum & INT32_MAX);
 }
 
-struct kl_quorum_greeting_response kl_greeting_describe_self(const struct kl_quorum_context *context,
-                                                             int32_t greeter_id,
-                                                             struct kl_arena *arena)
+struct kl_quorum_greeting_response
+kl_greeting_describe_self(const struct kl_quorum_context *context, int32_t greeter_id,
+                          struct kl_arena *arena)
 {
     const struct kl_position end = kl_metadata_log_committed(context->metadata_log);
     struct kl_quorum_greeting_response response = kl_quorum_greeting_response_defaults;

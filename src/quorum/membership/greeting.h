@@ -13,9 +13,9 @@
 
 /* Describes this node to greeter_id, except for the fields that only a backend knows. The response
  * is allocated in arena. */
-struct kl_quorum_greeting_response kl_greeting_describe_self(const struct kl_quorum_context *context,
-                                                             int32_t greeter_id,
-                                                             struct kl_arena *arena);
+struct kl_quorum_greeting_response
+kl_greeting_describe_self(const struct kl_quorum_context *context, int32_t greeter_id,
+                          struct kl_arena *arena);
 
 /* Greets the client's peer, and calls kl_quorum_begin_work, which on_reply must end. */
 void kl_greeting_send(const struct kl_quorum_context *context, struct kl_client *client,

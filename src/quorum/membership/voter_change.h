@@ -1,8 +1,8 @@
 /* Adds and removes voters on the leader, one at a time (KIP-853), and keeps the VotersRecord
- * current. A change is the commit of a new VotersRecord. Whichever voter leads then brings libraft's
- * configuration into line with that record, so a change that was committed survives any crash.
- * klamm/quorum/serve.h declares the request handlers.
- * Threads: the control loop, except kl_voter_changes_new and kl_voter_changes_free. */
+ * current. A change is the commit of a new VotersRecord. Whichever voter leads then brings
+ * libraft's configuration into line with that record, so a change that was committed survives any
+ * crash. klamm/quorum/serve.h declares the request handlers. Threads: the control loop, except
+ * kl_voter_changes_new and kl_voter_changes_free. */
 #pragma once
 
 #include "context.h"

@@ -19,8 +19,8 @@ static const struct kl_voters_record *committed_record(const struct kl_quorum_co
     return kl_image_voters_record(kl_metadata_log_image(context->metadata_log));
 }
 
-struct kl_voters_record_voter *kl_voters_record_add(struct kl_voters_record *record, int32_t node_id,
-                                                    struct kl_uuid directory_id,
+struct kl_voters_record_voter *kl_voters_record_add(struct kl_voters_record *record,
+                                                    int32_t node_id, struct kl_uuid directory_id,
                                                     struct kl_arena *arena)
 {
     struct kl_voters_record_voter *voter = kl_voters_record_voter_push(arena, &record->voters);
@@ -38,9 +38,10 @@ static void add_endpoints(const struct kl_quorum_context *context,
     const struct kl_str listener = kl_str_from(context->node->controller_listener_name);
     const struct kl_voters_record_voter *old = find(committed_record(context), voter->voter_id);
     if (address->host[0]) {
-        *kl_voters_record_endpoint_push(arena, &voter->endpoints) = (struct kl_voters_record_endpoint){
-            listener, kl_arena_str(arena, kl_str_from(address->host)), address->port
-        };
+        *kl_voters_record_endpoint_push(arena, &voter->endpoints) =
+            (struct kl_voters_record_endpoint){ listener,
+                                                kl_arena_str(arena, kl_str_from(address->host)),
+                                                address->port };
     }
     for (size_t i = 0; old && i < old->endpoints.count; i++) {
         if (!kl_str_equal(old->endpoints.items[i].name, listener)) {

@@ -9,8 +9,8 @@ struct kl_voters_record kl_voters_record_current(const struct kl_quorum_context 
                                                  struct kl_arena *arena);
 
 /* Appends a voter with no endpoints yet. Threads: any. */
-struct kl_voters_record_voter *kl_voters_record_add(struct kl_voters_record *record, int32_t node_id,
-                                                    struct kl_uuid directory_id,
+struct kl_voters_record_voter *kl_voters_record_add(struct kl_voters_record *record,
+                                                    int32_t node_id, struct kl_uuid directory_id,
                                                     struct kl_arena *arena);
 
 void kl_voters_record_remove(struct kl_voters_record *record, int32_t node_id);

@@ -34,5 +34,5 @@ struct kl_metadata_log {
 
 /* Syncs the log, and opens the synced-offset file. A log that becomes the only copy needs this,
  * because whatever it holds counts as committed from then on. Blocks. */
-KL_MUST_USE enum kl_status kl_metadata_log_record_synced_offset(struct kl_metadata_log *metadata_log,
-                                                                struct kl_error *error);
+KL_MUST_USE enum kl_status
+kl_metadata_log_record_synced_offset(struct kl_metadata_log *metadata_log, struct kl_error *error);

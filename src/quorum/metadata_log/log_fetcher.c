@@ -219,7 +219,8 @@ static void on_fetched(struct kl_log_fetcher *fetcher, const struct kl_fetch_res
         start_over(fetcher, kl_wire_error_name(response->error_code));
         return;
     }
-    const struct kl_fetch_response_partition *result = response->responses.items[0].partitions.items;
+    const struct kl_fetch_response_partition *result =
+        response->responses.items[0].partitions.items;
     const struct kl_position snapshot_id = { result->snapshot_id.end_offset,
                                              result->snapshot_id.epoch };
     const struct kl_position own_end = kl_metadata_log_queued_end(fetcher->context->metadata_log);
@@ -231,9 +232,9 @@ static void on_fetched(struct kl_log_fetcher *fetcher, const struct kl_fetch_res
         start_over(fetcher, "its log is older than this node's");
     } else if (result->error_code != KL_WIRE_NONE) {
         start_over(fetcher, kl_wire_error_name(result->error_code));
-    } else if (has_snapshot && (fetcher->phase == PHASE_REPLACED_LOG ||
-                                (own_end.offset < snapshot_id.offset &&
-                                 own_end.epoch <= snapshot_id.epoch))) {
+    } else if (has_snapshot &&
+               (fetcher->phase == PHASE_REPLACED_LOG ||
+                (own_end.offset < snapshot_id.offset && own_end.epoch <= snapshot_id.epoch))) {
         begin_snapshot(fetcher, snapshot_id);
     } else if (has_snapshot || result->diverging_epoch.end_offset >= 0) {
         on_diverged(fetcher);

@@ -68,8 +68,9 @@ static enum kl_status load_and_store(struct kl_metadata_log *metadata_log,
     struct kl_error *error = &metadata_log->error;
     struct kl_snapshot_writer snapshot = operation->snapshot;
     struct kl_loader *loader = NULL;
-    enum kl_status status =
-        operation->bytes.data ? kl_snapshot_writer_append(&snapshot, operation->bytes, error) : KL_OK;
+    enum kl_status status = operation->bytes.data
+                                ? kl_snapshot_writer_append(&snapshot, operation->bytes, error)
+                                : KL_OK;
     status = status == KL_OK ? kl_snapshot_writer_load(&snapshot, &loader, error) : status;
     if (status != KL_OK) {
         kl_error_prefix(error, "another voter's snapshot");
@@ -120,10 +121,11 @@ static enum kl_status keep_copy(struct kl_metadata_log *metadata_log)
     struct kl_arena arena = { 0 };
     const char *dir = kl_log_identity(metadata_log->log)->path;
     const char *copy = kl_arena_format(&arena, "%s/" REPLACED_DIR_NAME, dir).data;
-    KL_WARN(QUORUM,
-            "this node's metadata log has records that the quorum's log lacks, and is replaced. The "
-            "old files are kept in %s",
-            copy);
+    KL_WARN(
+        QUORUM,
+        "this node's metadata log has records that the quorum's log lacks, and is replaced. The "
+        "old files are kept in %s",
+        copy);
 
     struct kl_dir_listing listing = { 0 };
     enum kl_status status = kl_path_remove(copy, error);
@@ -131,7 +133,8 @@ static enum kl_status keep_copy(struct kl_metadata_log *metadata_log)
     status = status == KL_OK ? kl_dir_list(dir, &arena, &listing, error) : status;
     for (size_t i = 0; status == KL_OK && i < listing.count; i++) {
         const struct kl_str name = kl_str_from(listing.items[i].name);
-        if (kl_str_ends_with(name, KL_STR(".log")) || kl_str_ends_with(name, KL_STR(".checkpoint"))) {
+        if (kl_str_ends_with(name, KL_STR(".log")) ||
+            kl_str_ends_with(name, KL_STR(".checkpoint"))) {
             status = kl_path_link(kl_arena_format(&arena, "%s/%s", dir, name.data).data,
                                   kl_arena_format(&arena, "%s/%s", copy, name.data).data, error);
         }
@@ -155,8 +158,8 @@ static enum kl_status set_only_copy(struct kl_metadata_log *metadata_log, bool i
 static enum kl_status capture(struct kl_metadata_log *metadata_log, struct operation *operation)
 {
     enum kl_status status = operation->request->starts_segment
-                                      ? kl_log_roll(metadata_log->log, &metadata_log->error)
-                                      : KL_OK;
+                                ? kl_log_roll(metadata_log->log, &metadata_log->error)
+                                : KL_OK;
     if (status == KL_OK && operation->request->syncs_log) {
         status = kl_log_sync(metadata_log->log, INT64_MAX, &metadata_log->error);
     }

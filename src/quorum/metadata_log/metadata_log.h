@@ -20,9 +20,9 @@ struct kl_metadata_log_options {
     struct kl_loop *loop;
     struct kl_executors *executors;
 
-    /* Whether a node with this metadata is a sole voter. No other node has the records then, so they
-     * are synced before they count as committed, and a log that has lost committed records fails to
-     * open. Called only by kl_metadata_log_open. */
+    /* Whether a node with this metadata is a sole voter. No other node has the records then, so
+     * they are synced before they count as committed, and a log that has lost committed records
+     * fails to open. Called only by kl_metadata_log_open. */
     bool (*is_only_copy)(void *arg, const struct kl_image *image);
 
     /* The worker has finished a group of operations or a snapshot, successfully or not. The

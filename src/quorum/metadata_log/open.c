@@ -46,7 +46,8 @@ static enum kl_status check_damaged_files(struct kl_log *log, struct kl_error *e
     return status;
 }
 
-enum kl_status kl_metadata_log_record_synced_offset(struct kl_metadata_log *metadata_log, struct kl_error *error)
+enum kl_status kl_metadata_log_record_synced_offset(struct kl_metadata_log *metadata_log,
+                                                    struct kl_error *error)
 {
     const enum kl_status status = kl_log_sync(metadata_log->log, INT64_MAX, error);
     return status == KL_OK ? kl_synced_offset_open(&metadata_log->synced_offset_file,
@@ -73,7 +74,8 @@ static enum kl_status load_snapshot(struct kl_metadata_log *metadata_log,
                                     const struct kl_snapshot_file *file, struct kl_error *error)
 {
     char *path = kl_snapshot_store_path(metadata_log->snapshots, file->id);
-    const enum kl_status status = kl_snapshot_file_load(path, file->id, &metadata_log->loader, error);
+    const enum kl_status status =
+        kl_snapshot_file_load(path, file->id, &metadata_log->loader, error);
     if (status != KL_OK) {
         kl_error_prefix(error, "cannot load the snapshot %s", path);
     }

@@ -52,9 +52,9 @@ KL_MUST_USE enum kl_status kl_snapshot_store_read(const struct kl_snapshot_store
                                                   struct kl_error *error);
 
 /* Durably renames the synced file at path to be the snapshot with that id. Blocks. */
-KL_MUST_USE enum kl_status kl_snapshot_store_adopt(struct kl_snapshot_store *store, const char *path,
-                                                   struct kl_position id, int64_t size_bytes,
-                                                   struct kl_error *error);
+KL_MUST_USE enum kl_status kl_snapshot_store_adopt(struct kl_snapshot_store *store,
+                                                   const char *path, struct kl_position id,
+                                                   int64_t size_bytes, struct kl_error *error);
 
 /* Tells the log directory about a failed write, as kl_log_report does. Returns status. */
 enum kl_status kl_snapshot_store_report(struct kl_snapshot_store *store, enum kl_status status,

@@ -14,8 +14,8 @@ struct kl_snapshot_writer kl_snapshot_writer_for_download(struct kl_snapshot_sto
 /* All downloads share one name, so abandoned ones do not add up. */
 static char *temporary_path(const struct kl_snapshot_writer *writer)
 {
-    char *final = kl_snapshot_store_path(writer->store,
-                                         writer->is_download ? (struct kl_position){ 0 } : writer->id);
+    char *final = kl_snapshot_store_path(
+        writer->store, writer->is_download ? (struct kl_position){ 0 } : writer->id);
     char *path = kl_format("%s%s", final, writer->is_download ? ".part" : ".tmp");
     free(final);
     return path;
@@ -61,7 +61,8 @@ enum kl_status kl_snapshot_writer_commit(const struct kl_snapshot_writer *writer
     }
     kl_file_close(&file);
     if (status == KL_OK) {
-        status = kl_snapshot_store_adopt(writer->store, path, writer->id, writer->size_bytes, error);
+        status =
+            kl_snapshot_store_adopt(writer->store, path, writer->id, writer->size_bytes, error);
     }
     free(path);
     return kl_snapshot_store_report(writer->store, status, error);

@@ -68,7 +68,8 @@ static void describe_log(struct kl_observers *observers, struct kl_arena *arena,
 static void add_node(const struct kl_quorum_context *context, const struct kl_voter *voter,
                      struct kl_arena *arena, struct kl_describe_quorum_response_node_array *nodes)
 {
-    struct kl_describe_quorum_response_node *node = kl_describe_quorum_response_node_push(arena, nodes);
+    struct kl_describe_quorum_response_node *node =
+        kl_describe_quorum_response_node_push(arena, nodes);
     node->node_id = voter->id;
     if (voter->address.host[0]) {
         *kl_describe_quorum_response_listener_push(arena, &node->listeners) =

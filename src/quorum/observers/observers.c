@@ -65,8 +65,8 @@ void kl_observers_record_fetch(struct kl_observers *observers, int32_t node_id,
                                kl_metadata_log_committed(context->metadata_log).offset);
 }
 
-void kl_observers_record_controller(struct kl_observers *observers, const struct kl_voter *controller,
-                                    int64_t offset)
+void kl_observers_record_controller(struct kl_observers *observers,
+                                    const struct kl_voter *controller, int64_t offset)
 {
     struct kl_waiting_controller *slot = observers->controllers;
     for (size_t i = 0; i < KL_MAX_WAITING_CONTROLLERS; i++) {

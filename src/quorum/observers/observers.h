@@ -22,8 +22,8 @@ void kl_observers_wake_fetches(struct kl_observers *observers);
 void kl_observers_clear(struct kl_observers *observers);
 
 /* Records, for DescribeQuorum, that a controller which is not a voter has the log up to offset. */
-void kl_observers_record_controller(struct kl_observers *observers, const struct kl_voter *controller,
-                                    int64_t offset);
+void kl_observers_record_controller(struct kl_observers *observers,
+                                    const struct kl_voter *controller, int64_t offset);
 
 /* The quorum implements the two functions below for the handlers. */
 

@@ -67,6 +67,9 @@ static int64_t adapt_number(struct adaptation *adaptation, const struct fuzz_val
                                 adaptation->key == KL_API_INCREMENTAL_ALTER_CONFIGS;
     if (alters_configs && is_named(value, "resource_type")) {
         adaptation->is_skipped |= number == BROKER_RESOURCE || number == LOGGER_RESOURCE;
+    } else if (is_named(value, "to_node_id")) {
+        return number == 1 ? -1
+                           : number; /* A sole voter stops if another quorum has it as a voter. */
     } else if (is_named(value, "broker_id")) {
         adaptation->broker_id = number;
     } else if (is_named(value, "broker_epoch") && (number == 0 || number == 1) &&

@@ -11,6 +11,7 @@ from support.load import Load
 from support.processes import kafka_tool
 from support.quorum import (
     add_controller,
+    assert_refuses,
     cluster_id,
     controller_address,
     describe_quorum,
@@ -270,6 +271,22 @@ def test_one_node_grows_to_three_while_it_serves(new_cluster):
     with coordinator.connect() as client:
         client.wait_for_group_coordinator("readers")
         assert client.committed_offset("readers", "data").committed_offset == 1
+
+
+def test_a_grown_node_that_lost_its_disk_does_not_run_a_second_cluster(new_cluster):
+    cluster = new_cluster(1, CONFIG, controllers=1)
+    first = cluster[101]
+    others = [add_controller(cluster, node_id, [first]).start() for node_id in (102, 103)]
+    quorum(cluster, "add", 102, 103)
+    first.kill()
+    shutil.rmtree(first.data_dir)
+
+    assert_refuses(first, "counts it as a voter of a larger quorum")
+
+    shutil.rmtree(first.data_dir)
+    first.config["controller.quorum.voters"] = None
+    first.config["controller.quorum.bootstrap.servers"] = controller_address(*others)
+    wait_for_vote(first.start())
 
 
 def test_a_node_without_a_controller_listener_says_that_it_needs_one(new_broker):

@@ -1,5 +1,5 @@
-/* Adjusts when libraft starts an election: sooner if the leader is known to be down, and later while
- * votes are slow to sync. */
+/* Adjusts when libraft starts an election: sooner if the leader is known to be down, and later
+ * while votes are slow to sync. */
 #include <inttypes.h>
 
 #include "klamm/base/clock.h"
@@ -7,8 +7,8 @@
 #include "libraft/raft_id.h"
 #include "libraft/thread/internal.h"
 
-/* An election takes four syncs in a row: the candidate's term and vote, and then a voter's. The other
- * two leave room for a disk that is slower than this node's. */
+/* An election takes four syncs in a row: the candidate's term and vote, and then a voter's. The
+ * other two leave room for a disk that is slower than this node's. */
 #define SYNCS_PER_ELECTION 6
 
 #define MAX_EXTENSION_MS 60000
@@ -29,12 +29,13 @@ void kl_raft_thread_on_vote_synced(struct kl_raft_io *io, int64_t duration_ms)
     const int64_t timeout_ms = thread->election_timeout_ms + election_ms;
     if (timeout_ms > thread->raft.election_timeout) {
         KL_LOG_LIMITED(QUORUM, WARN,
-                       "a sync took %" PRId64 " ms, so the election timeout is %" PRId64 " ms for now",
+                       "a sync took %" PRId64 " ms, so the election timeout is %" PRId64
+                       " ms for now",
                        duration_ms, timeout_ms);
         raft_set_election_timeout(&thread->raft, (unsigned)timeout_ms);
     }
-    thread->extended_until_ms = KL_MAX(thread->extended_until_ms,
-                                       kl_monotonic_ms() + (EXTENSION_LIFETIME_TIMEOUTS * timeout_ms));
+    thread->extended_until_ms = KL_MAX(
+        thread->extended_until_ms, kl_monotonic_ms() + (EXTENSION_LIFETIME_TIMEOUTS * timeout_ms));
 }
 
 /* Shortens failover. In libraft a follower rejects every candidate until its own election timeout
@@ -65,7 +66,8 @@ void kl_raft_thread_tick_elections(struct kl_raft_thread *thread)
         thread->extended_until_ms = 0;
         raft_set_election_timeout(&thread->raft, (unsigned)thread->election_timeout_ms);
     }
-    if (!kl_raft_thread_is_leader(thread) && now_ms - thread->leader_heard_at_ms > 2 * heartbeat_ms) {
+    if (!kl_raft_thread_is_leader(thread) &&
+        now_ms - thread->leader_heard_at_ms > 2 * heartbeat_ms) {
         start_election_early(thread);
     }
 }

@@ -21,8 +21,9 @@ static raft_id choose_transfer_target(struct kl_raft_thread *thread)
         const struct raft_server *server = &configuration->servers[i];
         raft_index index = 0;
         if (server->role == RAFT_VOTER && kl_peers_is_alive(&thread->peers, (int64_t)server->id) &&
-            kl_voter_registry_is_voter(thread->context->voters, kl_raft_id_node((int64_t)server->id)) &&
- raft_match_index(&thread->raft, server->id, &index) == 0 && index >= best_index) {
+            kl_voter_registry_is_voter(thread->context->voters,
+                                       kl_raft_id_node((int64_t)server->id)) &&
+            raft_match_index(&thread->raft, server->id, &index) == 0 && index >= best_index) {
             target = server->id;
             best_index = index;
         }
@@ -42,7 +43,8 @@ void kl_raft_thread_transfer_if_unfit(struct kl_raft_thread *thread)
     if (target != 0 && raft_transfer(&thread->raft, &thread->transfer, target, NULL) == 0) {
         KL_WARN(QUORUM, "transferring leadership to node %d, because %s",
                 kl_raft_id_node((int64_t)target), reason);
-        thread->next_unfit_transfer_ms = now_ms + (UNFIT_TRANSFER_TIMEOUTS * thread->election_timeout_ms);
+        thread->next_unfit_transfer_ms =
+            now_ms + (UNFIT_TRANSFER_TIMEOUTS * thread->election_timeout_ms);
         kl_raft_thread_notify_follower(thread, -1);
     }
 }
@@ -80,10 +82,11 @@ static void transfer_leadership(struct kl_task *task)
     struct kl_raft_thread *thread = work->thread;
     struct kl_latch *done = work->done;
     free(work);
-    const bool can_transfer =
-        kl_raft_thread_is_leader(thread) && !thread->raft.transfer && !thread->is_transfer_requested;
+    const bool can_transfer = kl_raft_thread_is_leader(thread) && !thread->raft.transfer &&
+                              !thread->is_transfer_requested;
     const raft_id target = can_transfer ? choose_transfer_target(thread) : 0;
-    if (target == 0 || raft_transfer(&thread->raft, &thread->transfer, target, on_transferred) != 0) {
+    if (target == 0 ||
+        raft_transfer(&thread->raft, &thread->transfer, target, on_transferred) != 0) {
         if (done) {
             kl_latch_open(done);
         }

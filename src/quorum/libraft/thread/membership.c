@@ -17,8 +17,9 @@ static bool has_vote_in(const struct raft_configuration *configuration, raft_id 
 static struct kl_raft_membership membership_of(const struct raft *raft)
 {
     struct kl_raft_membership membership = { 0 };
-    const struct raft_configuration *committed =
-        raft->configuration_uncommitted_index ? &raft->configuration_committed : &raft->configuration;
+    const struct raft_configuration *committed = raft->configuration_uncommitted_index
+                                                     ? &raft->configuration_committed
+                                                     : &raft->configuration;
     for (unsigned i = 0; i < committed->n; i++) {
         kl_node_ids_add(&membership.nodes, kl_raft_id_node((int64_t)committed->servers[i].id));
     }
@@ -27,7 +28,8 @@ static struct kl_raft_membership membership_of(const struct raft *raft)
         const int32_t node_id = kl_raft_id_node((int64_t)server->id);
         kl_node_ids_add(&membership.nodes, node_id);
         if (server->role == RAFT_VOTER) {
-            membership.voter_raft_ids.items[membership.voter_raft_ids.count++] = (int64_t)server->id;
+            membership.voter_raft_ids.items[membership.voter_raft_ids.count++] =
+                (int64_t)server->id;
         }
         if (server->role == RAFT_VOTER && has_vote_in(committed, server->id)) {
             kl_node_ids_add(&membership.voting_nodes, node_id);
@@ -90,7 +92,10 @@ void kl_raft_thread_reconcile_membership(struct kl_raft_thread *thread)
         return;
     case KL_MEMBERSHIP_REMOVE:
         result = raft_remove(raft, &thread->change, id, on_membership_changed);
-        description = !kl_voter_registry_is_voter(thread->context->voters, kl_raft_id_node(step.raft_id)) ? "is removed from the quorum" : "has lost its files, so its old raft id is removed from the quorum";
+        description =
+            !kl_voter_registry_is_voter(thread->context->voters, kl_raft_id_node(step.raft_id))
+                ? "is removed from the quorum"
+                : "has lost its files, so its old raft id is removed from the quorum";
         break;
     case KL_MEMBERSHIP_ADD:
         result = raft_add(raft, &thread->change, id, kl_raft_address_of(step.raft_id).text,

@@ -43,8 +43,8 @@ static void send_snapshot(struct kl_raft_thread *thread, struct kl_quorum_messag
     } else if (!kl_state_is_position(request->snapshot, &end_offset)) {
         send_request(thread, node_id, request);
     } else if (!thread->waiting_snapshot) {
-        thread->waiting_snapshot =
-            kl_message_copy(&kl_quorum_message_schema.request, request, &thread->waiting_snapshot_arena);
+        thread->waiting_snapshot = kl_message_copy(&kl_quorum_message_schema.request, request,
+                                                   &thread->waiting_snapshot_arena);
         thread->events.on_full_state_needed(thread->events.arg);
     }
     kl_buf_fini(&position);
@@ -68,7 +68,8 @@ static void send_full_state(struct kl_task *task)
 
 void kl_raft_thread_send_full_state(struct kl_raft_thread *thread, struct kl_bytes state)
 {
-    kl_raft_thread_post((struct kl_raft_task){ { send_full_state }, thread, kl_raft_buffer_of(state) });
+    kl_raft_thread_post(
+        (struct kl_raft_task){ { send_full_state }, thread, kl_raft_buffer_of(state) });
 }
 
 void kl_raft_thread_send(struct kl_raft_io *io, const struct raft_message *message)
@@ -78,7 +79,11 @@ void kl_raft_thread_send(struct kl_raft_io *io, const struct raft_message *messa
         struct kl_arena arena = { 0 };
         struct kl_quorum_message_request request = kl_quorum_message_request_defaults;
         kl_raft_message_encode(message, &arena, &request);
-if (message->type == RAFT_INSTALL_SNAPSHOT) { send_snapshot(thread, &request); } else { send_request(thread, kl_raft_id_node(request.to_raft_id), &request); }
+        if (message->type == RAFT_INSTALL_SNAPSHOT) {
+            send_snapshot(thread, &request);
+        } else {
+            send_request(thread, kl_raft_id_node(request.to_raft_id), &request);
+        }
         kl_arena_fini(&arena);
     }
 }
@@ -114,9 +119,11 @@ static bool accept_message(struct kl_raft_thread *thread, const struct kl_raft_d
         }
         return false;
     }
-    if (!kl_peers_record_contact(&thread->peers, (int64_t)message->server_id, work->protocol_level)) {
- return false; /* The sender becomes a peer at the next tick, or has just ceased to be one. */
- }
+    if (!kl_peers_record_contact(&thread->peers, (int64_t)message->server_id,
+                                 work->protocol_level)) {
+        return false; /* The sender becomes a peer at the next tick, or has just ceased to be one.
+                       */
+    }
     kl_voter_recovery_on_report(&thread->recovery, &work->report);
 
     /* A message addressed to this node's previous raft id must not be answered under the new id. */
@@ -163,7 +170,9 @@ struct kl_raft_delivery *kl_raft_delivery_new(const struct kl_quorum_message_req
         .protocol_level = request->protocol_level,
         .report = kl_voter_report_of(request),
     };
-    return kl_raft_message_decode(request, &delivery.message) ? kl_memdup(&delivery, sizeof(delivery)) : NULL;
+    return kl_raft_message_decode(request, &delivery.message)
+               ? kl_memdup(&delivery, sizeof(delivery))
+               : NULL;
 }
 
 void kl_raft_delivery_free(struct kl_raft_delivery *delivery)

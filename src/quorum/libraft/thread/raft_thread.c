@@ -133,8 +133,9 @@ static void start(void *arg)
     on_tick(&thread->tick);
 }
 
-struct kl_raft_thread *kl_raft_thread_open(const struct kl_quorum_context *context, struct kl_loop *loop,
-                                           const char *path, const struct kl_membership *membership,
+struct kl_raft_thread *kl_raft_thread_open(const struct kl_quorum_context *context,
+                                           struct kl_loop *loop, const char *path,
+                                           const struct kl_membership *membership,
                                            const struct kl_raft_thread_events *events)
 {
     struct kl_raft_thread *thread = KL_NEW(struct kl_raft_thread);
@@ -157,7 +158,8 @@ void kl_raft_thread_post(struct kl_raft_task work)
     kl_loop_post(work.thread->loop, &copy->task);
 }
 
-void kl_raft_thread_set_controller_state(struct kl_raft_thread *thread, uint64_t active_leadership_id,
+void kl_raft_thread_set_controller_state(struct kl_raft_thread *thread,
+                                         uint64_t active_leadership_id,
                                          const char *reason_not_to_lead)
 {
     atomic_store(&thread->active_leadership_id, active_leadership_id);

@@ -30,8 +30,9 @@ struct kl_raft_thread_events {
 };
 
 /* Starts libraft on loop. Retains context, path and membership. */
-struct kl_raft_thread *kl_raft_thread_open(const struct kl_quorum_context *context, struct kl_loop *loop,
-                                           const char *path, const struct kl_membership *membership,
+struct kl_raft_thread *kl_raft_thread_open(const struct kl_quorum_context *context,
+                                           struct kl_loop *loop, const char *path,
+                                           const struct kl_membership *membership,
                                            const struct kl_raft_thread_events *events);
 
 /* Copies batch and proposes it. The batch is dropped if leadership_id is no longer current. */
@@ -47,7 +48,8 @@ void kl_raft_thread_deliver(struct kl_raft_thread *thread, struct kl_raft_delive
 /* active_leadership_id is the leadership in which this node is the active controller, or 0. Only
  * then does it know the latest VotersRecord, and may change libraft's configuration. While
  * reason_not_to_lead, a string literal, is not NULL, a leader tries to transfer leadership. */
-void kl_raft_thread_set_controller_state(struct kl_raft_thread *thread, uint64_t active_leadership_id,
+void kl_raft_thread_set_controller_state(struct kl_raft_thread *thread,
+                                         uint64_t active_leadership_id,
                                          const char *reason_not_to_lead);
 
 /* These respond to on_state_needed and on_full_state_needed. Both copy state. The second sends

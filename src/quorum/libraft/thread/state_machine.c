@@ -8,7 +8,8 @@
 
 int32_t kl_raft_thread_epoch(struct kl_raft_thread *thread)
 {
-    return (int32_t)KL_MIN(thread->membership->bootstrap_config.epoch_base + raft_current_term(&thread->raft),
+    return (int32_t)KL_MIN(thread->membership->bootstrap_config.epoch_base +
+                               raft_current_term(&thread->raft),
                            (raft_term)INT32_MAX);
 }
 
@@ -39,7 +40,8 @@ static void notify_role_change(struct kl_raft_thread *thread)
     const bool has_leader = raft_state(&thread->raft) == RAFT_FOLLOWER &&
                             thread->leader_raft_id != 0 &&
                             thread->leader_term == raft_current_term(&thread->raft);
-    kl_raft_thread_notify_follower(thread, has_leader ? kl_raft_id_node((int64_t)thread->leader_raft_id) : -1);
+    kl_raft_thread_notify_follower(
+        thread, has_leader ? kl_raft_id_node((int64_t)thread->leader_raft_id) : -1);
 }
 
 static void on_barrier_passed(struct raft_barrier *barrier, int status)
@@ -47,8 +49,8 @@ static void on_barrier_passed(struct raft_barrier *barrier, int status)
     struct kl_raft_thread *thread = KL_CONTAINER_OF(barrier, struct kl_raft_thread, barrier);
     const raft_term term = thread->barrier_term;
     thread->barrier_term = 0;
-    if (status == 0 && kl_raft_thread_is_leader(thread) && raft_current_term(&thread->raft) == term &&
-        !thread->is_transfer_requested) {
+    if (status == 0 && kl_raft_thread_is_leader(thread) &&
+        raft_current_term(&thread->raft) == term && !thread->is_transfer_requested) {
         thread->accepts_proposals = true;
         thread->notified_term = term;
         thread->events.on_leader_ready(thread->events.arg, ++thread->leadership_id,
@@ -62,8 +64,9 @@ void kl_raft_thread_update_role(struct kl_raft_thread *thread)
 
     /* No barrier is started after a storage failure: workarounds.c then fails every send, and
      * raft_barrier would free its entry twice. */
-    if (kl_raft_thread_is_leader(thread) && !thread->accepts_proposals && thread->barrier_term == 0 &&
-        !thread->is_transfer_requested && !kl_workarounds_failure(&thread->io.workarounds) &&
+    if (kl_raft_thread_is_leader(thread) && !thread->accepts_proposals &&
+        thread->barrier_term == 0 && !thread->is_transfer_requested &&
+        !kl_workarounds_failure(&thread->io.workarounds) &&
         raft_barrier(&thread->raft, &thread->barrier, on_barrier_passed) == 0) {
         thread->barrier_term = raft_current_term(&thread->raft);
     }
@@ -149,7 +152,8 @@ static void propose(struct kl_task *task)
 void kl_raft_thread_propose(struct kl_raft_thread *thread, uint64_t leadership_id,
                             struct kl_bytes batch)
 {
-    kl_raft_thread_post((struct kl_raft_task){ { propose }, thread, kl_raft_buffer_of(batch), leadership_id });
+    kl_raft_thread_post(
+        (struct kl_raft_task){ { propose }, thread, kl_raft_buffer_of(batch), leadership_id });
 }
 
 static void provide_state(struct kl_task *task)
@@ -167,5 +171,6 @@ static void provide_state(struct kl_task *task)
 
 void kl_raft_thread_provide_state(struct kl_raft_thread *thread, struct kl_bytes state)
 {
-    kl_raft_thread_post((struct kl_raft_task){ { provide_state }, thread, kl_raft_buffer_of(state) });
+    kl_raft_thread_post(
+        (struct kl_raft_task){ { provide_state }, thread, kl_raft_buffer_of(state) });
 }
