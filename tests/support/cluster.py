@@ -33,6 +33,9 @@ class Cluster:
         self._kind_of = kind if callable(kind) else lambda _: kind
         self._options = options
         self._config = {"offsets.topic.replication.factor": min(brokers, 3), **(config or {})}
+        if controllers and brokers >= 3:
+            # Keeps Kafka's defaults, of one replica and a minimum ISR of 1, on Klamm too.
+            self._config.setdefault("default.replication.factor", 1)
         self._cluster_id = new_cluster_id()
         for node_id in range(FIRST_CONTROLLER_ID, FIRST_CONTROLLER_ID + controllers):
             self.add(node_id, "controller")
