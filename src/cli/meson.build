@@ -18,6 +18,7 @@ cli_sources = files(
   'commands/group_state.c',
   'commands/quorum.c',
   'commands/reassign.c',
+  'commands/share_group.c',
   'commands/topic.c',
   'commands/user.c',
   'errors.c',

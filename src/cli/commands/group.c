@@ -9,7 +9,10 @@
 struct position {
     struct kl_named_partition partition;
     int64_t committed;
+    /* For a share group, which can finish records beyond its offset, the broker's figure. */
+    const int64_t *lag;
     const struct kl_member_description *owner;
+    size_t owner_count;
 };
 
 static const struct kl_list_groups_response *list_on(struct kl_cli *cli, int32_t broker_id)
@@ -42,7 +45,8 @@ static struct kl_str_array list_all(struct kl_cli *cli, json_t *rows)
         for (size_t i = 0; response && i < response->groups.count; i++) {
             const struct kl_list_groups_response_group *group = &response->groups.items[i];
             if (group->protocol_type.size == 0 || kl_str_is(group->protocol_type, "consumer") ||
-                kl_str_is(group->protocol_type, "streams")) {
+                kl_str_is(group->protocol_type, "streams") ||
+                kl_str_is(group->protocol_type, "share")) {
                 *kl_str_push(cli->arena, &names) = group->group_id;
             }
             KL_JSON_PUSH(rows, { "group", kl_json_text(group->group_id) },
@@ -138,9 +142,11 @@ static int64_t add_lag(struct kl_cli *cli, struct kl_str name, const struct kl_m
     int64_t total = 0;
     KL_MAP_EACH(struct position, position, positions) {
         const int64_t end = *ends++;
-        const int64_t lag =
+        const int64_t behind =
             end < 0 || position->committed < 0 ? -1 : KL_MAX(end - position->committed, 0);
-        const struct kl_member_description *owner = position->owner;
+        const int64_t lag = position->lag ? *position->lag : behind;
+        const struct kl_member_description *owner =
+            position->owner_count == 1 ? position->owner : NULL;
         total += KL_MAX(lag, 0);
         KL_JSON_PUSH(rows, { "group", kl_json_text(name) },
                      { "topic", kl_json_text(position->partition.topic) },
@@ -160,17 +166,20 @@ static int64_t measure_group(struct kl_cli *cli, struct kl_str name, json_t *row
     struct kl_committed_offsets seen;
     const bool is_named = cli->operands.count > 0;
     if (!(is_named ? read_existing : kl_group_description_read)(cli, name, &group) ||
-        !kl_committed_offsets_read(cli, name, &seen)) {
+        !kl_committed_offsets_read(cli, name, &group, &seen)) {
         return 0;
     }
     struct kl_map positions = { 0 };
     for (size_t i = 0; i < seen.partitions.count; i++) {
-        position_of(cli->arena, &positions, seen.partitions.items[i])->committed =
-            seen.offsets.items[i];
+        struct position *position = position_of(cli->arena, &positions, seen.partitions.items[i]);
+        position->committed = seen.offsets.items[i];
+        position->lag = group.is_share ? &seen.lags.items[i] : NULL;
     }
     KL_EACH(member, group.members) {
         KL_EACH(partition, member->partitions) {
-            position_of(cli->arena, &positions, *partition)->owner = member;
+            struct position *position = position_of(cli->arena, &positions, *partition);
+            position->owner = member;
+            position->owner_count++;
         }
     }
     const int64_t total = add_lag(cli, name, &positions, rows);
@@ -219,7 +228,7 @@ static void delete_groups(struct kl_cli *cli)
 const struct kl_command kl_group_commands[] = {
     {
         .name = "group list",
-        .summary = "Lists the consumer groups.",
+        .summary = "Lists the groups of every type.",
         .examples = { "group list" },
         .run = list,
     },
@@ -237,8 +246,8 @@ const struct kl_command kl_group_commands[] = {
         .operands = "[GROUP]...",
         .max_operands = KL_ANY_NUMBER,
         .summary = "Shows how far groups are behind.",
-        .details = "Lag is the high watermark minus the committed offset. Without a name, "
-                   "every group is shown.",
+        .details = "Lag is the high watermark minus the committed offset or, for a share group, "
+                   "the records that it has not finished. Without a name, every group is shown.",
         .examples = { "group lag billing", "group lag --json" },
         .run = lag,
     },

@@ -2,6 +2,7 @@
 #include <time.h>
 
 #include "commands/group_state.h"
+#include "commands/share_group.h"
 #include "klamm/base/clock.h"
 #include "klamm/protocol/messages/offset_commit.h"
 #include "output.h"
@@ -147,8 +148,15 @@ static void reset(struct kl_cli *cli)
     const bool should_execute = kl_cli_has(cli, "execute");
     struct kl_group_description group;
     struct kl_committed_offsets seen;
-    if (!kl_group_description_read(cli, name, &group) ||
-        !kl_committed_offsets_read(cli, name, &seen)) {
+    if (!kl_group_description_read(cli, name, &group)) {
+        return;
+    }
+    if (kl_cli_has(cli, "share") && group.exists && !group.is_share) {
+        kl_cli_die(cli, KL_EXIT_FAILED, "%s is a %s group, not a share group; nothing was changed",
+                   name.data, group.type);
+    }
+    group.is_share |= kl_cli_has(cli, "share");
+    if (!kl_committed_offsets_read(cli, name, &group, &seen)) {
         return;
     }
     if (should_execute && group.members.count > 0) {
@@ -164,7 +172,8 @@ static void reset(struct kl_cli *cli)
                    name.data);
     }
     const int64_t *offsets = plan(cli, target, &seen, partitions);
-    if (should_execute && !commit(cli, name, partitions, offsets)) {
+    if (should_execute &&
+        !(group.is_share ? kl_share_offsets_write : commit)(cli, name, partitions, offsets)) {
         return;
     }
     json_t *rows = json_array();
@@ -200,6 +209,7 @@ const struct kl_command kl_reset_commands[] = {
               "The partitions to move. May be repeated. The default is all that the group has an "
               "offset for.",
               .is_repeatable = true },
+            { "share", NULL, "If the group does not exist yet, create it as a share group." },
             { "execute", NULL, "Commit the new offsets." },
         },
         .examples = { "group reset billing --to 2h", "group reset billing --topic orders:0 --to earliest --execute" },

@@ -1,15 +1,16 @@
-/* Reads a group's members and committed offsets from its coordinator, under either group
+/* Reads a group's members and committed offsets from its coordinator, under any group
  * protocol. */
 #include "commands/group_state.h"
 
+#include "commands/share_group.h"
 #include "klamm/protocol/messages/consumer_group_describe.h"
 #include "klamm/protocol/messages/consumer_protocol.h"
 #include "klamm/protocol/messages/describe_groups.h"
 #include "klamm/protocol/messages/offset_fetch.h"
 #include "klamm/protocol/messages/streams_group_describe.h"
 
-static void assign(struct kl_arena *arena, struct kl_member_description *member,
-                   struct kl_str topic, struct kl_i32_array indexes)
+void kl_member_description_assign(struct kl_arena *arena, struct kl_member_description *member,
+                                  struct kl_str topic, struct kl_i32_array indexes)
 {
     topic = kl_arena_str(arena, topic);
     KL_EACH(index, indexes) {
@@ -29,7 +30,7 @@ static void take_consumer_group(struct kl_arena *arena,
         *member = (struct kl_member_description){ from->member_id, from->instance_id,
                                                   from->client_id, from->client_host };
         KL_EACH(topic, from->assignment.topic_partitions) {
-            assign(arena, member, topic->topic_name, topic->partitions);
+            kl_member_description_assign(arena, member, topic->topic_name, topic->partitions);
         }
     }
 }
@@ -45,7 +46,7 @@ static void take_assignment(struct kl_arena *arena, struct kl_bytes bytes,
     if (kl_decode_i16(&decoder, &version) &&
         kl_decode(&decoder, &kl_consumer_assignment_schema, 0, &assignment)) {
         KL_EACH(topic, assignment.assigned_partitions) {
-            assign(arena, member, topic->topic, topic->partitions);
+            kl_member_description_assign(arena, member, topic->topic, topic->partitions);
         }
     }
 }
@@ -100,7 +101,8 @@ static void assign_tasks(struct kl_arena *arena, struct kl_member_description *m
         }
         for (size_t i = 0; is_read && i < tasks.count; i++) {
             if ((size_t)tasks.items[i] < topic->partitions.count) {
-                assign(arena, member, topic->name, kl_i32_array_of(&tasks.items[i], 1));
+                kl_member_description_assign(arena, member, topic->name,
+                                             kl_i32_array_of(&tasks.items[i], 1));
             }
         }
     }
@@ -179,7 +181,9 @@ bool kl_group_description_read(struct kl_cli *cli, struct kl_str name,
     const struct kl_consumer_group_describe_response_group *found = response->groups.items;
     if (found->error_code == KL_WIRE_GROUP_ID_NOT_FOUND ||
         found->error_code == KL_WIRE_UNSUPPORTED_VERSION) {
-        return read_classic(cli, name, group) && (group->exists || read_streams(cli, name, group));
+        return read_classic(cli, name, group) &&
+               (group->exists || read_streams(cli, name, group)) &&
+               (group->exists || kl_share_group_read(cli, name, group));
     }
     take_consumer_group(cli->arena, found, group);
     return kl_cli_succeeded(cli, found->error_code, found->error_message, "group %.*s",
@@ -187,8 +191,12 @@ bool kl_group_description_read(struct kl_cli *cli, struct kl_str name,
 }
 
 bool kl_committed_offsets_read(struct kl_cli *cli, struct kl_str name,
+                               const struct kl_group_description *group,
                                struct kl_committed_offsets *offsets)
 {
+    if (group->is_share) {
+        return kl_share_offsets_read(cli, name, offsets);
+    }
     *offsets = (struct kl_committed_offsets){ 0 };
     struct kl_offset_fetch_request request = kl_offset_fetch_request_defaults;
     request.group_id = name;
