@@ -66,8 +66,10 @@ class ShareState:
         return [tuple(batch[name] for name in BATCH_FIELDS) for batch in stored]
 
     def write(self, *batches, version=1, **fields):
-        """Each batch is a tuple of BATCH_FIELDS."""
-        fields = {"state_epoch": -1, "leader_epoch": -1, "start_offset": -1} | fields
+        """Each batch is a tuple of BATCH_FIELDS. The epochs are the stored ones, unless given."""
+        stored = self.summary()
+        epochs = {"state_epoch": stored.state_epoch, "leader_epoch": stored.leader_epoch}
+        fields = epochs | {"start_offset": -1} | fields
         state_batches = [dict(zip(BATCH_FIELDS, batch, strict=True)) for batch in batches]
         return self.call("write_share_group_state", version, state_batches=state_batches, **fields)
 

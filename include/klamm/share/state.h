@@ -62,6 +62,20 @@ static inline int64_t kl_share_state_lag(const struct kl_share_state *state, int
     return span > state->delivery_complete_count ? span - state->delivery_complete_count : 0;
 }
 
+/* Applies a write's start offset and count of finished records, with the same result in any order.
+ * A lower start offset comes from a write that a later one has overtaken. The batches that finished
+ * the records in between are gone, so going back would deliver those again. */
+static inline void kl_share_state_advance(struct kl_share_state *state,
+                                          const struct kl_share_state *write)
+{
+    if (write->start_offset > state->start_offset ||
+        (write->start_offset == state->start_offset &&
+         write->delivery_complete_count > state->delivery_complete_count)) {
+        state->start_offset = write->start_offset;
+        state->delivery_complete_count = write->delivery_complete_count;
+    }
+}
+
 enum kl_share_operation {
     /* Replaces any state with a new one. Takes state_epoch and start_offset. With the stored state
      * epoch and a start offset of -1 it changes nothing, so that a late retry loses no progress. */

@@ -87,6 +87,23 @@ static struct kl_assignment_set missing_partitions(struct kl_coordinator_context
     return kl_share_set_difference(context, subscribed, share->partitions.initialized);
 }
 
+/* A partition that was added to a topic which the group already reads starts at offset 0. With
+ * share.auto.offset.reset=latest, it would otherwise skip whatever was produced to it before a
+ * member's first fetch. */
+static void start_added_partitions_at_zero(struct kl_coordinator_context *context,
+                                           const struct kl_share_group *share,
+                                           struct kl_share_requests requests)
+{
+    const struct kl_assignment_set topics =
+        kl_share_set_topics(context, share->partitions.initialized);
+    KL_EACH(request, requests) {
+        const struct kl_assigned_partition topic = { .topic_id = request->key.topic_id };
+        if (kl_assignment_set_find(topics, &topic)) {
+            request->state.start_offset = 0;
+        }
+    }
+}
+
 /* Every change of subscriptions or topics bumps the group epoch, so the partitions need checking
  * only once in an epoch. */
 void kl_share_begin_due_change(struct kl_coordinator_context *context, struct kl_group *group,
@@ -111,6 +128,7 @@ void kl_share_begin_due_change(struct kl_coordinator_context *context, struct kl
     } else if (write_initializing(context, group, missing)) {
         change->requests =
             kl_share_requests_for(change->group_id, missing, KL_SHARE_INITIALIZE, arena);
+        start_added_partitions_at_zero(context, share, change->requests);
         begin(context, group, KL_SHARE_CHANGE_INITIALIZE, change);
     } else {
         kl_share_refuse_initialization(context, share, KL_SHARE_TOO_MANY_PARTITIONS);

@@ -11,8 +11,12 @@
  * cut. The group carries on from that state. */
 static bool is_initialized(const struct kl_share_request *request)
 {
-    return request->error == KL_WIRE_NONE ||
-           (request->error == KL_WIRE_FENCED_STATE_EPOCH && request->state.start_offset == -1);
+    return request->error == KL_WIRE_NONE || request->error == KL_WIRE_FENCED_STATE_EPOCH;
+}
+
+static bool is_uninitialized(const struct kl_share_request *request)
+{
+    return !is_initialized(request);
 }
 
 /* A deleted topic has no state left. */
@@ -58,6 +62,24 @@ static bool write_outcome(struct kl_coordinator_context *context, struct kl_grou
     return true;
 }
 
+/* Returns the partitions that now count as initialized. A heartbeat's initialization succeeds for a
+ * whole topic or not at all, so that a retry does not take the rest for added partitions. */
+static struct kl_assignment_set initialized_by(struct kl_coordinator_context *context,
+                                               const struct kl_share_change *change)
+{
+    struct kl_assignment_set held_back = { 0 };
+    if (change->kind == KL_SHARE_CHANGE_INITIALIZE) {
+        const struct kl_assignment_set failed = kl_share_set_topics(
+            context, kl_share_set_of_requests(context, change->requests, is_uninitialized));
+        KL_EACH(topic, failed) {
+            kl_share_set_add_topic(context, &held_back,
+                                   kl_image_topic_by_id(context->image, topic->topic_id));
+        }
+    }
+    return kl_share_set_difference(
+        context, kl_share_set_of_requests(context, change->requests, is_initialized), held_back);
+}
+
 static struct kl_share_partitions outcome_of(struct kl_coordinator_context *context,
                                              const struct kl_group *group,
                                              const struct kl_share_change *change)
@@ -67,10 +89,10 @@ static struct kl_share_partitions outcome_of(struct kl_coordinator_context *cont
         const struct kl_assignment_set lost =
             kl_share_set_of_requests(context, change->requests, has_no_state);
         if (lost.count > 0) {
-            KL_WARN(GROUP,
-                    "share group %.*s has lost the state of %zu partitions, and starts "
-                    "them again by share.auto.offset.reset",
-                    KL_STR_ARG(group->id), lost.count);
+            KL_WARN(
+                GROUP,
+                "share group %.*s has lost the state of %zu partitions, and initializes them again",
+                KL_STR_ARG(group->id), lost.count);
         }
         next.initialized = kl_share_set_difference(context, next.initialized, lost);
     } else if (change->kind >= KL_SHARE_CHANGE_DELETE_OFFSETS) {
@@ -81,8 +103,7 @@ static struct kl_share_partitions outcome_of(struct kl_coordinator_context *cont
                                 kl_share_set_of_requests(context, change->requests, has_failed)));
         next.deleting = kl_share_set_difference(context, next.deleting, deleted);
     } else {
-        const struct kl_assignment_set done =
-            kl_share_set_of_requests(context, change->requests, is_initialized);
+        const struct kl_assignment_set done = initialized_by(context, change);
         next.initializing = kl_share_set_difference(context, next.initializing, done);
         next.initialized = kl_share_set_union(context, next.initialized, done);
     }

@@ -70,7 +70,7 @@ static bool can_expire_offsets(const struct kl_group *group)
            partitions->deleting.count == 0;
 }
 
-/* A share group has no committed offsets, so the three APIs for those do not find it. */
+/* A share group has no committed offsets, so changing them fails, and fetching them finds none. */
 static enum kl_wire_error validate_offset_commit(struct kl_coordinator_context *context,
                                                  struct kl_group *group,
                                                  const struct kl_commit_call *call)
@@ -86,7 +86,7 @@ static enum kl_wire_error validate_offset_fetch(const struct kl_group *group,
 {
     (void)group;
     (void)call;
-    return KL_WIRE_GROUP_ID_NOT_FOUND;
+    return KL_WIRE_NONE;
 }
 
 static enum kl_wire_error validate_offset_delete(const struct kl_group *group)

@@ -190,12 +190,7 @@ static void serve_write(const struct serving *serving)
     if (!check_partition(serving) || !check_batches(serving)) {
         return;
     }
-    /* A lower start offset comes from a write that a later one has overtaken. The batches that
-     * finished the records in between are gone, so going back would deliver those again. */
-    if (given->start_offset == -1 || given->start_offset >= update.start_offset) {
-        update.start_offset = KL_MAX(update.start_offset, given->start_offset);
-        update.delivery_complete_count = given->delivery_complete_count;
-    }
+    kl_share_state_advance(&update, given);
     update.batches =
         kl_state_batches_normalize(given->batches, update.start_offset, &serving->context->scratch);
     if (check_growth(serving, update)) {

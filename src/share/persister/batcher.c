@@ -64,10 +64,7 @@ static struct kl_share_request combine(const struct entry *entry, struct kl_aren
     };
     KL_LIST_EACH(link, &entry->calls) {
         const struct kl_share_state *state = &call_of(link)->request.state;
-        if (state->start_offset == -1 || state->start_offset >= combined.state.start_offset) {
-            combined.state.start_offset = KL_MAX(combined.state.start_offset, state->start_offset);
-            combined.state.delivery_complete_count = state->delivery_complete_count;
-        }
+        kl_share_state_advance(&combined.state, state);
         KL_EACH(batch, state->batches) {
             batches.items[batches.count++] = *batch;
         }

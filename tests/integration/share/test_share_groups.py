@@ -71,12 +71,16 @@ def test_members_share_partitions_evenly(member, client, topic, members, partiti
     wait_until(is_even)
 
 
-def test_the_assignment_follows_topics_and_subscriptions(member, client, topic):
+def test_the_assignment_follows_topics_and_subscriptions(member, client, group, topic):
     one = member("one").join(topic)
     client.create_topic(topic)
     one.wait_for(1)
-    client.call("create_partitions", 3, topics=[{"name": topic, "count": 3, "assignments": None}])
+    wider = [{"name": topic, "count": 3, "assignments": None}]
+    reply = client.call("create_partitions", 3, topics=wider, timeout_ms=30000)
+    assert reply.results[0].error_code == Error.NONE
     one.wait_for(3)
+    starts = [start for _, (start, _) in sorted(offsets_and_lags(client, group).items())]
+    assert starts == [-1, 0, 0], "added partitions skip no records"
 
     other = unique()
     other_id = client.create_topic(other)
@@ -165,8 +169,8 @@ def test_offsets_are_set_described_and_deleted(member, client, group, topic):
 
     one = member("one").join(topic).wait_for(2)
     state = ShareState(client, group, topic_id)
-    state.write((5, 6, ACKNOWLEDGED, 1), delivery_complete_count=2)
-    assert offsets_and_lags(client, group) == {(topic, 0): (3, 5), (topic, 1): (-1, -1)}
+    state.write((5, 6, ACKNOWLEDGED, 1), start_offset=3, delivery_complete_count=2)
+    assert offsets_and_lags(client, group) == {(topic, 0): (3, 5), (topic, 1): (0, 0)}
     assert alter_offsets(client, group, topic, [(0, 0)]).error_code == Error.NON_EMPTY_GROUP
     assert delete_offsets(client, group, topic).error_code == Error.NON_EMPTY_GROUP
     assert delete_group(client, group).error_code == Error.NON_EMPTY_GROUP

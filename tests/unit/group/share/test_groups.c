@@ -265,6 +265,22 @@ START_TEST(a_group_outlives_a_failed_deletion_of_its_state)
 }
 END_TEST
 
+START_TEST(only_added_partitions_start_at_offset_zero)
+{
+    struct kl_rng rng = unit_rng();
+    ck_assert_error(heartbeat(0, "a"), NONE);
+    while (partition_count(0) == 0) {
+        end_change(&rng, 30);
+        pass_ms(1000);
+        ck_assert_error(heartbeat(0, NULL), NONE);
+    }
+    ck_assert_ptr_null(strstr(state_text(shard.leader), "from 0"));
+    add_partition("a");
+    settle();
+    ck_assert_ptr_nonnull(strstr(state_text(shard.leader), "from 0"));
+}
+END_TEST
+
 START_TEST(a_group_adopts_state_with_a_higher_epoch)
 {
     struct kl_share_request request = {
@@ -426,6 +442,7 @@ UNIT_CASE(groups, tc)
     tcase_add_test(tc, a_member_that_missed_a_response_gets_its_assignment_again);
     tcase_add_test(tc, nothing_else_changes_a_group_while_its_offsets_are_deleted);
     tcase_add_test(tc, a_group_outlives_a_failed_deletion_of_its_state);
+    tcase_add_test(tc, only_added_partitions_start_at_offset_zero);
     tcase_add_test(tc, a_group_adopts_state_with_a_higher_epoch);
     tcase_add_test(tc, too_many_partitions_are_refused_with_the_limit_named);
     tcase_add_test(tc, random_events_assign_only_partitions_with_state_and_replay_alike);
