@@ -72,8 +72,8 @@ static struct kl_state_batch stored_form(const struct kl_share_range *range)
 
 static void add_batch(struct kl_state_batches *batches, struct kl_state_batch batch)
 {
-    struct kl_state_batch *last = batches->count > 0 ? &batches->items[batches->count - 1] : NULL;
-    if (last && last->last_offset + 1 == batch.first_offset &&
+    struct kl_state_batch *last = &batches->items[batches->count > 0 ? batches->count - 1 : 0];
+    if (batches->count > 0 && last->last_offset + 1 == batch.first_offset &&
         last->delivery_state == batch.delivery_state &&
         last->delivery_count == batch.delivery_count) {
         last->last_offset = batch.last_offset;

@@ -96,10 +96,10 @@ BUGS = {
         share_checker.REDELIVERED,
         ("kill", "reassign"),
     ),
-    "release-every-members-records": Bug(
-        "src/share/partition/acknowledge.c",
-        "range->member == member && kl_share_range_is_locked(range)",
-        "range->member != 0 && kl_share_range_is_locked(range)",
+    "expire-locks-early": Bug(
+        "src/share/partition/acquire.c",
+        "partition->limits.lock_duration_ms;",
+        "partition->limits.lock_duration_ms / 20;",
         share_checker.HELD_TWICE,
         ("kill",),
     ),
