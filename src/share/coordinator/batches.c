@@ -18,14 +18,16 @@ static bool outranks(const struct kl_state_batch *a, const struct kl_state_batch
 /* Appends batch, which lies after the last one in out, or extends that one. */
 static void append(struct kl_state_batches *out, struct kl_state_batch batch)
 {
-    struct kl_state_batch *last = out->count > 0 ? &out->items[out->count - 1] : NULL;
-    if (last && last->last_offset + 1 == batch.first_offset &&
-        last->delivery_state == batch.delivery_state &&
-        last->delivery_count == batch.delivery_count) {
-        last->last_offset = batch.last_offset;
-    } else {
-        out->items[out->count++] = batch;
+    if (out->count > 0) {
+        struct kl_state_batch *last = &out->items[out->count - 1];
+        if (last->last_offset + 1 == batch.first_offset &&
+            last->delivery_state == batch.delivery_state &&
+            last->delivery_count == batch.delivery_count) {
+            last->last_offset = batch.last_offset;
+            return;
+        }
     }
+    out->items[out->count++] = batch;
 }
 
 /* Removes the batches that end below offset from the front of the list. Returns the part of the
