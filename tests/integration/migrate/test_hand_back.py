@@ -81,6 +81,26 @@ def test_klamm_can_start_again_instead_of_kafka(cluster, count):
         assert "data_version" not in quorum_state(node)
 
 
+def test_a_voter_that_was_not_handed_back_does_not_overwrite_newer_logs(cluster):
+    stale, others = cluster[3], cluster.voters[:2]
+    stale.stop()
+    cluster.create_topic("missed", replicas=2)
+    for node in others:
+        node.kill()
+    for node in others:
+        hand_back(node)
+    for node in cluster.voters:
+        node.start(wait=False)
+    for node in others:
+        node.wait_for_log("its log is older than this node's")
+
+    stale.stop()
+    hand_back(stale)
+    stale.start()
+    for node in cluster.voters:
+        assert topic_names(node.wait_ready()) == {"kept", "missed"}
+
+
 def test_a_running_voter_is_refused(cluster):
     assert "node 1 is running" in hand_back(cluster[1], FAILED)
     assert (metadata_dir(cluster[1]) / "raft").is_dir()
