@@ -24,7 +24,11 @@ static bool read_principal(struct kl_bytes bytes, struct kl_principal *principal
         !kl_decode(&decoder, &kl_principal_data_schema, version, &data)) {
         return false;
     }
-    *principal = (struct kl_principal){ .type = data.type, .name = data.name };
+    *principal = (struct kl_principal){
+        .type = data.type,
+        .name = data.name,
+        .is_token_authenticated = data.token_authenticated,
+    };
     return true;
 }
 

@@ -63,6 +63,7 @@ static void send_frame(struct kl_bytes frame, struct forwarding how)
         .request = frame,
         .principal_type = request->principal.type,
         .principal_name = request->principal.name,
+        .token_authenticated = request->principal.is_token_authenticated,
         .client_address = address_of(&kl_call_peer(request->call)->ip),
         .timeout_ms = how.call.timeout_ms,
         .on_reply = on_reply,

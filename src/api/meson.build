@@ -23,6 +23,8 @@ api_sources = files(
   'data/offset_for_leader_epoch.c',
   'data/produce.c',
   'data/produce_response.c',
+  'delegation_token/apis.c',
+  'delegation_token/describe.c',
   'discovery/api_versions.c',
   'discovery/apis.c',
   'discovery/auto_topic_creation.c',

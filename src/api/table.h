@@ -39,6 +39,7 @@ extern const struct kl_api kl_acl_apis[];
 extern const struct kl_api kl_admin_apis[];
 extern const struct kl_api kl_configs_apis[];
 extern const struct kl_api kl_data_apis[];
+extern const struct kl_api kl_delegation_token_apis[];
 extern const struct kl_api kl_discovery_apis[];
 extern const struct kl_api kl_envelope_apis[];
 extern const struct kl_api kl_group_apis[];

@@ -115,6 +115,12 @@ static int64_t now_ms(void *arg)
     return kl_monotonic_ms();
 }
 
+static int64_t wall_ms(void *arg)
+{
+    (void)arg;
+    return kl_wall_ms();
+}
+
 static void wake_at(void *arg, int64_t at_ms)
 {
     struct kl_controller *controller = arg;
@@ -163,6 +169,7 @@ void kl_controller_start(struct kl_controller *controller)
     const struct kl_node_config *node = kl_config_node(controller->options.config);
     const struct kl_controller_host host = {
         .now_ms = now_ms,
+        .wall_ms = wall_ms,
         .wake_at = wake_at,
         .on_overdue = on_overdue,
         .previous_controller_silence_ms = previous_controller_silence_ms,

@@ -8,13 +8,13 @@ from support.util import wait_until
 
 AUTHORIZER = {"authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer"}
 
-Type = enum.IntEnum("Type", "ANY TOPIC GROUP CLUSTER TRANSACTIONAL_ID")
+Type = enum.IntEnum("Type", "ANY TOPIC GROUP CLUSTER TRANSACTIONAL_ID DELEGATION_TOKEN USER")
 Pattern = enum.IntEnum("Pattern", "ANY MATCH LITERAL PREFIXED")
 Permission = enum.IntEnum("Permission", "ANY DENY ALLOW")
 Operation = enum.IntEnum(
     "Operation",
     "ANY ALL READ WRITE CREATE DELETE ALTER DESCRIBE CLUSTER_ACTION DESCRIBE_CONFIGS "
-    "ALTER_CONFIGS IDEMPOTENT_WRITE",
+    "ALTER_CONFIGS IDEMPOTENT_WRITE CREATE_TOKENS DESCRIBE_TOKENS",
 )
 CLUSTER = "kafka-cluster"
 

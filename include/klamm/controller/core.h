@@ -38,6 +38,9 @@ struct kl_controller_host {
     /* Optional. Emits extra bootstrap records for a new cluster. */
     void (*on_bootstrap)(void *arg, struct kl_operation *op);
 
+    /* Returns the milliseconds since the Unix epoch. */
+    int64_t (*wall_ms)(void *arg);
+
     /* True if this node is a broker and the only voter. The broker process that last registered
      * under this node's id has then either ended or used another copy of the metadata log, so no
      * session is opened for it on activation. */
@@ -80,7 +83,7 @@ void kl_controller_core_free(struct kl_controller_core *core);
 void kl_controller_core_submit(struct kl_controller_core *core, struct kl_controller_call *call);
 
 /* Completes the calls whose responses are ready, checks the broker sessions, and runs the automatic
- * leader rebalance if it is due. */
+ * leader rebalance and the removal of expired delegation tokens if they are due. */
 void kl_controller_core_run(struct kl_controller_core *core);
 
 /* Reports that the broker's listener refused a connection. Fences the broker if it is still

@@ -33,6 +33,9 @@ extern const struct kl_decision kl_decide_create_acls;
 extern const struct kl_decision kl_decide_delete_acls;
 extern const struct kl_decision kl_decide_alter_client_quotas;
 extern const struct kl_decision kl_decide_alter_user_scram_credentials;
+extern const struct kl_decision kl_decide_create_delegation_token;
+extern const struct kl_decision kl_decide_renew_delegation_token;
+extern const struct kl_decision kl_decide_expire_delegation_token;
 
 /* Emits the record that stores a SCRAM credential. For use in the on_bootstrap callback. */
 struct kl_scram_credential;

@@ -30,7 +30,8 @@ struct kl_api_error {
     ((struct kl_api_error){ KL_WIRE_INVALID_REQUEST, \
                             KL_STR("The request names this more than once.") })
 
-/* The client's authorization and quota checks. A NULL function allows everything. */
+/* The client's principal, and its authorization and quota checks. A NULL function allows
+ * everything. */
 struct kl_permissions {
     bool (*may)(void *arg, enum kl_acl_operation operation, enum kl_resource_type type,
                 struct kl_str name, bool is_denial_logged);
@@ -39,6 +40,7 @@ struct kl_permissions {
      * quota (KIP-599). Returns false if the quota is exceeded. */
     bool (*may_change_partitions)(void *arg, int32_t count);
     void *arg;
+    struct kl_principal principal;
 };
 
 struct kl_operation {
@@ -53,6 +55,7 @@ struct kl_operation {
     struct kl_arena *arena; /* Lives as long as the response. */
     int16_t version;        /* The request's API version. */
     int64_t now_ms;
+    int64_t wall_ms; /* Only for timestamps that are stored. */
     struct kl_permissions permissions;
 
     /* Set by the decision for a validate_only request: its records are checked, but not

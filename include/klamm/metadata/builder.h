@@ -11,6 +11,7 @@
 #include "klamm/base/status.h"
 #include "klamm/metadata/image.h"
 
+struct kl_delegation_token_record;
 struct kl_image_builder;
 struct kl_voters_record;
 
@@ -49,6 +50,10 @@ size_t kl_image_builder_stored_bytes(const struct kl_image_builder *builder);
 /* Whether a BeginTransactionRecord has been applied without its EndTransactionRecord or
  * AbortTransactionRecord. */
 bool kl_image_builder_in_transaction(const struct kl_image_builder *builder);
+
+/* Returns the record that stores token. It points into token.
+ * Threads: any. */
+struct kl_delegation_token_record kl_token_record(const struct kl_token_image *token);
 
 /* Calls on_record for each record of the image's snapshot, in an order that Kafka can load. Stops
  * at the first failure and returns it.

@@ -42,6 +42,7 @@ enum kl_metadata_version {
     /* From this level on, an ISR shrink does not bump the leader epoch. */
     KL_METADATA_ISR_SHRINK_KEEPS_EPOCH = 12,
     KL_METADATA_TRANSACTIONS = 13,
+    KL_METADATA_DELEGATION_TOKENS = 14,
     KL_METADATA_CONTROLLER_REGISTRATION = 15,
     KL_METADATA_DIRECTORIES = 17,
     KL_METADATA_ELR = 23,

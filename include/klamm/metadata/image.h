@@ -244,12 +244,20 @@ struct kl_scram_image {
     struct kl_bytes server_key;
 };
 
-/* A delegation token. Klamm does not support them, but preserves those of a Kafka cluster that it
- * joins. */
+/* A delegation token. Its principals are text, such as "User:ann", and its times are wall-clock
+ * times. */
 struct kl_token_image {
     struct kl_tree_entry entry;
     struct kl_str id;
-    struct kl_bytes record; /* The encoded record, unchanged from the log. */
+    struct kl_str owner;
+    struct kl_str requester;
+    struct {
+        const struct kl_str *items;
+        size_t count;
+    } renewers;
+    int64_t issue_ms;
+    int64_t expiry_ms;
+    int64_t max_ms; /* No renewal extends expiry_ms past this. */
 };
 
 struct kl_partition_counts {
@@ -272,6 +280,7 @@ struct kl_image {
     struct kl_partition_counts partition_counts;
     /* Estimated memory used by the configs, quotas, ACLs and SCRAM credentials. */
     size_t stored_bytes;
+    size_t token_bytes;             /* The same for the delegation tokens. */
     struct kl_voters_image *voters; /* May be NULL. Read it through voters.h. */
 
     struct kl_tree features;     /* kl_feature_image by name. */
@@ -318,3 +327,4 @@ const struct kl_quota_image *kl_image_quota(const struct kl_image *image,
 const struct kl_acl_image *kl_image_acl(const struct kl_image *image, struct kl_uuid id);
 const struct kl_scram_image *kl_image_scram(const struct kl_image *image, struct kl_str user,
                                             int8_t mechanism);
+const struct kl_token_image *kl_image_token(const struct kl_image *image, struct kl_str id);

@@ -10,6 +10,7 @@ struct kl_principal {
     struct kl_str type; /* "User", unless a Kafka broker forwarded a request with another type. */
     struct kl_str name;
     bool is_this_node; /* This node's in-process connection, which is allowed every operation. */
+    bool is_token_authenticated; /* The client logged in with a delegation token. */
 };
 
 #define KL_ANONYMOUS ((struct kl_principal){ .type = KL_STR("User"), .name = KL_STR("ANONYMOUS") })

@@ -19,8 +19,8 @@ struct kl_sasl;
 struct kl_sasl_context;
 
 /* Creates a server context with the listener's enabled mechanisms, and loads their users, keytab
- * and signing keys. image points to the current kl_image, for SCRAM credentials, and may be NULL.
- * Threads: any that may block. */
+ * and signing keys. image points to the current kl_image, for SCRAM credentials and delegation
+ * tokens, and may be NULL. Threads: any that may block. */
 KL_MUST_USE enum kl_status kl_sasl_server_context_new(const struct kl_config *config,
                                                       const char *listener,
                                                       struct kl_rcu_pointer *image,
@@ -74,3 +74,7 @@ const char *kl_sasl_client_error(const struct kl_sasl *sasl);
  * wall-clock time at which the credential expires, or INT64_MAX if it does not. */
 const char *kl_sasl_user(const struct kl_sasl *sasl);
 int64_t kl_sasl_expiry_ms(const struct kl_sasl *sasl);
+
+/* After a successful exchange on a server: the id of the delegation token that the client logged in
+ * with, which lives as long as sasl, or a null string. */
+struct kl_str kl_sasl_token_id(const struct kl_sasl *sasl);

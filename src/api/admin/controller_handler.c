@@ -52,7 +52,12 @@ void kl_api_submit_to_controller(struct kl_request *request, const struct kl_dec
             .decision = decision,
             .request = request->body,
             .version = request->version,
-            .permissions = { .may = may, .may_change_partitions = may_change_partitions, .arg = request },
+            .permissions = {
+                .may = may,
+                .may_change_partitions = may_change_partitions,
+                .arg = request,
+                .principal = request->principal,
+            },
             .arena = request->arena,
             .on_done = on_done,
         },

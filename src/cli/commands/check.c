@@ -219,10 +219,6 @@ static void check_image(struct check *check, const struct kl_config *config,
     }
     kl_preflight_inspect_dynamic(config, image, &check->settings);
     report_settings(check);
-    if (image->delegation_tokens.count > 0) {
-        report(check, NOTE,
-               "the cluster has delegation tokens, with which no client can log in to Klamm");
-    }
 }
 
 static void check_metadata(struct check *check, const struct kl_config *config)

@@ -37,6 +37,8 @@ static const struct share shares[] = {
     { KL_SET_KLAMM_MAX_PARTITIONS, .divisor = 16 * KL_KIB, .least = 7000, .unit_bytes = 8000 },
     /* The controller and the broker each have an image, and a snapshot is a third copy. */
     { KL_SET_KLAMM_MAX_METADATA_BYTES, .divisor = 64, .unit_bytes = 3 },
+    /* Likewise, and the controller also indexes the tokens by HMAC. */
+    { KL_SET_TOKEN_MAX_MEMORY_BYTES, .divisor = 512, .most = 16 * KL_MIB, .unit_bytes = 4 },
     { KL_SET_KLAMM_GROUP_MAX_MEMORY_BYTES, .divisor = 8, .unit_bytes = 1 },
     { KL_SET_TRANSACTION_MAX_MEMORY_BYTES, .divisor = 16, .unit_bytes = 1 },
     { KL_SET_SHARE_STATE_MAX_MEMORY_BYTES, .divisor = 16, .unit_bytes = 1 },

@@ -10,6 +10,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "partitions/bulk_update.h"
+#include "security/delegation_tokens.h"
 
 struct kl_controller_core {
     struct kl_config *config;
@@ -24,6 +25,8 @@ struct kl_controller_core {
     int64_t next_offset;
     int64_t committed_offset;
     int64_t rebalance_at_ms;
+    int64_t token_check_at_ms;
+    struct kl_str next_token_id; /* Null unless a check of the delegation tokens is under way. */
 };
 
 void *kl_decision_refusal(const struct kl_decision *decision, const void *request,
@@ -44,6 +47,7 @@ static void begin_operation(struct kl_controller_core *core, struct kl_operation
 {
     op->config = core->config;
     op->now_ms = now_ms(core);
+    op->wall_ms = core->host.wall_ms(core->host.arg);
     op->soft = &core->soft;
     kl_operation_begin(op, proposal, core->image, core->next_offset, may_span_batches);
 }
@@ -80,6 +84,12 @@ static void run_internal_operation(struct kl_controller_core *core,
     kl_arena_fini(&arena);
 }
 
+static int64_t next_token_check_ms(const struct kl_controller_core *core)
+{
+    return core->image && core->image->delegation_tokens.count > 0 ? core->token_check_at_ms
+                                                                   : INT64_MAX;
+}
+
 /* Schedules the next kl_controller_core_run. The leader rebalance is scheduled only while some
  * partition is not led by its first replica. */
 static void schedule_wakeup(struct kl_controller_core *core)
@@ -93,7 +103,8 @@ static void schedule_wakeup(struct kl_controller_core *core)
         core->rebalance_at_ms =
             kl_deadline_ms(now_ms(core), KL_MIN(seconds, INT64_MAX / 1000) * 1000);
     }
-    const int64_t check_at_ms = kl_sessions_next_check_ms(&core->soft.sessions);
+    const int64_t check_at_ms =
+        KL_MIN(kl_sessions_next_check_ms(&core->soft.sessions), next_token_check_ms(core));
     const int64_t due_ms = KL_MIN(core->rebalance_at_ms, check_at_ms);
     core->host.wake_at(core->host.arg, kl_list_is_empty(&core->ready) ? due_ms : now_ms(core));
 }
@@ -195,6 +206,17 @@ static void rebalance_leaders(struct kl_operation *op, void *arg)
     }
 }
 
+/* The check stays due until its last step, so other work runs between the steps. */
+static void check_tokens(struct kl_operation *op, void *arg)
+{
+    struct kl_controller_core *core = arg;
+    kl_remove_expired_tokens(op, &core->next_token_id);
+    if (!core->next_token_id.data) {
+        core->token_check_at_ms = kl_deadline_ms(
+            op->now_ms, kl_config_long(core->config, KL_SET_TOKEN_EXPIRY_CHECK_INTERVAL_MS));
+    }
+}
+
 void kl_controller_core_run(struct kl_controller_core *core)
 {
     complete_ready_calls(core);
@@ -203,6 +225,9 @@ void kl_controller_core_run(struct kl_controller_core *core)
     if (core->image && core->rebalance_at_ms <= at_ms) {
         core->rebalance_at_ms = INT64_MAX;
         run_internal_operation(core, rebalance_leaders, NULL);
+    }
+    if (next_token_check_ms(core) <= at_ms) {
+        run_internal_operation(core, check_tokens, core);
     }
     schedule_wakeup(core);
 }
@@ -220,6 +245,7 @@ static void on_elected(void *arg, int32_t epoch, const struct kl_image *committe
     KL_INFO(CONTROLLER, "this node is the active controller, in epoch %d", epoch);
     core->image = kl_image_retain(committed);
     core->next_offset = core->committed_offset = next_offset;
+    core->token_check_at_ms = now_ms(core);
     core->soft.cluster_id = core->host.cluster_id(core->host.arg);
     run_internal_operation(core, activate, &core->host);
     kl_controller_update_gauges(core->image);
@@ -255,6 +281,9 @@ static void on_leadership_lost(void *arg)
     core->image = NULL;
     kl_sessions_fini(&core->soft.sessions);
     kl_log_ends_fini(&core->soft.log_ends);
+    kl_token_index_fini(&core->soft.token_index);
+    kl_str_free(core->next_token_id);
+    core->next_token_id = KL_STR_NULL;
     kl_effective_config_cache_fini(&core->soft.settings);
     kl_controller_update_gauges(NULL);
     for (struct kl_list *link; (link = kl_list_pop_front(&core->waiting));) {

@@ -12,21 +12,14 @@ struct writer {
     enum kl_status status;   /* After a failure, nothing more is written. */
 };
 
-static void put_encoded(struct writer *writer, struct kl_bytes record)
-{
-    if (writer->status == KL_OK) {
-        writer->status = writer->on_record(writer->arg, record);
-    }
-}
-
 static void put(struct writer *writer, const struct kl_schema *schema, const void *record)
 {
     writer->encoded.size = 0;
-    if (kl_metadata_record_encode(&writer->encoded, schema, writer->image->metadata_version,
-                                  record)) {
-        put_encoded(writer, kl_buf_bytes(&writer->encoded));
-    } else {
+    if (!kl_metadata_record_encode(&writer->encoded, schema, writer->image->metadata_version,
+                                   record)) {
         writer->status = KL_INVALID;
+    } else if (writer->status == KL_OK) {
+        writer->status = writer->on_record(writer->arg, kl_buf_bytes(&writer->encoded));
     }
     kl_arena_fini(&writer->scratch);
 }
@@ -107,6 +100,20 @@ static void write_quota(struct writer *writer, const struct kl_quota_image *quot
     }
 }
 
+struct kl_delegation_token_record kl_token_record(const struct kl_token_image *token)
+{
+    return (struct kl_delegation_token_record){
+        .owner = token->owner,
+        .requester = token->requester,
+        .renewers = { .items = (struct kl_str *)token->renewers.items,
+                      .count = token->renewers.count },
+        .issue_timestamp = token->issue_ms,
+        .max_timestamp = token->max_ms,
+        .expiration_timestamp = token->expiry_ms,
+        .token_id = token->id,
+    };
+}
+
 static void write_security(struct writer *writer)
 {
     KL_TREE_EACH(struct kl_acl_image, acl, &writer->image->acls) {
@@ -134,7 +141,8 @@ static void write_security(struct writer *writer)
         put(writer, &kl_user_scram_credential_record_schema, &record);
     }
     KL_TREE_EACH(struct kl_token_image, token, &writer->image->delegation_tokens) {
-        put_encoded(writer, token->record);
+        const struct kl_delegation_token_record record = kl_token_record(token);
+        put(writer, &kl_delegation_token_record_schema, &record);
     }
 }
 

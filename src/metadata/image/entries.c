@@ -256,10 +256,23 @@ struct kl_scram_image *kl_scram_image_new(const struct kl_scram_image *source)
 
 struct kl_token_image *kl_token_image_new(const struct kl_token_image *source)
 {
+    size_t size = padded_size(source->id.size) + padded_size(source->owner.size) +
+                  padded_size(source->requester.size) +
+                  padded_size(SIZE_OF_ITEMS(source->renewers));
+    KL_EACH(renewer, source->renewers) {
+        size += padded_size(renewer->size);
+    }
+
     char *tail;
-    const size_t size = padded_size(source->id.size) + padded_size(source->record.size);
     struct kl_token_image *token = allocate_entry(source, sizeof(*source), size, NULL, &tail);
     copy_str_to_tail(&tail, &token->id);
-    copy_bytes_to_tail(&tail, &token->record);
+    copy_str_to_tail(&tail, &token->owner);
+    copy_str_to_tail(&tail, &token->requester);
+    struct kl_str *renewers =
+        copy_to_tail(&tail, source->renewers.items, SIZE_OF_ITEMS(source->renewers));
+    for (size_t i = 0; i < source->renewers.count; i++) {
+        copy_str_to_tail(&tail, &renewers[i]);
+    }
+    token->renewers.items = renewers;
     return token;
 }

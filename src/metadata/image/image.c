@@ -149,6 +149,7 @@ struct kl_image *kl_image_clone(const struct kl_image *image)
     clone->next_producer_id = image->next_producer_id;
     clone->partition_counts = image->partition_counts;
     clone->stored_bytes = image->stored_bytes;
+    clone->token_bytes = image->token_bytes;
     clone->voters = kl_voters_image_retain(image->voters);
     for (size_t i = 0; i < KL_COUNT_OF(sections); i++) {
         *section_of(clone, i) = kl_tree_share(section_of(image, i));
@@ -254,4 +255,9 @@ const struct kl_scram_image *kl_image_scram(const struct kl_image *image, struct
 {
     const struct kl_scram_image probe = { .user = user, .mechanism = mechanism };
     return kl_tree_get(&image->scram_credentials, &probe);
+}
+
+const struct kl_token_image *kl_image_token(const struct kl_image *image, struct kl_str id)
+{
+    return kl_tree_get(&image->delegation_tokens, &(struct kl_token_image){ .id = id });
 }

@@ -71,7 +71,17 @@ enum kl_status kl_apply_remove_scram(const struct kl_replay_context *context, co
 enum kl_status kl_apply_token(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_delegation_token_record *record = message;
-    const struct kl_token_image token = { .id = record->token_id, .record = context->encoded };
+    const struct kl_token_image token = {
+        .id = record->token_id,
+        .owner = record->owner,
+        .requester = record->requester,
+        .renewers = { record->renewers.items, record->renewers.count },
+        .issue_ms = record->issue_timestamp,
+        .expiry_ms = record->expiration_timestamp,
+        .max_ms = record->max_timestamp,
+    };
+    context->image->token_bytes -= kl_token_stored_size(kl_image_token(context->image, token.id));
+    context->image->token_bytes += kl_token_stored_size(&token);
     kl_tree_put(&context->image->delegation_tokens, kl_token_image_new(&token));
     return KL_OK;
 }
@@ -79,6 +89,8 @@ enum kl_status kl_apply_token(const struct kl_replay_context *context, const voi
 enum kl_status kl_apply_remove_token(const struct kl_replay_context *context, const void *message)
 {
     const struct kl_remove_delegation_token_record *record = message;
+    context->image->token_bytes -=
+        kl_token_stored_size(kl_image_token(context->image, record->token_id));
     kl_tree_remove(&context->image->delegation_tokens,
                    &(struct kl_token_image){ .id = record->token_id });
     return KL_OK;

@@ -1,5 +1,5 @@
 /* Estimates of the memory that each entry adds to an image's stored_bytes, which
- * klamm.max.metadata.bytes limits. Each function returns 0 for a NULL entry.
+ * klamm.max.metadata.bytes limits, or to its token_bytes. Each function returns 0 for a NULL entry.
  * Threads: any. */
 #pragma once
 
@@ -40,4 +40,18 @@ static inline size_t kl_scram_stored_size(const struct kl_scram_image *scram)
     return scram ? KL_STORED_ENTRY_BYTES + scram->user.size + scram->salt.size +
                        scram->stored_key.size + scram->server_key.size
                  : 0;
+}
+
+static inline size_t kl_token_stored_size(const struct kl_token_image *token)
+{
+    if (!token) {
+        return 0;
+    }
+    size_t size =
+        KL_STORED_ENTRY_BYTES + token->id.size + token->owner.size + token->requester.size;
+    for (size_t i = 0; i < token->renewers.count; i++) {
+        /* The second struct stands for the padding after the text. */
+        size += 2 * sizeof(struct kl_str) + token->renewers.items[i].size;
+    }
+    return size;
 }

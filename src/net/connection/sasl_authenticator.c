@@ -3,10 +3,13 @@
 
 #include "klamm/base/clock.h"
 #include "klamm/base/endian.h"
+#include "klamm/base/rcu.h"
 #include "klamm/config/config.h"
+#include "klamm/metadata/image.h"
 #include "klamm/protocol/frame.h"
 #include "klamm/protocol/messages/sasl_authenticate.h"
 #include "klamm/protocol/messages/sasl_handshake.h"
+#include "klamm/security/delegation_token.h"
 
 /* The offset of the error code in an ApiVersions response of any version: after the size and the
  * correlation id. */
@@ -28,6 +31,7 @@ struct kl_authenticator {
     char *mechanism;
     int64_t max_lifetime_ms; /* connections.max.reauth.ms; zero or less for no limit. */
     int64_t expires_at_ms;
+    struct kl_str token_id; /* Null unless the session began with a delegation token. */
 };
 
 /* The state of one SaslHandshake, SaslAuthenticate or raw token. It is allocated in the call's
@@ -68,6 +72,7 @@ void kl_authenticator_free(struct kl_authenticator *authenticator)
     if (authenticator) {
         end_exchange(authenticator);
         free(authenticator->mechanism);
+        kl_str_free(authenticator->token_id);
         free(authenticator);
     }
 }
@@ -169,6 +174,9 @@ static int64_t complete_authentication(struct kl_authenticator *authenticator)
     if (!conn->user) {
         kl_conn_assign_user(conn, kl_sasl_user(authenticator->sasl));
     }
+    kl_str_free(authenticator->token_id);
+    authenticator->token_id = kl_str_dup(kl_sasl_token_id(authenticator->sasl));
+    conn->principal.is_token_authenticated = authenticator->token_id.data != NULL;
     conn->auth_state = KL_CONN_AUTHENTICATED;
     kl_series_add(conn->listener->metrics.authenticated, 1);
     end_exchange(authenticator);
@@ -339,6 +347,22 @@ static struct sasl_request *new_request(struct kl_authenticator *authenticator,
     return request;
 }
 
+/* A delegation token can be revoked or cut short during a session, so each request checks it. */
+static bool is_session_valid(const struct kl_authenticator *authenticator,
+                             const struct kl_call *call)
+{
+    if (kl_call_received_ns(call) / 1000000 > authenticator->expires_at_ms) {
+        return false;
+    }
+    if (!authenticator->token_id.data) {
+        return true;
+    }
+    const struct kl_token_image *token =
+        kl_image_token(kl_rcu_read(authenticator->conn->processor->server->options.image),
+                       authenticator->token_id);
+    return token && !kl_token_is_expired(token, kl_wall_ms());
+}
+
 bool kl_authenticator_intercept(struct kl_authenticator *authenticator, struct kl_call *call)
 {
     if (authenticator->state == EXPECT_RAW_TOKEN) {
@@ -360,7 +384,7 @@ bool kl_authenticator_intercept(struct kl_authenticator *authenticator, struct k
             handle_token(request, body.auth_bytes);
         }
     } else if (authenticator->state == AUTHENTICATED
-                   ? kl_call_received_ns(call) / 1000000 <= authenticator->expires_at_ms
+                   ? is_session_valid(authenticator, call)
                    : authenticator->state == EXPECT_API_VERSIONS && key == KL_API_API_VERSIONS) {
         return false;
     } else {

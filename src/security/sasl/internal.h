@@ -24,11 +24,13 @@ struct kl_sasl {
     const char *host;
     unsigned step; /* How many steps came before this one. */
     bool is_over;
-    void *state; /* The mechanism's own. */
+    bool next_step_blocks; /* Set by a mechanism whose steps block only in some exchanges. */
+    void *state;           /* The mechanism's own. */
 
     /* A server mechanism sets user by its last step, and expiry_ms if the credential expires. */
     const char *user;
     int64_t expiry_ms;
+    struct kl_str token_id; /* Null unless the credential is a delegation token. */
 };
 
 struct kl_sasl_side {

@@ -217,7 +217,7 @@ void kl_sasl_free(struct kl_sasl *sasl)
 
 bool kl_sasl_step_blocks(const struct kl_sasl *sasl)
 {
-    return side_of(sasl->setup)->blocks;
+    return side_of(sasl->setup)->blocks || sasl->next_step_blocks;
 }
 
 enum kl_status kl_sasl_step(struct kl_sasl *sasl, struct kl_bytes token, struct kl_buf *reply,
@@ -247,6 +247,11 @@ const char *kl_sasl_user(const struct kl_sasl *sasl)
 int64_t kl_sasl_expiry_ms(const struct kl_sasl *sasl)
 {
     return sasl->expiry_ms;
+}
+
+struct kl_str kl_sasl_token_id(const struct kl_sasl *sasl)
+{
+    return sasl->token_id;
 }
 
 enum kl_status kl_sasl_require_password(struct kl_sasl_setup *setup, const struct kl_config *config,

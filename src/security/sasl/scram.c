@@ -5,7 +5,10 @@
  *   client  n,,n=ann,r=<client nonce>
  *   server  r=<client nonce><server nonce>,s=<salt>,i=<iterations>
  *   client  c=biws,r=<client nonce><server nonce>,p=<proof>
- *   server  v=<signature> */
+ *   server  v=<signature>
+ *
+ * A client with a delegation token sends the token's id as its name, and adds tokenauth=true to its
+ * first message. */
 #include <openssl/crypto.h>
 #include <pthread.h>
 
@@ -17,8 +20,10 @@
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
+#include "klamm/security/delegation_token.h"
 #include "sasl/internal.h"
 #include "sasl/scram_keys.h"
+#include "sasl/token_keys.h"
 
 #define DECOY_SALT_BYTES 24
 
@@ -39,11 +44,17 @@ struct initial_users {
     bool is_outdated;
 };
 
+struct server {
+    struct initial_users initial;
+    struct kl_token_keys *token_keys; /* NULL if delegation tokens are disabled. */
+};
+
 struct exchange {
     struct kl_scram_credential credential;
     /* The user is unknown. The exchange continues with a fake credential, so that the client cannot
      * tell this from a wrong password. */
     bool is_decoy;
+    bool is_token; /* The credential's user is the id of a delegation token. */
     struct kl_str gs2_header;
     struct kl_str nonce;
     struct kl_str auth_message; /* RFC 5802's AuthMessage, as built so far. */
@@ -141,8 +152,11 @@ static enum kl_status prepare_server(struct kl_sasl_setup *setup, const struct k
                                      const char *listener, struct kl_error *error)
 {
     (void)listener;
-    struct initial_users *initial = setup->shared =
-        KL_ARENA_NEW(setup->arena, struct initial_users);
+    struct server *server = setup->shared = KL_ARENA_NEW(setup->arena, struct server);
+    if (kl_token_secret(config).size > 0) {
+        server->token_keys = kl_token_keys_new(kl_token_secret(config), setup->arena);
+    }
+    struct initial_users *initial = &server->initial;
     const enum kl_status status =
         kl_scram_parse_initial(kl_config_text(config, KL_SET_SCRAM_INITIAL_CREDENTIALS),
                                setup->arena, &initial->credentials, error);
@@ -168,7 +182,8 @@ static bool find_stored(struct kl_sasl *sasl, const struct kl_image *image,
 
 static bool find_initial(struct kl_sasl *sasl, struct kl_scram_credential *credential)
 {
-    const struct initial_users *initial = sasl->setup->shared;
+    const struct server *server = sasl->setup->shared;
+    const struct initial_users *initial = &server->initial;
     if (initial->is_outdated) {
         KL_LOG_LIMITED(SECURITY, WARN,
                        "klamm.scram.initial.credentials admits nobody, because it gives this "
@@ -215,6 +230,64 @@ static void make_decoy(struct kl_sasl *sasl, struct kl_scram_credential *credent
     credential->salt.size = DECOY_SALT_BYTES;
 }
 
+/* Sets the session's user and expiry from the token that the client named. The error never has an
+ * unknown id, which might be an HMAC in the wrong field. */
+static enum kl_status read_token(struct kl_sasl *sasl, struct kl_error *error)
+{
+    const struct server *server = sasl->setup->shared;
+    const struct exchange *exchange = sasl->state;
+    if (!server->token_keys) {
+        return kl_fail(error, KL_DENIED,
+                       "it named a delegation token, but delegation.token.secret.key is not set");
+    }
+    const struct kl_str id = exchange->credential.user;
+    const struct kl_image *image = sasl->setup->image ? kl_rcu_acquire(sasl->setup->image) : NULL;
+    const struct kl_token_image *token = image ? kl_image_token(image, id) : NULL;
+    enum kl_status status = KL_OK;
+    if (!token) {
+        status = kl_fail(error, KL_DENIED, "it named a delegation token that does not exist");
+    } else if (kl_token_is_expired(token, kl_wall_ms())) {
+        status = kl_fail(error, KL_DENIED, "delegation token %s has expired", id.data);
+    } else if (!kl_token_owner_is_valid(kl_principal_parse(token->owner))) {
+        status = kl_fail(error, KL_DENIED, "the owner of delegation token %s is no user", id.data);
+    } else {
+        sasl->user = kl_arena_str(&sasl->arena, kl_principal_parse(token->owner).name).data;
+        sasl->expiry_ms = KL_MIN(token->expiry_ms, token->max_ms);
+        sasl->token_id = id;
+    }
+    kl_image_release(image);
+    return status;
+}
+
+/* A token has no stored salt, so it keeps that of the decoy. If its keys are not cached, the next
+ * step derives them on a worker. */
+static void begin_token_login(struct kl_sasl *sasl)
+{
+    const struct server *server = sasl->setup->shared;
+    struct exchange *exchange = sasl->state;
+    make_decoy(sasl, &exchange->credential);
+    exchange->is_decoy = read_token(sasl, &(struct kl_error){ 0 }) != KL_OK;
+    sasl->next_step_blocks =
+        !exchange->is_decoy &&
+        !kl_token_keys_find(server->token_keys, &exchange->credential, &sasl->arena);
+}
+
+/* Reads the token again, because it may have been revoked or renewed since the first message. */
+static enum kl_status finish_token_login(struct kl_sasl *sasl, struct kl_error *error)
+{
+    const struct server *server = sasl->setup->shared;
+    struct exchange *exchange = sasl->state;
+    const enum kl_status status = read_token(sasl, error);
+    if (status == KL_OK && exchange->is_decoy) {
+        return kl_fail(error, KL_DENIED, "delegation token %s was not yet known to this node",
+                       sasl->token_id.data);
+    }
+    if (status == KL_OK && sasl->next_step_blocks) {
+        kl_token_keys_derive(server->token_keys, &exchange->credential, &sasl->arena);
+    }
+    return status;
+}
+
 static enum kl_status handle_client_first(struct kl_sasl *sasl, struct kl_str message,
                                           struct kl_buf *reply, struct kl_error *error)
 {
@@ -230,17 +303,18 @@ static enum kl_status handle_client_first(struct kl_sasl *sasl, struct kl_str me
         !(credential->user = kl_gs2_unescape(name, &sasl->arena)).data) {
         return kl_fail(error, KL_DENIED, "the first SCRAM message is malformed");
     }
-    if (authorization_id.data && !kl_str_equal(authorization_id, credential->user)) {
-        return kl_fail(error, KL_DENIED, "user %s asked to act as another", credential->user.data);
-    }
     for (struct kl_str extension; kl_str_split(&rest, ',', &extension);) {
-        if (kl_str_is_nocase(extension, "tokenauth=true")) {
-            return kl_fail(error, KL_DENIED, "delegation tokens are not supported");
-        }
+        exchange->is_token = exchange->is_token || kl_str_is_nocase(extension, "tokenauth=true");
+    }
+    if (authorization_id.data && !kl_str_equal(authorization_id, credential->user)) {
+        return kl_fail(error, KL_DENIED, "user %s asked to act as another",
+                       exchange->is_token ? "with a delegation token" : credential->user.data);
     }
     credential->hash = hash_of(sasl);
-    exchange->is_decoy = !find_credential(sasl, credential);
-    if (exchange->is_decoy) {
+    if (exchange->is_token) {
+        begin_token_login(sasl);
+    } else if (!find_credential(sasl, credential)) {
+        exchange->is_decoy = true;
         make_decoy(sasl, credential);
     }
     exchange->gs2_header =
@@ -278,18 +352,25 @@ static enum kl_status handle_client_final(struct kl_sasl *sasl, struct kl_str me
         !kl_str_ends_with(nonce, exchange->nonce)) {
         return kl_fail(error, KL_DENIED, "the last SCRAM message does not follow from the first");
     }
+    if (exchange->is_token && finish_token_login(sasl, error) != KL_OK) {
+        return KL_DENIED;
+    }
     append_auth_message(sasl, signed_part);
     const struct kl_bytes client_key = xor_client_signature(sasl, proof);
     if (!client_key.data ||
         !is_same(kl_scram_digest(credential->hash, client_key, &sasl->arena),
                  credential->stored_key) ||
         exchange->is_decoy) {
-        return kl_fail(error, KL_DENIED, "user %s %s", credential->user.data,
+        return kl_fail(error, KL_DENIED, "%s %s %s",
+                       exchange->is_token ? "the holder of delegation token" : "user",
+                       credential->user.data,
                        exchange->is_decoy ? "has no such credential" : "gave the wrong password");
     }
     kl_buf_printf(reply, "v=");
     kl_base64_encode(reply, sign(sasl, credential->server_key));
-    sasl->user = credential->user.data;
+    if (!exchange->is_token) {
+        sasl->user = credential->user.data;
+    }
     return KL_OK;
 }
 

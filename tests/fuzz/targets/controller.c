@@ -209,6 +209,7 @@ static void start(void)
     fuzz_node_start_with(
         "process.roles=controller\nnode.id=1\ncontroller.listener.names=CONTROLLER\n"
         "listeners=CONTROLLER://127.0.0.1:0\nbroker.session.timeout.ms=3600000\n"
+        "delegation.token.secret.key=key\n"
         "metadata.log.max.record.bytes.between.snapshots=2000\n");
     fuzz_redirect_connections(); /* The controller connects to the addresses in some requests. */
     for (const int64_t deadline_ms = kl_monotonic_ms() + FUZZ_TIMEOUT_MS; !is_leading(arena);

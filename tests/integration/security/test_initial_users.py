@@ -1,13 +1,12 @@
 """A voter with an empty disk must not bring back a SCRAM password that has been changed."""
 
-import base64
 import contextlib
 import hashlib
-import hmac
 import shutil
 
 from support.errors import Error
 from support.logins import jaas
+from support.scram import log_in
 from support.util import wait_until
 from support.wire import ClosedError
 
@@ -19,20 +18,7 @@ def own_login(password):
 
 
 def logs_in(client, user, password):
-    client.call("sasl_handshake", 1, mechanism=MECHANISM)
-    first = f"n={user},r=nonce"
-    reply = client.call("sasl_authenticate", 2, auth_bytes=f"n,,{first}".encode())
-    challenge = bytes(reply.auth_bytes).decode()
-    fields = dict(field.split("=", 1) for field in challenge.split(","))
-    salt = base64.b64decode(fields["s"])
-    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, int(fields["i"]))
-    key = hmac.digest(salted, b"Client Key", "sha256")
-    final = f"c=biws,r={fields['r']}"
-    transcript = f"{first},{challenge},{final}".encode()
-    signature = hmac.digest(hashlib.sha256(key).digest(), transcript, "sha256")
-    proof = base64.b64encode(bytes(a ^ b for a, b in zip(key, signature, strict=True))).decode()
-    reply = client.call("sasl_authenticate", 2, auth_bytes=f"{final},p={proof}".encode())
-    return reply.error_code == Error.NONE
+    return log_in(client, user, password).error_code == Error.NONE
 
 
 def empty_one_voter(new_cluster, changes):

@@ -1,4 +1,4 @@
-"""Requests about ACLs, client quotas and SCRAM users."""
+"""Requests about ACLs, client quotas, SCRAM users and delegation tokens."""
 
 from support.differential.model import request_generator
 
@@ -125,3 +125,35 @@ def alter_user_scram_credentials(model, _):
 @request_generator(3)
 def describe_user_scram_credentials(model, _):
     return {"users": model.one_of(None, model.some(lambda: {"name": name(model)}))}
+
+
+# The runs use a PLAINTEXT listener, so these four compare the refusals. The tests in
+# tests/integration/security/test_delegation_tokens.py cover the rest on both brokers.
+
+
+def principal(model):
+    return {"principal_type": model.usually("User", "Group"), "principal_name": name(model)}
+
+
+@request_generator(1)
+def create_delegation_token(model, version):
+    owner = principal(model) if version >= 3 and model.chance(0.5) else {}
+    return {f"owner_{key}": value for key, value in owner.items()} | {
+        "renewers": model.some(lambda: principal(model)),
+        "max_lifetime_ms": model.one_of(-1, 1000),
+    }
+
+
+@request_generator(1)
+def renew_delegation_token(model, _):
+    return {"hmac": bytes(model.one_of(0, 64)), "renew_period_ms": model.one_of(-1, 1000)}
+
+
+@request_generator(1)
+def expire_delegation_token(model, _):
+    return {"hmac": bytes(model.one_of(0, 64)), "expiry_time_period_ms": model.one_of(-1, 1000)}
+
+
+@request_generator(1)
+def describe_delegation_token(model, _):
+    return {"owners": model.one_of(None, model.some(lambda: principal(model)))}

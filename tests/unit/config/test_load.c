@@ -132,8 +132,8 @@ END_TEST
 
 START_TEST(a_secret_reaches_no_message)
 {
-    struct loaded loaded = load("delegation.token.secret.key=hunter2", NULL);
-    ck_assert_has(loaded.error.message, "delegation.token.secret.key");
+    struct loaded loaded = load("sasl.oauthbearer.assertion.private.key.passphrase=hunter2", NULL);
+    ck_assert_has(loaded.error.message, "sasl.oauthbearer.assertion.private.key.passphrase");
     ck_assert_ptr_null(strstr(loaded.error.message, "hunter2"));
 
     loaded = load("ssl.key.password=\nQmFzZTY0U2VjcmV0\nQW5kTW9yZU9mSXQ", NULL);

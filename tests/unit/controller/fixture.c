@@ -143,9 +143,10 @@ void fixture_open(const char *settings)
         fixture_replace_disks(id);
     }
     struct kl_config *config = kl_config_from_text(settings);
-    const struct kl_controller_host host = { now_ms,     wake_at,
-                                             on_overdue, previous_controller_silence_ms,
-                                             cluster_id, add_first_user };
+    const struct kl_controller_host host = { now_ms,           wake_at,
+                                             on_overdue,       previous_controller_silence_ms,
+                                             cluster_id,       add_first_user,
+                                             .wall_ms = now_ms };
     fixture.core = kl_controller_core_new(config, &fixture.raft_client, &host, unit_rng().state);
     kl_config_release(config);
     fixture_elect();
