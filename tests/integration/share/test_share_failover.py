@@ -1,13 +1,12 @@
 """A share-partition through restarts, changes of leader and failed writes of its state."""
 
 import os
-import signal
 
 import pytest
 
 from support.disk import SlowIO
 from support.errors import Error
-from support.replicas import freeze, frozen, move_leader
+from support.replicas import frozen, move_leader
 from support.share_fetching import (
     ONE_NODE,
     Ack,
@@ -115,8 +114,7 @@ class Replicated:
     """A cluster in which brokers 1 and 2 hold the topic, and broker 3 alone its share state."""
 
     def __init__(self, new_cluster, topic, group):
-        config = ONE_NODE | {"broker.session.timeout.ms": 3000, "broker.heartbeat.interval.ms": 300}
-        self.cluster = new_cluster(3, config, controllers=1)
+        self.cluster = new_cluster(3, ONE_NODE, controllers=1)
         self.topic, self.group = topic, group
         self.first, self.second, self.coordinator = self.cluster.brokers
         client = self.first.connect()
@@ -157,23 +155,19 @@ def test_a_new_leader_carries_on_and_the_old_one_points_to_it(replicated):
     assert deliveries(replicated.member(second).poll()) == {2: 1}
 
 
-def test_a_deposed_leader_does_not_deliver_what_its_successor_finished(replicated):
+def test_a_leader_delivers_nothing_while_a_silent_follower_may_have_replaced_it(replicated):
     first, second = replicated.first, replicated.second
-    stale = replicated.member(first)
-    stale.poll()
-    stale.settle(0, 2, Ack.RELEASE)
-    controller = replicated.cluster.stopping_order()[-1]
-    freeze(first)
-    client = second.connect()
-    wait_until(lambda: client.fetch(replicated.topic, version=4).error_code == Error.NONE)
-    member = replicated.member(second)
+    member = replicated.member(first)
     member.poll()
-    member.settle(0, 2, Ack.ACCEPT)
-    stale.send_fetch()
-    # With the controller frozen, the old leader cannot ask whether it was replaced.
-    with frozen(controller):
-        first.signal(signal.SIGCONT)
-        assert deliveries(stale.result_of(stale.receive())) == {}
+    member.settle(0, 2, Ack.RELEASE)
+    # With the controller frozen too, the follower stays in the ISR.
+    with frozen(replicated.cluster.stopping_order()[-1], second):
+        assert deliveries(member.fetch()) == {}
+
+    def delivered():
+        return deliveries(member.fetch(max_wait_ms=500))
+
+    assert wait_until(delivered, "the leadership to be confirmed").keys() == {0, 1, 2}
 
 
 @pytest.mark.full
