@@ -309,6 +309,19 @@ static bool is_applied(const struct kl_voter_changes *changes)
                               : !kl_node_ids_contain(&raft.nodes, changes->voter.id));
 }
 
+/* After a transfer, the client is sent on only once the new leader has committed a batch. Kafka's
+ * admin client looks the leader up once, and waits for its timeout if there is none yet. */
+static bool needs_other_leader(const struct kl_voter_changes *changes)
+{
+    if (changes->state == CHANGE_TRANSFERRING) {
+        /* If the transfer fails, the client's next attempt starts another. */
+        return kl_metadata_log_committed(changes->context->metadata_log).epoch > changes->epoch ||
+               kl_wall_ms() - changes->started_wall_ms >
+                   2 * (int64_t)kl_quorum_voter_timeout_ms(changes->context);
+    }
+    return changes->state != CHANGE_APPLYING && !is_leader_in(changes, changes->epoch);
+}
+
 static void advance(struct kl_voter_changes *changes)
 {
     const struct kl_quorum_context *context = changes->context;
@@ -318,8 +331,7 @@ static void advance(struct kl_voter_changes *changes)
     }
     if (changes->state == CHANGE_APPLYING && is_applied(changes)) {
         finish(changes, KL_WIRE_NONE, NULL);
-    } else if (kl_quorum_is_stopping(context->quorum) ||
-               (changes->state != CHANGE_APPLYING && !is_leader_in(changes, changes->epoch))) {
+    } else if (kl_quorum_is_stopping(context->quorum) || needs_other_leader(changes)) {
         finish(changes, KL_WIRE_NOT_CONTROLLER, NULL);
     } else if (changes->state == CHANGE_CHECKING) {
         check(changes, is_overdue);

@@ -372,7 +372,7 @@ def test_a_voter_whose_file_names_no_other_does_not_lead_alone(new_quorum):
     wait_until(lambda: b"CONTROLLER" in b"".join(stored_batches(node).values()), "registrations")
     cluster.stop()
     node.voters = [node]
-    node.start().wait_for_log("voter 10[23] is (out of reach|unknown)")
+    node.start(wait=False).wait_for_log("voter 10[23] is (out of reach|unknown)")
     assert node.metrics().value("klamm_quorum_leader_id") == -1
 
     assert voter_ids(quorum_leader([node, cluster[102].start()])) == [101, 102, 103]

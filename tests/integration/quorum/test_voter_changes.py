@@ -372,9 +372,10 @@ def test_one_survivor_recovers_the_quorum(cluster):
 
 @pytest.mark.full
 def test_kafkas_tool_adds_and_removes_controllers_and_kafkas_broker_follows(new_cluster):
-    cluster = new_cluster(
-        2, controllers=3, kind=lambda node_id: "kafka" if node_id == 2 else "klamm"
-    )
+    cluster = new_cluster(1, controllers=3)
+    java = cluster.add(2, kind="kafka")
+    java.cluster_id = cluster_id(cluster[1])
+    java.start()
     founders = list(cluster.voters)
     new = add_controller(cluster, 104, founders).start()
     tool = ("metadata-quorum", "--bootstrap-server", cluster[1].bootstrap)

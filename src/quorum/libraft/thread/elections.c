@@ -28,7 +28,7 @@ void kl_raft_thread_on_vote_synced(struct kl_raft_io *io, int64_t duration_ms)
     }
     const int64_t timeout_ms = thread->election_timeout_ms + election_ms;
     if (timeout_ms > thread->raft.election_timeout) {
-        KL_LOG_LIMITED(QUORUM, WARN,
+        KL_LOG_LIMITED(QUORUM, INFO,
                        "a sync took %" PRId64 " ms, so the election timeout is %" PRId64
                        " ms for now",
                        duration_ms, timeout_ms);
