@@ -47,7 +47,7 @@ foreach area : [
   'protocol', 'config', 'metrics',
   'record',
   'metadata', 'log',
-  'security',
+  'security', 'telemetry',
   'net',
   'quorum', 'cluster',
   'controller', 'replica',

@@ -12,7 +12,7 @@ ROWS = [
     ["protocol", "config", "metrics"],
     ["record"],
     ["metadata", "log"],
-    ["security"],
+    ["security", "telemetry"],
     ["net"],
     ["quorum", "cluster"],
     ["controller", "replica"],

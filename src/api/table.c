@@ -25,6 +25,7 @@ static const struct kl_api *const families[] = {
     kl_share_coordinator_apis,
     kl_share_fetch_apis,
     kl_share_group_apis,
+    kl_telemetry_apis,
     kl_txn_apis,
 };
 

@@ -18,6 +18,7 @@ config_dep = declare_dependency(
     'providers/provider.c',
     'providers/references.c',
     'reference_page.c',
+    'resources/client_metrics.c',
     'resources/describe.c',
     'resources/group.c',
     'resources/list_edit.c',

@@ -24,7 +24,7 @@ static void append_labels(struct kl_buf *out, const struct kl_metric *metric)
         for (size_t i = 0; metric->label_values[i]; i++) {
             kl_buf_printf(out, "%s%s", i > 0 ? ", " : ": ", metric->label_values[i]);
         }
-    } else if (metric->labels[0]) {
+    } else if (metric->labels[0] && metric->max_series != SIZE_MAX) {
         kl_buf_printf(out, " (up to %zu)", kl_metric_max_series(metric));
     }
 }

@@ -1,6 +1,7 @@
 /* Runs the collectors, and writes all metrics in Prometheus's text format. */
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "klamm/base/arena.h"
 #include "klamm/base/assert.h"
@@ -26,6 +27,8 @@ static struct {
 struct sample {
     struct kl_str labels;
     int64_t value;
+    bool is_real; /* The value is real_value. */
+    double real_value;
     struct kl_list link;
 };
 
@@ -104,8 +107,8 @@ static struct sample *find_sample(struct kl_scrape *scrape, const struct kl_metr
     return kl_map_get(&samples->by_labels, kl_buf_bytes(&scrape->labels));
 }
 
-void kl_scrape_emit(struct kl_scrape *scrape, const struct kl_metric *metric, int64_t value,
-                    const struct kl_str *values)
+static struct sample *find_or_add_sample(struct kl_scrape *scrape, const struct kl_metric *metric,
+                                         const struct kl_str *values)
 {
     KL_ASSERT(metric->is_collected && metric->kind != KL_HISTOGRAM);
     struct samples *samples = samples_of(scrape, metric);
@@ -119,7 +122,22 @@ void kl_scrape_emit(struct kl_scrape *scrape, const struct kl_metric *metric, in
         kl_map_put(&samples->by_labels, kl_str_bytes(sample->labels), sample);
         kl_list_push_back(&samples->list, &sample->link);
     }
+    return sample;
+}
+
+void kl_scrape_emit(struct kl_scrape *scrape, const struct kl_metric *metric, int64_t value,
+                    const struct kl_str *values)
+{
+    struct sample *sample = find_or_add_sample(scrape, metric, values);
     sample->value = (int64_t)((uint64_t)sample->value + (uint64_t)value);
+}
+
+void kl_scrape_emit_real(struct kl_scrape *scrape, const struct kl_metric *metric, double value,
+                         const struct kl_str *values)
+{
+    struct sample *sample = find_or_add_sample(scrape, metric, values);
+    sample->is_real = true;
+    sample->real_value += value;
 }
 
 static void append_number(struct kl_buf *out, int64_t value, int64_t per_unit)
@@ -193,13 +211,25 @@ static void append_recorded(struct kl_buf *out, struct kl_family *family)
     }
 }
 
+static void append_real_sample(struct kl_buf *out, const struct kl_metric *metric,
+                               const struct sample *sample)
+{
+    /* printf writes "-nan" for some values, which Prometheus does not read. */
+    kl_buf_printf(out, "%s{%.*s} %.17g\n", metric->name, KL_STR_ARG(sample->labels),
+                  isnan(sample->real_value) ? NAN : sample->real_value);
+}
+
 static void append_collected(struct kl_buf *out, const struct kl_metric *metric,
                              struct kl_scrape *scrape)
 {
     struct samples *samples = samples_of(scrape, metric);
     KL_LIST_EACH(link, &samples->list) {
         const struct sample *sample = KL_CONTAINER_OF(link, struct sample, link);
-        append_sample(out, metric, "", sample->labels, sample->value, metric->per_unit);
+        if (sample->is_real) {
+            append_real_sample(out, metric, sample);
+        } else {
+            append_sample(out, metric, "", sample->labels, sample->value, metric->per_unit);
+        }
     }
     kl_map_fini(&samples->by_labels);
 }

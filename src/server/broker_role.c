@@ -13,6 +13,7 @@
 #include "klamm/server/preflight.h"
 #include "klamm/share/partition_manager.h"
 #include "klamm/share/persister.h"
+#include "klamm/telemetry/store.h"
 #include "klamm/txn/txn_coordinator.h"
 #include "server_internal.h"
 
@@ -119,6 +120,7 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
         kl_socket_server_new(&socket_server, &server->services.broker_socket_server, error);
     if (status == KL_OK) {
         create_replica_manager_and_coordinators(server);
+        services->telemetry = kl_telemetry_store_new();
     }
     return status;
 }
@@ -244,6 +246,7 @@ void kl_broker_role_free(struct kl_server *server)
 {
     const struct kl_services *services = &server->services;
     if (server->services.broker_socket_server) {
+        kl_telemetry_store_free(services->telemetry);
         kl_txn_coordinator_free(services->txns);
         kl_group_coordinator_free(services->groups);
         kl_share_partition_manager_free(services->share_partitions);

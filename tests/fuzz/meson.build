@@ -12,6 +12,7 @@ fuzz_targets = [
   'sasl',
   'settings',
   'shares',
+  'telemetry',
   'tokens',
 ]
 if libraft.found()

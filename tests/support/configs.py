@@ -6,7 +6,9 @@ from support.client import text_of
 from support.errors import Error
 from support.util import wait_until
 
-Resource = enum.IntEnum("Resource", {"TOPIC": 2, "BROKER": 4, "LOGGERS": 8, "GROUP": 32})
+Resource = enum.IntEnum(
+    "Resource", {"TOPIC": 2, "BROKER": 4, "LOGGERS": 8, "CLIENT_METRICS": 16, "GROUP": 32}
+)
 Source = enum.IntEnum("Source", "TOPIC BROKER CLUSTER STATIC DEFAULT LOGGER CLIENT_METRICS GROUP")
 Op = enum.IntEnum("Op", "SET DELETE APPEND SUBTRACT", start=0)
 

@@ -24,6 +24,7 @@ struct kl_services {
     struct kl_share_partition_manager *share_partitions;
     struct kl_group_coordinator *groups;
     struct kl_txn_coordinator *txns;
+    struct kl_telemetry_store *telemetry;
 
     /* Set only on a node with the controller role. */
     struct kl_rcu_pointer *controller_image; /* Publishes the committed metadata. */

@@ -41,7 +41,8 @@ struct kl_metric {
     const char *help;
     const char *labels[KL_MAX_LABELS];
     /* For a metric with labels, the maximum number of series; 1000 by default. Further label
-     * values share one series whose labels are all "(other)". */
+     * values share one series whose labels are all "(other)". SIZE_MAX if something else bounds
+     * them. */
     size_t max_series;
     /* If the metric has one label with a fixed set of values: those values, terminated by NULL. */
     const char *const *label_values;
@@ -118,6 +119,11 @@ void kl_collector_free(struct kl_collector *collector);
  * same label values are summed, and max_series applies. Threads: one at a time, within collect. */
 void kl_scrape_emit(struct kl_scrape *scrape, const struct kl_metric *metric, int64_t value,
                     const struct kl_str *values);
+
+/* Like kl_scrape_emit, for a value that need not be a whole number. Use only one of the two for a
+ * metric. per_unit does not apply. */
+void kl_scrape_emit_real(struct kl_scrape *scrape, const struct kl_metric *metric, double value,
+                         const struct kl_str *values);
 
 /* KL_EMIT(scrape, &log_size, bytes, topic_name); without labels, call kl_scrape_emit with NULL. */
 #define KL_EMIT(scrape, metric, value, ...) \

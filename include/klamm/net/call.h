@@ -106,6 +106,9 @@ int64_t kl_call_received_ns(const struct kl_call *call);
 void kl_call_set_client_id(struct kl_call *call, struct kl_str client_id);
 void kl_call_set_client_software(struct kl_call *call, struct kl_str name, struct kl_str version);
 
+/* The stored name and version, with a space between them. Empty before ApiVersions. */
+struct kl_str kl_call_client_software(const struct kl_call *call);
+
 /* Registers a callback for when the client can no longer receive the reply, because it hung up
  * or the connection closed (possibly before this registration). on_abandoned runs at most once,
  * before the call ends. It should make the call end soon, and may end the call itself. A later

@@ -1,6 +1,7 @@
 /* Handles DescribeConfigs. */
 #include "configs.h"
 #include "klamm/base/map.h"
+#include "klamm/config/client_metrics.h"
 #include "klamm/config/group.h"
 #include "klamm/metadata/properties.h"
 #include "klamm/protocol/messages/describe_configs.h"
@@ -11,9 +12,6 @@
  * but adds kilobytes to the response. */
 #define MAX_REPEATS 8
 
-/* Kafka's ConfigSource code for client metrics configs, which enum kl_source lacks. */
-#define SOURCE_CLIENT_METRICS 7
-
 struct describer {
     struct kl_request *request;
     const struct kl_config *config;
@@ -21,21 +19,6 @@ struct describer {
     struct kl_map repeats;
     struct kl_arena scratch; /* Emptied after each resource. */
 };
-
-/* Lists only the stored values, for a resource type that has no table of config definitions. */
-static struct kl_config_entries describe_stored(struct kl_properties stored, int source,
-                                                struct kl_arena *arena)
-{
-    struct kl_config_entry *entries = KL_ARENA_ARRAY(arena, struct kl_config_entry, stored.count);
-    for (size_t i = 0; i < stored.count; i++) {
-        entries[i] = (struct kl_config_entry){
-            .name = stored.items[i].key,
-            .value = stored.items[i].value,
-            .source = (enum kl_source)source,
-        };
-    }
-    return (struct kl_config_entries){ entries, stored.count };
-}
 
 static struct kl_api_error check_name(const struct describer *describer, int8_t type,
                                       struct kl_str name)
@@ -92,7 +75,7 @@ static struct kl_config_entries find_entries(struct describer *describer, int8_t
     if (type == KL_CONFIGS_OF_GROUP) {
         return kl_group_config_describe(describer->config, stored, arena);
     }
-    return describe_stored(stored, SOURCE_CLIENT_METRICS, arena);
+    return kl_client_metrics_config_describe(stored, arena);
 }
 
 static bool is_wanted(struct kl_str_array keys, struct kl_str name)

@@ -43,6 +43,8 @@ static const struct share shares[] = {
     { KL_SET_TRANSACTION_MAX_MEMORY_BYTES, .divisor = 16, .unit_bytes = 1 },
     { KL_SET_SHARE_STATE_MAX_MEMORY_BYTES, .divisor = 16, .unit_bytes = 1 },
     { KL_SET_SHARE_LEADER_MAX_MEMORY_BYTES, .divisor = 32, .unit_bytes = 1 },
+    /* A scrape makes two more copies. */
+    { KL_SET_TELEMETRY_MAX_MEMORY_BYTES, .divisor = 256, .most = 32 * KL_MIB, .unit_bytes = 3 },
     { KL_SET_KLAMM_MAX_PRODUCER_STATES, .divisor = 4 * KL_KIB, .unit_bytes = 160 },
     { KL_SET_KLAMM_FETCH_SESSION_CACHE_BYTES, .divisor = 16, .most = 128 * KL_MIB,
       .unit_bytes = 1 },

@@ -7,6 +7,7 @@
 #include "configs/effective_config.h"
 #include "klamm/base/logging.h"
 #include "klamm/base/map.h"
+#include "klamm/config/client_metrics.h"
 #include "klamm/config/config.h"
 #include "klamm/config/group.h"
 #include "klamm/config/topic.h"
@@ -64,6 +65,15 @@ static struct kl_api_error check_group(struct kl_operation *op, struct kl_str na
                      "The group's id is empty. Defaults for all groups are broker settings.");
 }
 
+static struct kl_api_error check_subscription(struct kl_operation *op, struct kl_str name)
+{
+    if (!kl_operation_authorize(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME)) {
+        return kl_api_error_of(KL_WIRE_CLUSTER_AUTHORIZATION_FAILED);
+    }
+    return name.size > 0 ? KL_SUCCESS
+                         : KL_API_ERRORF(op, INVALID_REQUEST, "The subscription's name is empty.");
+}
+
 static struct kl_api_error check_topic(struct kl_operation *op, struct kl_str name)
 {
     if (!kl_operation_authorize(op, KL_ACL_ALTER_CONFIGS, KL_RESOURCE_TOPIC, name)) {
@@ -91,10 +101,11 @@ static struct kl_api_error check_resource(struct kl_operation *op, int8_t type, 
         return check_broker(op, name);
     case KL_GROUP_CONFIG:
         return check_group(op, name);
+    case KL_CLIENT_METRICS_CONFIG:
+        return check_subscription(op, name);
     default:
-        return KL_API_ERRORF(
-            op, INVALID_REQUEST,
-            "Only topics, brokers and groups have stored configs, not resources of type %d.", type);
+        return KL_API_ERRORF(op, INVALID_REQUEST, "Resources of type %d have no stored configs.",
+                             type);
     }
 }
 
@@ -209,9 +220,26 @@ static struct kl_api_error check_broker_change(const struct editor *editor,
     return KL_SUCCESS;
 }
 
+static struct kl_api_error check_subscription_values(const struct editor *editor)
+{
+    struct kl_operation *op = editor->op;
+    const struct kl_properties result = { editor->result.items, editor->result.count };
+    struct kl_client_metrics_config config;
+    struct kl_error error;
+    const enum kl_status status =
+        kl_client_metrics_config_parse(result, op->arena, &config, &error);
+    if (status == KL_INVALID) {
+        return KL_API_ERRORF(op, INVALID_CONFIG, "%s", error.message);
+    }
+    return status == KL_OK ? KL_SUCCESS : KL_API_ERRORF(op, INVALID_REQUEST, "%s", error.message);
+}
+
 static struct kl_api_error check_values(const struct editor *editor)
 {
     struct kl_operation *op = editor->op;
+    if (editor->type == KL_CLIENT_METRICS_CONFIG) {
+        return check_subscription_values(editor);
+    }
     if (editor->type != KL_IMAGE_BROKER_CONFIG) {
         struct kl_error error;
         const struct kl_properties result = { editor->result.items, editor->result.count };
@@ -235,10 +263,23 @@ static struct kl_api_error check_values(const struct editor *editor)
     return KL_SUCCESS;
 }
 
+static const char *kind_of(int8_t type)
+{
+    switch (type) {
+    case KL_IMAGE_BROKER_CONFIG:
+        return "broker";
+    case KL_GROUP_CONFIG:
+        return "group";
+    case KL_CLIENT_METRICS_CONFIG:
+        return "client metrics subscription";
+    default:
+        return "topic";
+    }
+}
+
 static void emit_changes(const struct editor *editor)
 {
     const bool is_broker = editor->type == KL_IMAGE_BROKER_CONFIG;
-    const char *kind = editor->type == KL_GROUP_CONFIG ? "group" : "topic";
     KL_EACH(change, editor->changes) {
         /* A broker config is written even if its value is unchanged, because that makes the broker
          * reload a key store. */
@@ -254,7 +295,7 @@ static void emit_changes(const struct editor *editor)
             &(struct kl_config_record){ editor->type, editor->name, change->key, change->value });
         if (kl_operation_takes_effect(editor->op)) {
             KL_INFO(CONTROLLER, "%s %.*s for %s %.*s", change->value.data ? "set" : "deleted",
-                    KL_STR_ARG(change->key), is_broker ? "broker" : kind,
+                    KL_STR_ARG(change->key), kind_of(editor->type),
                     KL_STR_ARG(editor->name.size > 0 ? editor->name : KL_STR("<default>")));
         }
     }

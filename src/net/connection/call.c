@@ -357,6 +357,11 @@ void kl_call_set_client_software(struct kl_call *call, struct kl_str name, struc
     }
 }
 
+struct kl_str kl_call_client_software(const struct kl_call *call)
+{
+    return (struct kl_str){ call->conn->software.text, call->conn->software.size };
+}
+
 uint8_t *kl_call_frame(struct kl_call *call)
 {
     return call->frame.data;

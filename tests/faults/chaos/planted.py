@@ -41,8 +41,8 @@ BUGS = {
     ),
     "append-a-retry-again": Bug(
         "src/replica/partition/append.c",
-        "    request.may_block = false;\n",
-        "    request.may_block = false;\n    request.origin = KL_APPEND_COORDINATOR;\n",
+        " request = append->log;\n",
+        " request = append->log;\n    request.origin = KL_APPEND_COORDINATOR;\n",
         checker.DUPLICATED,
         ("drop_replies",),
     ),
