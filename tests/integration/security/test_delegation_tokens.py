@@ -263,7 +263,7 @@ def test_tokens_follow_the_secret_key(new_broker):
 
 
 def test_tokens_outlive_a_snapshot_and_a_crash_and_expired_ones_are_removed(new_broker):
-    """There are more tokens than the controller checks in one step."""
+    """There are more tokens than the controller checks, or a broker lists, in one step."""
     config = {"metadata.log.max.record.bytes.between.snapshots": 20_000}
     node = new_broker(CONFIG | config, listeners=LISTENERS)
     ann = connect_as(node, "ann")
@@ -272,6 +272,9 @@ def test_tokens_outlive_a_snapshot_and_a_crash_and_expired_ones_are_removed(new_
     expired = {token.token_id for token in tokens[1::2]}
     kept = {key: token for key, token in describe(ann).items() if key not in expired}
     assert len(kept) == 601
+    with connect_as(node, "ann") as impatient:  # It hangs up during a listing of several steps.
+        impatient.send("describe_delegation_token", 3, owners=None)
+    assert len(describe(ann)) == 1201
     wait_until(lambda: list(node.data_dir.glob("__cluster_metadata-0/*.checkpoint")), "a snapshot")
 
     ann = connect_as(node.restart(kill=True), "ann")
