@@ -24,6 +24,7 @@ from support.delegation_tokens import (
 from support.errors import Error
 from support.logins import Login, jaas, run_java_admin
 from support.migration import kafka_cluster
+from support.paths import KLAMM_BINARY
 from support.processes import kafka_tool
 from support.releases import RELEASES, release_binary
 from support.util import wait_until
@@ -46,7 +47,7 @@ def test_kafkas_tool_manages_a_token_and_a_java_client_logs_in_with_it(new_broke
 
     created = tool("--create", "--max-life-time-period", "-1", "--renewer-principal", "User:bob")
     token_id, password = re.search(r"([\w-]{22}) +(\S{88}) +User:ann", created).groups()
-    assert password in tool("--describe")
+    assert password in tool("--describe", "--owner-principal", "User:ann")
     assert "Completed renew" in tool("--renew", "--hmac", password, "--renew-time-period", "-1")
 
     create_acls(
@@ -94,18 +95,21 @@ def test_a_broker_manages_tokens_through_the_other_kind_of_controller(lab, contr
     token = create(ann)
     assert token.principal_name == "ann"
     connect_with(broker, token).metadata()
-    assert renew(ann, token).error_code == Error.NONE
+    # Kafka's controller finds a token by its HMAC only some time after it has created it.
+    wait_until(lambda: renew(ann, token).error_code == Error.NONE, "the token's renewal")
     assert expire(ann, token).error_code == Error.NONE
     wait_until(lambda: not can_log_in(broker, token), "the broker to refuse the token")
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda commit: commit[:7])
 def test_a_node_of_an_earlier_release_is_not_stopped_by_token_records(lab, release, topic):
-    cluster = lab.cluster(2, CONFIG | SNAPSHOTS, start=False, listeners=LISTENERS)
-    old = cluster[2]
-    old.binary = release_binary(release)
-    old.config["delegation.token.secret.key"] = None
-    ann = connect_as(cluster.start()[1], "ann")
+    without_key = {"delegation.token.secret.key": None}
+    cluster = lab.cluster(2, CONFIG | SNAPSHOTS | without_key, start=False, listeners=LISTENERS)
+    new, old = cluster.brokers
+    new.binary = old.binary = release_binary(release)
+    cluster.start()
+    new.binary = KLAMM_BINARY
+    ann = connect_as(new.restart(CONFIG), "ann")
 
     kept, revoked = create(ann, renewers=[principal("bob")]), create(ann)
     assert renew(ann, kept).error_code == expire(ann, revoked).error_code == Error.NONE
@@ -113,7 +117,7 @@ def test_a_node_of_an_earlier_release_is_not_stopped_by_token_records(lab, relea
     old.connect().wait_for_topic(topic)
     old.restart().connect().wait_for_topic(topic)
 
-    old.binary = cluster[1].binary
+    old.binary = KLAMM_BINARY
     old.restart(CONFIG)
     assert can_log_in(old, kept)
     assert not can_log_in(old, revoked)
