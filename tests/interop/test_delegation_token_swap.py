@@ -2,6 +2,7 @@
 node of an earlier release."""
 
 import base64
+import contextlib
 import re
 from types import SimpleNamespace
 
@@ -63,6 +64,13 @@ def test_kafkas_tool_manages_a_token_and_a_java_client_logs_in_with_it(new_broke
     assert not can_log_in(node, SimpleNamespace(token_id=token_id, hmac=base64.b64decode(password)))
 
 
+def is_in_a_snapshot(node, token):
+    with contextlib.suppress(FileNotFoundError):  # A newer snapshot has replaced one.
+        snapshots = node.data_dir.glob("__cluster_metadata-0/*.checkpoint")
+        return any(token.token_id.encode() in path.read_bytes() for path in snapshots)
+    return False
+
+
 def test_each_broker_accepts_and_renews_the_tokens_that_the_other_made(lab):
     node = kafka_cluster(lab, 1, CONFIG | SNAPSHOTS, controllers=0, listeners=LISTENERS)[1]
     tokens = []
@@ -70,6 +78,7 @@ def test_each_broker_accepts_and_renews_the_tokens_that_the_other_made(lab):
         ann = connect_as(node, "ann")
         tokens.append(create(ann, renewers=[principal("bob")]))
         before = describe(ann)
+        wait_until(lambda: is_in_a_snapshot(node, tokens[-1]), "a snapshot with the token")
 
         node.swap()
         bob = connect_as(node, "bob")

@@ -24,6 +24,7 @@
 /* The node's own SCRAM user is not ann: the server refuses every initial credential if one gives
  * the node's own user a different password. */
 static const char settings[] =
+    "listeners=PLAINTEXT://127.0.0.1:0\n"
     "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,OAUTHBEARER\n"
     "listener.name.l.plain.sasl.jaas.config="
     "org.apache.kafka.common.security.plain.PlainLoginModule required "
