@@ -26,9 +26,6 @@ bool kl_config_refers_to_providers(struct kl_properties layer);
 void kl_config_read_providers(const struct kl_config *base, struct kl_properties cluster,
                               struct kl_properties broker);
 
-/* Changes with each kl_config_read_providers, so that a cached snapshot can be rebuilt. */
-unsigned kl_config_providers_version(const struct kl_config *config);
-
 /* Adds a blocker for each of a layer's stored values that is too dangerous to leave out: it cannot
  * be resolved, or asks for security that Klamm cannot give. The message starts with the key.
  * Threads: any that may block. */

@@ -3,9 +3,10 @@
 #include "providers/references.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 
+#include "klamm/base/assert.h"
 #include "klamm/base/logging.h"
+#include "klamm/base/regex.h"
 #include "klamm/config/dynamic.h"
 #include "klamm/config/placeholder.h"
 #include "providers/provider.h"
@@ -29,12 +30,8 @@ struct cache {
 };
 
 struct kl_references {
-    /* These three do not change once the file is loaded. */
-    struct kl_arena *arena;
-    KL_VEC(struct kl_property) definitions;
-    KL_VEC(struct kl_str) passwords; /* What providers gave for the file's sensitive settings. */
+    KL_VEC(struct kl_property) definitions; /* They do not change once the file is loaded. */
 
-    atomic_uint version;
     pthread_mutex_t mutex; /* Guards cache. It is not held while a file is read. */
     struct cache cache;
 };
@@ -51,7 +48,6 @@ static void references_fini(void *arg)
     cache_fini(&references->cache);
     pthread_mutex_destroy(&references->mutex);
     KL_VEC_FINI(&references->definitions);
-    KL_VEC_FINI(&references->passwords);
 }
 
 static struct kl_property copy_property(struct kl_property property, struct kl_arena *arena)
@@ -63,7 +59,6 @@ static struct kl_property copy_property(struct kl_property property, struct kl_a
 struct kl_references *kl_references_new(struct kl_properties file, struct kl_arena *arena)
 {
     struct kl_references *references = KL_ARENA_NEW(arena, struct kl_references);
-    references->arena = arena;
     pthread_mutex_init(&references->mutex, NULL);
     kl_arena_on_fini(arena, references_fini, references);
     KL_EACH(property, file) {
@@ -121,7 +116,7 @@ bool kl_references_appear_in(struct kl_property property)
 struct resolution {
     struct kl_references *references;
     const struct kl_properties *layer;
-    bool is_sensitive;
+    struct kl_property property;
     size_t count;
     struct kl_buf value;
     /* The value with a letter for each reference. What a provider gives is data, so only this text
@@ -129,21 +124,49 @@ struct resolution {
     struct kl_buf written;
 };
 
-/* A client that may alter configs can read back a value that is not sensitive. So it must not put
- * one of the file's passwords there. */
-static enum kl_status guard_passwords(struct resolution *resolution, struct kl_str value,
-                                      struct kl_error *error)
+/* Whether text, the start of a JAAS configuration, ends where the value of a password option
+ * begins. Text with a comment never does, because a comment could hide a quote. */
+static bool ends_at_jaas_password(struct kl_str text)
 {
-    struct kl_references *references = resolution->references;
-    if (!resolution->layer && resolution->is_sensitive) {
-        KL_VEC_PUSH(&references->passwords, kl_arena_str(references->arena, value));
+#define QUOTED(quote) quote "(?:[^" quote "\\\\]++|\\\\.)*+" quote
+#define EARLIER_TEXT "(?:[^\"'/]|" QUOTED("\"") "|" QUOTED("'") ")*"
+#define OPTION_NAME "(?:[\\w.]*password|clientSecret|user_[^\\s\"'=/]+|\"user_[^\"\\\\]+\")"
+    pcre2_code *pattern = NULL;
+    const enum kl_status status =
+        kl_regex_compile(KL_STR(EARLIER_TEXT "\\s" OPTION_NAME "\\s*=\\s*[\"']?"), KL_REGEX_JAVA,
+                         PCRE2_ANCHORED | PCRE2_ENDANCHORED, &pattern, NULL);
+    KL_ASSERT(status == KL_OK);
+    const bool matches = text.size > 0 && kl_regex_matches(pattern, text);
+    pcre2_code_free(pattern);
+    return matches;
+}
+
+/* A client chooses where a dynamic reference stands, so it may stand only where the node never
+ * shows the value. DescribeConfigs returns the settings that are not sensitive, errors and logs
+ * quote a login module's other options, and a secret that is spliced into PEM text could become
+ * part of a certificate that the node serves. */
+static enum kl_status check_position(const struct resolution *resolution,
+                                     const struct reference *reference, struct kl_error *error)
+{
+    const struct kl_property *property = &resolution->property;
+    if (!kl_config_key_is_sensitive(property->key)) {
+        return kl_fail(error, KL_DENIED,
+                       "clients can read this setting, so its dynamic value cannot come from a "
+                       "config provider; give the value itself, or put the reference in the "
+                       "node's file");
     }
-    KL_EACH(password, references->passwords) {
-        if (resolution->layer && !resolution->is_sensitive && kl_str_equal(*password, value)) {
-            return kl_fail(error, KL_DENIED, "this is a password, which the setting would reveal");
-        }
+    if (kl_str_equal(kl_str_trim(property->value), reference->whole)) {
+        return KL_OK;
     }
-    return KL_OK;
+    if (kl_key_parse(property->key).id != KL_SET_SASL_JAAS_CONFIG) {
+        return kl_fail(error, KL_DENIED, "in a dynamic setting, this must be the whole value");
+    }
+    return ends_at_jaas_password(kl_buf_str(&resolution->value))
+               ? KL_OK
+               : kl_fail(error, KL_DENIED,
+                         "in a dynamic setting, this must be the whole value, or start the value "
+                         "of a password, user_NAME or clientSecret option with no comment before "
+                         "it");
 }
 
 /* Leaves *value null if no provider has the reference's name. */
@@ -169,8 +192,9 @@ static enum kl_status look_up(struct resolution *resolution, const struct refere
     } else if (!kl_provider_find(in_file, reference->provider, arena, &provider)) {
         return KL_OK;
     }
-    const enum kl_status status = kl_provider_get(&provider, path, key, arena, value, error);
-    return status == KL_OK ? guard_passwords(resolution, *value, error) : status;
+    const enum kl_status status =
+        resolution->layer ? check_position(resolution, reference, error) : KL_OK;
+    return status == KL_OK ? kl_provider_get(&provider, path, key, arena, value, error) : status;
 }
 
 static enum kl_status replace(struct resolution *resolution, const struct reference *reference,
@@ -178,8 +202,8 @@ static enum kl_status replace(struct resolution *resolution, const struct refere
 {
     struct kl_arena scratch = { 0 };
     struct kl_str value = KL_STR_NULL;
-    enum kl_status status = look_up(resolution, reference, &scratch, &value, error);
     kl_buf_append_str(&resolution->value, reference->before);
+    enum kl_status status = look_up(resolution, reference, &scratch, &value, error);
     kl_buf_append_str(&resolution->value, value.data ? value : reference->whole);
     kl_buf_append_str(&resolution->written, reference->before);
     kl_buf_append_str(&resolution->written, value.data ? KL_STR("x") : reference->whole);
@@ -224,7 +248,7 @@ enum kl_status kl_references_resolve(struct kl_references *references,
     struct resolution resolution = {
         .references = references,
         .layer = layer,
-        .is_sensitive = kl_config_key_is_sensitive(property.key),
+        .property = property,
     };
     enum kl_status status = KL_OK;
     struct kl_str rest = property.value;
@@ -301,12 +325,6 @@ void kl_references_refresh(struct kl_references *references, struct kl_propertie
     pthread_mutex_lock(&references->mutex);
     struct cache old = references->cache;
     references->cache = fresh;
-    references->version++;
     pthread_mutex_unlock(&references->mutex);
     cache_fini(&old);
-}
-
-unsigned kl_references_version(struct kl_references *references)
-{
-    return references->version;
 }

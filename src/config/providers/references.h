@@ -18,7 +18,8 @@ bool kl_references_appear_in(struct kl_property property);
 
 /* Gives the property's value with its references replaced, and fails if a placeholder is left.
  * layer is NULL for a property of the file. Otherwise it is the dynamic layer that holds the
- * property, which may define providers of its own. The message does not name the key. */
+ * property, which may define providers of its own; such a property may have a reference only in
+ * the place of a secret. The message does not name the key. */
 KL_MUST_USE enum kl_status kl_references_resolve(struct kl_references *references,
                                                  const struct kl_properties *layer,
                                                  struct kl_property property,
@@ -35,6 +36,3 @@ KL_MUST_USE enum kl_status kl_references_cached(struct kl_references *references
                                                 enum kl_source layer, struct kl_property property,
                                                 struct kl_arena *arena, struct kl_str *value,
                                                 struct kl_error *error);
-
-/* The number of refreshes so far. Threads: any. */
-unsigned kl_references_version(struct kl_references *references);

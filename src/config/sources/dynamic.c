@@ -93,11 +93,6 @@ void kl_config_read_providers(const struct kl_config *base, struct kl_properties
     kl_references_refresh(base->references, cluster, broker);
 }
 
-unsigned kl_config_providers_version(const struct kl_config *config)
-{
-    return kl_references_version(config->references);
-}
-
 void kl_config_check_stored(const struct kl_config *base, struct kl_properties stored,
                             struct kl_findings *findings)
 {

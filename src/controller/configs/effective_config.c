@@ -19,15 +19,12 @@ const struct kl_config *kl_effective_config(struct kl_operation *op)
     const struct kl_config_image *cluster = kl_image_broker_config(op->image, -1);
     const struct kl_config_image *node =
         kl_image_broker_config(op->image, kl_config_node(op->config)->id);
-    const unsigned providers_version = kl_config_providers_version(op->config);
-    if (!cache->config || cache->cluster != cluster || cache->node != node ||
-        cache->providers_version != providers_version) {
+    if (!cache->config || cache->cluster != cluster || cache->node != node) {
         kl_effective_config_cache_fini(cache);
         kl_tree_entry_retain(cluster);
         kl_tree_entry_retain(node);
         cache->cluster = cluster;
         cache->node = node;
-        cache->providers_version = providers_version;
         cache->config =
             kl_config_with_dynamic(op->config, kl_config_image_properties(cluster, op->arena),
                                    kl_config_image_properties(node, op->arena));

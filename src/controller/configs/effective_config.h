@@ -12,7 +12,6 @@ struct kl_effective_config_cache {
      * retained. */
     const struct kl_config_image *cluster;
     const struct kl_config_image *node;
-    unsigned providers_version; /* From kl_config_providers_version. */
 };
 
 void kl_effective_config_cache_fini(struct kl_effective_config_cache *cache);

@@ -182,37 +182,86 @@ def test_a_dynamic_value_is_resolved_now_and_after_a_restart(plain_node, secrets
     assert_refused(plain_node, ":ann}: ", "is missing", "klamm.skipped.dynamic.keys")
 
 
-def test_a_value_that_another_broker_cannot_reread_stays_in_force(new_cluster):
-    cluster = new_cluster(2, providers(names=["file"]))
-    for node in cluster.brokers:
-        (node.directory / "local").write_text(f"days={node.node_id}000000\n")
+def test_a_value_that_can_no_longer_be_read_stays_in_force(new_cluster, secrets):
+    config = {"sasl.enabled.mechanisms": "PLAIN", JAAS_KEY: jaas("PLAIN", user_ann="from-file")}
+    cluster = new_cluster(2, providers(secrets) | config, listeners=LISTENERS)
+    node = cluster[2]
+    configs.alter(cluster[1].connect(), BROKER, 1, {JAAS_KEY: jaas("PLAIN", user_ann="s3cret")})
+    change = {JAAS_KEY: jaas("PLAIN", user_ann=f"${{dir:{secrets}:ann}}")}
+    configs.alter(node.connect(), BROKER, 2, change)
+    wait_until(lambda: logs_in(node, "s3cret"))
 
-    def value(node, key):
-        return configs.entries(node.connect(), BROKER, node.node_id)[key].value
-
-    change = {"log.retention.ms": "${file:local:days}"}
-    assert configs.try_alter(cluster[1].connect(), BROKER, "", change).error_code == Error.NONE
-    wait_until(lambda: value(cluster[2], "log.retention.ms") == "2000000")
-    (cluster[2].directory / "local").unlink()
+    (secrets / "ann").unlink()
     configs.alter(cluster[1].connect(), BROKER, "", {"log.roll.ms": 5000})
-    wait_until(lambda: value(cluster[2], "log.roll.ms") == "5000")
-    assert value(cluster[2], "log.retention.ms") == "2000000"
+    wait_until(lambda: configs.entries(node.connect(), BROKER, 2)["log.roll.ms"].value == "5000")
+    assert "keeps its earlier value" in node.log
+    assert logs_in(node, "s3cret")
+
+
+def assert_change_refused(node, change, cause):
+    result = configs.try_alter(node.connect(), BROKER, 1, change)
+    assert result.error_code == Error.INVALID_REQUEST, change
+    assert cause in result.error_message
+    assert "s3cret" not in result.error_message
 
 
 def test_a_client_cannot_read_past_the_files_allow_lists(plain_node, secrets):
+    outside = f"${{dir:{secrets}-other:ann}}"
     attempts = [
-        ({"log.retention.ms": "${env:POD_KEY}"}, "this is a password"),
-        ({"log.cleanup.policy": f"${{dir:{secrets}:ann}}"}, "provider's value is not valid"),
-        (providers() | {"log.retention.ms": "${env:HOME}"}, "only what the node's file allows"),
-        (providers() | {JAAS_KEY: f"${{dir:{secrets}-other:ann}}"}, "only what the node's file"),
-        ({"log.retention.ms": "${env:POD_KEY}${env:POD_KEY}"}, "this is a password"),
+        ({JAAS_KEY: "${env:HOME}"}, "does not match allowlist.pattern"),
+        ({JAAS_KEY: outside}, "not within allowed.paths"),
+        (providers() | {JAAS_KEY: "${env:HOME}"}, "only what the node's file allows"),
+        (providers() | {JAAS_KEY: outside}, "only what the node's file allows"),
     ]
     for change, cause in attempts:
-        result = configs.try_alter(plain_node.connect(), BROKER, 1, change)
-        assert result.error_code == Error.INVALID_REQUEST
-        assert cause in result.error_message
-        assert "s3cret" not in result.error_message
+        assert_change_refused(plain_node, change, cause)
     assert logs_in(plain_node, "from-file")
+
+
+def test_a_client_cannot_put_a_secret_where_the_node_would_show_it(plain_node, secrets):
+    secret = f"${{dir:{secrets}:ann}}"
+    (secrets / "backslash").write_text("x\\")
+    backslash = f"${{dir:{secrets}:backslash}}"
+    prefix = "listener.name.clear."
+    for key in ["sasl.kerberos.service.name", prefix + "ssl.keystore.location"]:
+        assert_change_refused(plain_node, {key: secret}, "clients can read this setting")
+    assert_change_refused(plain_node, {"log.retention.ms": "${env:POD_KEY}"}, "clients can read")
+
+    pem = f"-----BEGIN CERTIFICATE-----\nMIIB{secret}\n-----END CERTIFICATE-----"
+    change = {prefix + "ssl.keystore.certificate.chain": pem}
+    assert_change_refused(plain_node, change, "must be the whole value")
+
+    for options in [
+        f'principal="{secret}"',
+        f'principal="a" keyTab="{secret}"',
+        f"""principal='a password="{secret}"'""",
+        f'principal="a password={secret}"',
+        f'principal=/* password="*/{secret}',
+        f"""password="{backslash}" password=" principal='" password="{secret}" x="'""",
+    ]:
+        change = {
+            prefix + "sasl.enabled.mechanisms": "PLAIN,GSSAPI",
+            prefix + "gssapi.sasl.jaas.config": (
+                f"com.sun.security.auth.module.Krb5LoginModule required {options};"
+            ),
+        }
+        assert_change_refused(plain_node, change, "or start the value of a password")
+
+    entries = configs.entries(plain_node.connect(), BROKER, 1)
+    assert not any("s3cret" in (entry.value or "") for entry in entries.values())
+    assert "s3cret" not in plain_node.log
+
+
+def test_a_dynamic_reference_may_be_any_password_or_a_whole_login_module(plain_node, secrets):
+    secret = f"${{dir:{secrets}:ann}}"
+    module = "org.apache.kafka.common.security.plain.PlainLoginModule required"
+    options = f"""username="a/b" password='{secret}'\n"user_b@c" = "{secret}" user_ann={secret}"""
+    configs.alter(plain_node.connect(), BROKER, 1, {JAAS_KEY: f"{module} {options};"})
+    wait_until(lambda: logs_in(plain_node, "s3cret"))
+
+    (secrets / "module").write_text(jaas("PLAIN", user_ann="whole"))
+    configs.alter(plain_node.connect(), BROKER, 1, {JAAS_KEY: f"${{dir:{secrets}:module}}"})
+    wait_until(lambda: logs_in(plain_node, "whole"))
 
 
 def test_a_commands_client_file_has_providers(plain_node, tmp_path):
