@@ -204,8 +204,14 @@ static void translate_member(struct translator *translator, struct kl_buf *out)
 {
     if (!translator->is_java && is_at(translator, "[:") &&
         memmem(translator->at + 2, (size_t)(translator->end - translator->at - 2), ":]", 2)) {
-        const struct kl_str name = take_until(translator, ":]");
-        kl_buf_printf(out, "%.*s:]", KL_STR_ARG(name));
+        /* Any other text in the name would reach PCRE2 untranslated. */
+        translator->at += strlen("[:");
+        const char *negation = take(translator, "^") ? "^" : "";
+        const struct kl_str name = take_span(translator, "abcdefghijklmnopqrstuvwxyz", SIZE_MAX);
+        if (!take(translator, ":]")) {
+            refuse(translator, "a named class must have the form [:alpha:]");
+        }
+        kl_buf_printf(out, "[:%s%.*s:]", negation, KL_STR_ARG(name));
         return;
     }
     if (translator->is_java && take(translator, "\\Q")) {

@@ -27,6 +27,7 @@ START_TEST(a_pattern_matches_whole_names)
     ck_assert_text(resolve("(^a\\.\\d+)|(^b$)"), "a.1,b");
     ck_assert_text(resolve("(?i)(?P<x>A)(?:B)"), "ab");
     ck_assert_text(resolve("[(?=]|\\Q(?=\\E|[[:alpha:]]{2}"), "ab");
+    ck_assert_text(resolve("a[[:^digit:]]"), "ab");
 }
 END_TEST
 
@@ -38,6 +39,7 @@ START_TEST(what_re2_lacks_is_refused)
     for (size_t i = 0; i < KL_COUNT_OF(patterns); i++) {
         ck_assert_text(resolve(patterns[i]), kl_status_name(KL_INVALID));
     }
+    ck_assert_text(resolve("[[:a](?<=a)[b:]]"), kl_status_name(KL_INVALID));
     ck_assert_text(resolve(kl_arena_format(&fixture.arena, "%09000d", 0).data),
                    kl_status_name(KL_LIMIT));
 }
