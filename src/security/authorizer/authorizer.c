@@ -214,7 +214,11 @@ enum kl_authorization_result kl_authorizer_authorize(const struct kl_authorizer 
     if (search.is_denied) {
         return KL_DENIED_BY_ACL;
     }
-    const bool is_open = !search.has_acls && authorizer->allows_without_acls;
+    /* Whoever may create or describe a user's delegation tokens can log in as that user, and so
+     * pass every ACL that does exist. Those resources are therefore never open. */
+    const bool grants_identity =
+        action->type == KL_RESOURCE_USER || action->type == KL_RESOURCE_DELEGATION_TOKEN;
+    const bool is_open = !search.has_acls && authorizer->allows_without_acls && !grants_identity;
     return search.is_allowed || is_open ? KL_ALLOWED : KL_DENIED_BY_DEFAULT;
 }
 

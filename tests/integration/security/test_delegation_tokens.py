@@ -143,6 +143,19 @@ def test_creating_a_token_for_another_user_needs_an_acl(node):
     assert renew(scheduler, token).error_code == Error.DELEGATION_TOKEN_OWNER_MISMATCH
 
 
+def test_resources_that_are_open_by_default_do_not_include_tokens(module_lab):
+    node = module_lab.broker(
+        CONFIG | {"allow.everyone.if.no.acl.found": "true"}, listeners=LISTENERS
+    )
+    ann, eve = connect_as(node, "ann"), connect_as(node, "eve")
+    token = create(ann)
+    assert token.token_id in describe(ann)
+
+    assert describe(eve) == {}
+    refusal = try_create(eve, owner=principal("ANONYMOUS"))
+    assert refusal.error_code == Error.DELEGATION_TOKEN_AUTHORIZATION_FAILED
+
+
 def test_a_renewer_must_be_a_user(node):
     reply = try_create(connect_as(node, "ann"), renewers=[principal("staff", "Group")])
     assert reply.error_code == Error.INVALID_PRINCIPAL_TYPE
