@@ -62,11 +62,27 @@ bool kl_matches_are_wanted(const struct kl_heartbeat *heartbeat, struct kl_str p
                               : &kl_consumer_find_pattern(heartbeat->group, pattern)->age);
 }
 
+/* Each member keeps its own result, so a new topic costs memory once for every member. */
+static bool may_refresh(const struct kl_heartbeat *heartbeat,
+                        const struct kl_pattern_matches *matches)
+{
+    if (!is_matched_per_member(heartbeat->context)) {
+        return true;
+    }
+    const size_t count = own_matches(heartbeat->member)->topics.count;
+    return matches->topics.count <= count ||
+           kl_group_may_grow(heartbeat->context, KL_ALLOCATION_GROWTH,
+                             (matches->topics.count - count) * sizeof(struct kl_str));
+}
+
 enum kl_wire_error kl_matches_check(struct kl_heartbeat *heartbeat,
                                     const struct kl_pattern_matches *matches)
 {
     if (is_in_use(heartbeat, matches->pattern)) {
-        return KL_WIRE_NONE;
+        return may_refresh(heartbeat, matches)
+                   ? KL_WIRE_NONE
+                   : kl_heartbeat_refuse(heartbeat, KL_WIRE_GROUP_MAX_SIZE_REACHED,
+                                         KL_GROUP_MEMORY_MESSAGE);
     }
     if (matches->fault) {
         return kl_heartbeat_refuse(heartbeat, KL_WIRE_INVALID_REGULAR_EXPRESSION, matches->fault);
@@ -99,6 +115,24 @@ static bool has_unsubscribed_target(const struct kl_coordinator_context *context
     return false;
 }
 
+/* The assignor leaves a topic out while no member is known to match it. was_assigned_unknown notes
+ * that, but is lost if the coordinator moves again. */
+static bool has_unassigned_topic(const struct kl_coordinator_context *context,
+                                 const struct kl_group *group, struct kl_str_array topics)
+{
+    KL_EACH(name, topics) {
+        const struct kl_topic_image *topic = kl_image_topic(context->image, *name);
+        if (!topic) {
+            continue;
+        }
+        const struct kl_assigned_partition first = { .topic_id = topic->id };
+        if (!kl_map_get(&kl_modern_of(group)->owners, kl_assigned_partition_key(&first))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Sets the member's own result. Returns whether the target assignment was computed from a different
  * one. */
 static bool set_own_matches(const struct kl_coordinator_context *context,
@@ -110,7 +144,8 @@ static bool set_own_matches(const struct kl_coordinator_context *context,
     }
     const bool is_outdated = own->is_known || own->was_assigned_unknown;
     kl_consumer_set_member_matches(member, &topics);
-    return is_outdated || has_unsubscribed_target(context, member);
+    return is_outdated || has_unsubscribed_target(context, member) ||
+           has_unassigned_topic(context, member->group, topics);
 }
 
 /* While some members' results are not known, the topics that were stored stay in the union. */

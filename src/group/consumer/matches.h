@@ -14,7 +14,8 @@
 bool kl_matches_are_wanted(const struct kl_heartbeat *heartbeat, struct kl_str pattern);
 
 /* Rejects a new pattern that failed to match or matches too many topics. One that is already in use
- * is not rejected, and keeps its previous matches. */
+ * keeps its previous matches instead, and is rejected only if the member's own result would exceed
+ * the memory limit. */
 enum kl_wire_error kl_matches_check(struct kl_heartbeat *heartbeat,
                                     const struct kl_pattern_matches *matches);
 
