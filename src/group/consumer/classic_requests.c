@@ -23,6 +23,10 @@ static enum kl_wire_error check_join(struct kl_coordinator_context *context,
 {
     const struct kl_consumer_group *consumer = kl_consumer_of(group);
     const struct kl_protocols protocols = join->metadata.own.protocols;
+    /* Check the size first, because the owned partitions take many times more once decoded. */
+    if (kl_protocols_size(protocols) > context->max_record_bytes) {
+        return KL_WIRE_INVALID_REQUEST;
+    }
     if (!kl_str_equal(request->protocol_type, KL_CONSUMER_PROTOCOL_TYPE) ||
         !kl_protocols_first_common(protocols, &consumer->protocol_counts,
                                    consumer->classic_count) ||

@@ -123,6 +123,7 @@ static void link_topics(struct kl_topology *topology, struct kl_subtopology *sub
         topic->internal = internal;
     }
     KL_EACH(topic, subtopology->inputs) {
+        (*topic)->is_read_twice = (*topic)->reader != NULL;
         (*topic)->reader = subtopology;
     }
     KL_EACH(name, stored->repartition_sink_topics) {
@@ -187,8 +188,8 @@ static enum kl_status validate_subtopology(const struct kl_subtopology *subtopol
                        KL_STR_ARG(stored->subtopology_id));
     }
     KL_EACH(topic, subtopology->inputs) {
-        if ((*topic)->reader != subtopology) {
-            return kl_fail(error, KL_INVALID, "Two subtopologies read the topic %.*s.",
+        if ((*topic)->is_read_twice) {
+            return kl_fail(error, KL_INVALID, "The topology reads the topic %.*s more than once.",
                            KL_STR_ARG((*topic)->name));
         }
     }

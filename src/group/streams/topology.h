@@ -15,6 +15,7 @@ struct kl_topology_topic {
     struct kl_str name;
     /* The subtopology that has it as a source or repartition source, or NULL. */
     const struct kl_subtopology *reader;
+    bool is_read_twice;  /* By one subtopology or by two, which makes the topology invalid. */
     bool is_source;      /* The user must create it. */
     bool is_repartition; /* A subtopology has it as a repartition source. */
     /* How to create it, if it is a repartition source or a changelog; otherwise NULL. */

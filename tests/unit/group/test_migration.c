@@ -167,6 +167,19 @@ START_TEST(an_empty_group_changes_protocol_freely_and_keeps_its_offsets)
 }
 END_TEST
 
+/* The subscription is malformed, so decoding it would give another error. */
+START_TEST(an_oversized_subscription_is_refused_before_it_is_decoded)
+{
+    struct consumer new = { .id = "new" };
+    ck_assert_error(consumer_heartbeat(&new), NONE);
+    const size_t size = fixture.max_record_bytes + 1;
+    struct client old = { .metadata = { memset(kl_arena_alloc(&fixture.arena, size), 0xff, size),
+                                        size } };
+    send_join(&old);
+    ck_assert_error(joined(&old), INVALID_REQUEST);
+}
+END_TEST
+
 UNIT_CASE(migration, tc)
 {
     tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
@@ -177,5 +190,6 @@ UNIT_CASE(migration, tc)
     tcase_add_test(tc, an_upgrade_releases_the_joins_that_wait);
     tcase_add_loop_test(tc, a_group_that_cannot_be_upgraded_is_left_alone, 0, 3);
     tcase_add_test(tc, without_downgrades_classic_members_go_on_in_the_consumer_group);
+    tcase_add_test(tc, an_oversized_subscription_is_refused_before_it_is_decoded);
     tcase_add_test(tc, an_empty_group_changes_protocol_freely_and_keeps_its_offsets);
 }

@@ -37,8 +37,8 @@ START_TEST(internal_topics_are_sized_from_their_sources)
 }
 END_TEST
 
-static const char *const invalid_topologies[] = { "+c",          "a a",        "<r",
-                                                  "<r,>s <s,>r", "a,>r <r:-1", "a,+c:4" };
+static const char *const invalid_topologies[] = { "+c",         "a a",    "<r",  "<r,>s <s,>r",
+                                                  "a,>r <r:-1", "a,+c:4", "a,a", "a,<a" };
 
 START_TEST(an_invalid_topology_is_refused_and_leaves_no_group)
 {
