@@ -116,6 +116,14 @@ def test_a_mounted_file_is_used_and_variables_win(image, new_container, new_volu
     )
 
 
+@pytest.mark.parametrize("directory", ["/bitnami/kafka/config", "/opt/bitnami/kafka/config"])
+def test_a_file_mounted_for_bitnamis_image_is_used(image, new_container, new_volume, directory):
+    config = new_volume()
+    (config / "server.properties").write_text("listeners=PLAINTEXT://127.0.0.1:7000\n")
+    container = new_container(image, mounts={directory: config}).wait_ready()
+    assert "at 127.0.0.1:7000" in container.kcat("-L", "-b", "127.0.0.1:7000")
+
+
 def test_a_commented_setting_does_not_count(image, new_container, new_volume):
     config = new_volume()
     (config / "server.properties").write_text("# log.dirs=/data\nmetadata.log.dirs=x\n")
