@@ -137,9 +137,11 @@ static void append_value(struct reader *reader, struct kl_bytes value, struct kl
     }
 }
 
-static void list_attributes(struct reader *reader, struct kl_bytes message, enum tag tag,
+/* Returns false if it left out an attribute for lack of room. */
+static bool list_attributes(struct reader *reader, struct kl_bytes message, enum tag tag,
                             struct kl_buf *out)
 {
+    bool is_complete = true;
     out->size = 0;
     for (struct field attribute; next_field(reader, &message, tag, &attribute);) {
         const size_t size_before = out->size;
@@ -148,8 +150,12 @@ static void list_attributes(struct reader *reader, struct kl_bytes message, enum
                           kl_bytes_str(field_of(reader, attribute.bytes, ATTRIBUTE_KEY).bytes));
         kl_buf_append_str(out, KL_STR("="));
         append_value(reader, field_of(reader, attribute.bytes, ATTRIBUTE_VALUE).bytes, out);
-        out->size = out->size > KL_OTLP_MAX_ATTRIBUTES_BYTES ? size_before : out->size;
+        if (out->size > KL_OTLP_MAX_ATTRIBUTES_BYTES) {
+            out->size = size_before;
+            is_complete = false;
+        }
     }
+    return is_complete;
 }
 
 static void read_point(struct reader *reader, struct kl_bytes message, struct kl_otlp_point point)
@@ -158,7 +164,9 @@ static void read_point(struct reader *reader, struct kl_bytes message, struct kl
     const struct field integer = field_of(reader, message, POINT_AS_INT);
     struct kl_buf *attributes = &reader->attributes;
     const struct kl_str of_resource = kl_buf_str(&reader->resource_attributes);
-    list_attributes(reader, message, POINT_ATTRIBUTES, attributes);
+    if (!list_attributes(reader, message, POINT_ATTRIBUTES, attributes)) {
+        return;
+    }
     if (of_resource.size > 0 &&
         attributes->size + of_resource.size < KL_OTLP_MAX_ATTRIBUTES_BYTES) {
         kl_buf_append_str(attributes, attributes->size > 0 ? KL_STR(",") : KL_STR(""));

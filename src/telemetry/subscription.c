@@ -58,9 +58,7 @@ kl_telemetry_subscription_of(const struct kl_image *image,
                              const struct kl_str client[KL_CLIENT_PROPERTY_COUNT],
                              struct kl_arena *arena)
 {
-    struct kl_telemetry_subscription merged = {
-        .interval_ms = KL_CLIENT_METRICS_DEFAULT_INTERVAL_MS,
-    };
+    struct kl_telemetry_subscription merged = { .interval_ms = INT32_MAX };
     bool wants_all = false;
     KL_TREE_EACH_FROM(struct kl_config_image, stored, &image->configs, &first_subscription) {
         if (stored->resource_type != KL_CLIENT_METRICS_CONFIG) {
@@ -80,6 +78,9 @@ kl_telemetry_subscription_of(const struct kl_image *image,
                 *kl_str_push(arena, &merged.prefixes) = kl_arena_str(arena, *prefix);
             }
         }
+    }
+    if (merged.interval_ms == INT32_MAX) {
+        merged.interval_ms = KL_CLIENT_METRICS_DEFAULT_INTERVAL_MS;
     }
     if (wants_all) {
         merged.prefixes.items[0] = KL_STR(ALL_METRICS);

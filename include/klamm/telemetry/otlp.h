@@ -6,7 +6,9 @@
 #include "klamm/base/slice.h"
 #include "klamm/base/status.h"
 
-/* Attributes beyond this many bytes of text are left out. */
+/* The most text for a point's attributes. A point whose own attributes are longer is skipped,
+ * because without them it could not be told from the metric's other points. Its resource's
+ * attributes are the same for every point, so those that do not fit are just left out. */
 #define KL_OTLP_MAX_ATTRIBUTES_BYTES 256
 
 struct kl_otlp_point {

@@ -124,6 +124,19 @@ def test_a_client_gets_the_union_of_the_subscriptions_that_match_it(broker, name
     assert instance.wanted.requested_metrics == ["*"]
 
 
+def test_an_interval_may_be_longer_than_the_default(broker, name):
+    subscribe(broker.connect(), name, metrics="*", interval_ms=900_000, match=f"client_id={name}")
+    assert Instance(broker, name).wanted.push_interval_ms == 900_000
+
+
+def test_values_whose_attributes_do_not_fit_are_not_added_up(broker, name):
+    subscribe(broker.connect(), name, metrics="*", match=f"client_id={name}")
+    pushed = [metric("lag", 5.0, topic="t" * 249, partition=number) for number in "01"]
+    data = metrics_data(*pushed, metric("lag", 1.0, topic="t"), group_id="g" * 300)
+    assert Instance(broker, name).push(data) == Error.NONE
+    assert broker.metrics().total("klamm_client_metric", client_id=name) == 1
+
+
 def test_the_requested_metrics_of_the_latest_push_are_scraped(broker, name):
     subscribe(broker.connect(), name, metrics="a.", match=f"client_id={name}")
     instance = Instance(broker, name)
