@@ -4,6 +4,7 @@ import socket
 
 from support.errors import Error
 from support.fetching import Session, by_partition, values, wanted
+from support.share_fetching import Queue, acquired_values
 from support.util import wait_until
 
 PARTITIONS = 60
@@ -51,3 +52,23 @@ def test_other_clients_read_and_write_every_partition(new_broker):
         returned = {i: values(p) for i, p in by_partition(consumer.receive()).items() if p.records}
         assert returned
         assert returned == {index: received[index] for index in returned}
+
+
+def test_share_consumers_leave_files_for_other_clients_too(new_broker):
+    node = new_broker({"klamm.log.max.open.files": OPEN_FILES, "socket.send.buffer.bytes": 1 << 16})
+    queue = Queue(node, partitions=PARTITIONS)
+    client = queue.client
+    client.create_topic("other", PARTITIONS)
+    for index in range(PARTITIONS):
+        client.produce("other", [b"before"], index)
+    members = [queue.member((index,)) for index in range(PARTITIONS)]
+    for index, member in enumerate(members):
+        member.client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        queue.produce([VALUE, str(index).encode()], index)
+        member.send_fetch(max_wait_ms=600_000)
+        wait_until(member.client.is_readable, "the start of the response")
+
+    for index in range(PARTITIONS):
+        assert values(client.fetch("other", 0, index)) == [b"before"]
+    for index, member in enumerate(members):
+        assert acquired_values(member.result_of(member.receive())) == [VALUE, str(index).encode()]

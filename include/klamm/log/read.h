@@ -40,6 +40,10 @@ struct kl_read_request {
     size_t max_copy_bytes;
 };
 
+/* A response with copied batches grows only to about this size, so that clients that do not read
+ * hold little memory. */
+#define KL_MAX_RESPONSE_COPY_BYTES KL_MIB
+
 struct kl_aborted_txn {
     int64_t producer_id;
     int64_t first_offset;

@@ -82,9 +82,12 @@ void kl_call_charge(struct kl_call *call, size_t size);
  * Threads: any, while the call is open. */
 KL_MUST_USE bool kl_call_reserve(struct kl_call *call, size_t size);
 
-/* Whether the call holds more than 16 KiB while at least half of the memory budget is in use.
- * Such a call should not be delayed for long. Always false for a call from the protected
+/* Whether at least half of the memory budget is in use. Always false for a call from the protected
  * listener or the in-process link. */
+bool kl_call_is_under_memory_pressure(const struct kl_call *call);
+
+/* Whether the call is under memory pressure and holds more than 16 KiB. Such a call should not be
+ * delayed for long. */
 bool kl_call_is_large_under_memory_pressure(const struct kl_call *call);
 
 struct kl_loop *kl_call_loop(const struct kl_call *call);

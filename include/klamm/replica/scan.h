@@ -1,6 +1,7 @@
 /* Finds committed batches on a leader together with their offsets, for a share fetch, which must
  * know what it delivers. Only the batches' headers are read. The batches themselves stay in the
- * page cache, and are sent as a file extent.
+ * page cache, and are sent as a file extent, unless responses already pin all the files that they
+ * may. They are then copied.
  * Threads: any. */
 #pragma once
 
@@ -8,6 +9,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "klamm/base/buf.h"
 #include "klamm/base/chain.h"
 #include "klamm/base/vec.h"
 #include "klamm/replica/partition.h"
@@ -37,6 +39,7 @@ struct kl_scan {
     enum kl_wire_error error;
     KL_VEC(struct kl_scanned_batch) batches;
     struct kl_extent extent; /* Holds the batches, and maybe later ones. */
+    struct kl_buf copy;      /* The extent's bytes, if it has no pin. */
     /* The offsets from the query's up to this one that no batch covers have no record. */
     int64_t end_offset;
 };

@@ -178,7 +178,7 @@ static struct write *new_write(struct produce *produce, struct kl_partition *par
                      .leader_epoch = -1 },
             .acks = (enum kl_acks)body->acks,
             .expected_offset = -1,
-            .needs_quick_disk = kl_call_is_large_under_memory_pressure(produce->request->call),
+            .needs_quick_disk = kl_call_is_under_memory_pressure(produce->request->call),
             .on_progress = on_progress,
         },
         .produce = produce,

@@ -255,6 +255,20 @@ void kl_call_abandon_all(struct kl_conn *conn)
     }
 }
 
+void kl_call_charge_all_open(struct kl_conn *conn)
+{
+    KL_LIST_EACH(link, &conn->calls) {
+        struct kl_call *call = call_of(link);
+        if (is_open(call)) {
+            /* A frame that is in a block is charged with that block. */
+            const size_t size =
+                sizeof(*call) + call->decoded_bytes + (call->frame.block ? 0 : call->frame.size);
+            kl_budget_charge(conn->account, size);
+            call->reserved_bytes += size;
+        }
+    }
+}
+
 void kl_call_on_next_request(struct kl_call *call, void (*on_next_request)(void *), void *arg)
 {
     call->on_next_request = on_next_request;
@@ -278,10 +292,14 @@ static bool is_large(const struct kl_call *call)
     return call->frame.size + call->decoded_bytes + call->reserved_bytes > KL_SMALL_FRAME_BYTES;
 }
 
+bool kl_call_is_under_memory_pressure(const struct kl_call *call)
+{
+    return !call->has_extra_budget && kl_budget_is_half_used(&call->processor->server->budget);
+}
+
 bool kl_call_is_large_under_memory_pressure(const struct kl_call *call)
 {
-    return is_large(call) && !call->has_extra_budget &&
-           kl_budget_is_half_used(&call->processor->server->budget);
+    return is_large(call) && kl_call_is_under_memory_pressure(call);
 }
 
 bool kl_call_any_is_large(const struct kl_conn *conn)

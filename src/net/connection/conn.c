@@ -195,6 +195,7 @@ void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char
     kl_processor_on_conn_closed(conn->processor);
 
     kl_call_abandon_all(conn);
+    kl_call_charge_all_open(conn);
     for (struct kl_list *link; (link = kl_list_pop_front(&conn->watches)) != NULL;) {
         struct kl_conn_watch *watch = KL_CONTAINER_OF(link, struct kl_conn_watch, link);
         watch->on_closed(watch);

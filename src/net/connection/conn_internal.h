@@ -167,6 +167,10 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame);
 /* Runs the on_abandoned callback of each open call that has one. */
 void kl_call_abandon_all(struct kl_conn *conn);
 
+/* Charges each open call of a closed connection to the budget, until it ends. The limit on
+ * connections no longer bounds such calls, and they can wait long for a disk. */
+void kl_call_charge_all_open(struct kl_conn *conn);
+
 /* Runs the on_next_request callback of each open call that has one. */
 void kl_call_notify_next_request(struct kl_conn *conn);
 

@@ -18,19 +18,22 @@
 
 /* A fetch waits for the partitions whose logs are being opened or read from disk. If it has
  * something to return from other partitions, it waits only briefly, so that a slow disk does not
- * hold those up. Otherwise it waits even beyond max_wait_ms, because a client that asked again
- * would only start another read. */
+ * hold those up. The same goes for a follower that has new partitions. Otherwise it waits even
+ * beyond max_wait_ms, because a client that asked again would only start another read. */
 #define SHORT_DISK_WAIT_MS 100
 #define LONG_DISK_WAIT_MS 5000
 
-/* While responses pin all the files that they may, records are copied instead. A response then
- * grows only to this size, so that clients that do not read hold little memory either. */
-#define MAX_COPY_BYTES KL_MIB
+/* The most that the running cold reads on one disk will return. Each disk has the whole of
+ * max_bytes for these, so that reads which hang on one cannot keep another's from starting. */
+struct disk_reads {
+    struct disk_reads *next;
+    const struct kl_executor *executor;
+    size_t bytes;
+};
 
 /* What one pass over the active entries has found so far. */
 struct progress {
     size_t bytes;
-    size_t cold_bytes; /* The most that the running cold reads will return. */
     /* When the latest disk operation that the fetch should wait for began; INT64_MIN if none. */
     int64_t disk_since_ms;
     bool must_respond;
@@ -52,9 +55,11 @@ struct kl_fetch {
     struct kl_fetch_result *results;
     struct kl_fetch_result **results_end;
     struct progress progress;
+    struct disk_reads *disk_reads; /* Of the current pass. */
 
     struct kl_wakeup wakeup;
     struct kl_timer timer;
+    bool is_interrupted; /* A follower's next request is waiting behind this one. */
     bool is_abandoned;
 };
 
@@ -189,6 +194,29 @@ static bool has_enough(const struct kl_fetch *fetch)
     return fetch->progress.must_respond || fetch->progress.bytes >= fetch->min_bytes;
 }
 
+/* Returns NULL if this fetch has had no cold read on the partition's disk. */
+static struct disk_reads *find_disk_reads(const struct kl_fetch *fetch,
+                                          const struct kl_partition *partition)
+{
+    struct disk_reads *reads = fetch->disk_reads;
+    while (reads && reads->executor != kl_partition_executor(partition, KL_DISK_READS)) {
+        reads = reads->next;
+    }
+    return reads;
+}
+
+static void count_cold_read(struct kl_fetch *fetch, const struct kl_fetch_entry *entry)
+{
+    struct disk_reads *reads = find_disk_reads(fetch, entry->partition);
+    if (!reads) {
+        reads = KL_ARENA_NEW(fetch->options.arena, struct disk_reads);
+        reads->executor = kl_partition_executor(entry->partition, KL_DISK_READS);
+        reads->next = fetch->disk_reads;
+        fetch->disk_reads = reads;
+    }
+    reads->bytes += (size_t)entry->position.max_bytes;
+}
+
 static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry)
 {
     const struct kl_fetch_result *result = entry->result;
@@ -198,7 +226,7 @@ static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry
 
     progress->bytes += result->read.extent.size;
     if (result->is_loading) {
-        progress->cold_bytes += (size_t)entry->position.max_bytes;
+        count_cold_read(fetch, entry);
         progress->disk_since_ms =
             KL_MAX(progress->disk_since_ms, kl_cold_read_started_ms(entry->cold_read));
     } else if (result->is_opening && !fetch->is_incremental) {
@@ -219,23 +247,33 @@ static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry
     }
 }
 
+static void read_entry(struct kl_fetch *fetch, struct kl_fetch_entry *entry, int64_t now_ms)
+{
+    const size_t bytes = fetch->progress.bytes;
+    const size_t max_bytes = fetch->max_bytes - KL_MIN(bytes, fetch->max_bytes);
+    const struct disk_reads *reads = find_disk_reads(fetch, entry->partition);
+    const size_t cold_bytes = reads ? reads->bytes : 0;
+    const struct kl_fetch_limits limits = {
+        .max_bytes = max_bytes,
+        .max_cold_bytes = max_bytes - KL_MIN(cold_bytes, max_bytes),
+        .max_copy_bytes = KL_MAX_RESPONSE_COPY_BYTES - KL_MIN(bytes, KL_MAX_RESPONSE_COPY_BYTES),
+        .at_least_one = bytes == 0,
+        .listen = fetch->has_session || (!has_enough(fetch) && now_ms < fetch->deadline_ms),
+        .now_ms = now_ms,
+    };
+    kl_fetch_entry_read(entry, &limits);
+}
+
 static void read_entries(struct kl_fetch *fetch, int64_t now_ms)
 {
-    struct progress *progress = &fetch->progress;
-    *progress = (struct progress){ .disk_since_ms = INT64_MIN };
+    fetch->progress = (struct progress){ .disk_since_ms = INT64_MIN };
+    for (struct disk_reads *reads = fetch->disk_reads; reads; reads = reads->next) {
+        reads->bytes = 0;
+    }
     KL_LIST_EACH(link, &fetch->set->active) {
         struct kl_fetch_entry *entry = KL_CONTAINER_OF(link, struct kl_fetch_entry, active_link);
-        const size_t max_bytes = fetch->max_bytes - KL_MIN(progress->bytes, fetch->max_bytes);
-        const struct kl_fetch_limits limits = {
-            .max_bytes = max_bytes,
-            .max_cold_bytes = max_bytes - KL_MIN(progress->cold_bytes, max_bytes),
-            .max_copy_bytes = MAX_COPY_BYTES - KL_MIN(progress->bytes, MAX_COPY_BYTES),
-            .at_least_one = progress->bytes == 0,
-            .listen = fetch->has_session || (!has_enough(fetch) && now_ms < fetch->deadline_ms),
-            .now_ms = now_ms,
-        };
         if (entry->partition) {
-            kl_fetch_entry_read(entry, &limits);
+            read_entry(fetch, entry, now_ms);
         }
         update_progress(fetch, entry);
     }
@@ -249,7 +287,8 @@ static int64_t disk_deadline_ms(const struct kl_fetch *fetch)
     if (progress->disk_since_ms == INT64_MIN) {
         return INT64_MIN;
     }
-    if (progress->bytes == 0 && !progress->must_respond && !progress->has_new_high_watermark) {
+    if (progress->bytes == 0 && !progress->must_respond && !progress->has_new_high_watermark &&
+        !fetch->is_interrupted) {
         return progress->disk_since_ms + LONG_DISK_WAIT_MS;
     }
     return fetch->is_incremental && keeps_cold_reads(fetch)
@@ -299,6 +338,7 @@ static void on_expired(struct kl_timer *timer)
 
 void kl_fetch_expire(struct kl_fetch *fetch)
 {
+    fetch->is_interrupted = true;
     fetch->deadline_ms = kl_loop_now_ms(fetch->timer.loop);
     kl_timer_start_at(&fetch->timer, fetch->deadline_ms);
 }

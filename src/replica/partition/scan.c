@@ -15,6 +15,7 @@
 struct header_reader {
     struct kl_file file;
     struct kl_extent extent;
+    struct kl_bytes copy; /* The extent's bytes, if it has no pin. */
     bool may_block;
     size_t window_position; /* From the start of the extent. */
     size_t window_size;
@@ -24,7 +25,9 @@ struct header_reader {
 static enum kl_status read_header(struct header_reader *reader, size_t position, size_t read_size,
                                   struct kl_batch_header *header, struct kl_error *error)
 {
-    if (position + KL_BATCH_HEADER_BYTES > reader->window_position + reader->window_size) {
+    const bool is_copied = !reader->extent.pin;
+    if (!is_copied &&
+        position + KL_BATCH_HEADER_BYTES > reader->window_position + reader->window_size) {
         reader->window_position = position;
         reader->window_size = KL_MIN(read_size, reader->extent.size - position);
         const enum kl_status status = (reader->may_block ? kl_file_read : kl_file_read_cached)(
@@ -35,7 +38,9 @@ static enum kl_status read_header(struct header_reader *reader, size_t position,
         }
     }
     const size_t skipped = position - reader->window_position;
-    const struct kl_bytes bytes = { reader->window + skipped, reader->window_size - skipped };
+    const struct kl_bytes loaded =
+        is_copied ? reader->copy : (struct kl_bytes){ reader->window, reader->window_size };
+    const struct kl_bytes bytes = { loaded.data + skipped, loaded.size - skipped };
     if (kl_batch_header_parse(bytes, header, error) != KL_OK ||
         header->size_bytes > reader->extent.size - position) {
         return kl_fail(error, KL_CORRUPT, "a batch has a damaged header");
@@ -67,7 +72,9 @@ static enum kl_status list_batches(const struct kl_scan_query *query,
 {
     char path[] = "a segment";
     struct header_reader reader;
-    reader.file = (struct kl_file){ .fd = read->extent.pin->fd, .path = path };
+    reader.file =
+        (struct kl_file){ .fd = read->extent.pin ? read->extent.pin->fd : -1, .path = path };
+    reader.copy = kl_buf_bytes(&read->copy);
     reader.extent = read->extent;
     reader.may_block = query->may_block;
     reader.window_position = reader.window_size = 0;
@@ -121,6 +128,8 @@ static enum kl_status scan_log(struct kl_log *log, const struct kl_scan_query *q
         .bound = query->is_read_committed ? KL_READ_TO_LAST_STABLE : KL_READ_TO_HIGH_WATERMARK,
         .at_least_one = true,
         .may_block = query->may_block,
+        .is_for_response = true,
+        .max_copy_bytes = KL_MAX_RESPONSE_COPY_BYTES,
     };
     struct kl_read_result read;
     enum kl_status status = kl_log_read(log, &request, &read, error);
@@ -128,12 +137,14 @@ static enum kl_status scan_log(struct kl_log *log, const struct kl_scan_query *q
         return status;
     }
     scan->end_offset = read.next_offset;
-    status = read.extent.pin ? list_batches(query, &read, scan, error) : KL_OK;
+    status = read.extent.size > 0 ? list_batches(query, &read, scan, error) : KL_OK;
     if (status == KL_CORRUPT) {
         kl_log_request_scrub(log, query->offset);
     }
     scan->extent = read.extent;
+    scan->copy = read.copy;
     read.extent.pin = NULL;
+    read.copy = (struct kl_buf){ 0 };
     kl_read_result_fini(&read);
     return status;
 }
@@ -173,6 +184,7 @@ void kl_scan_fini(struct kl_scan *scan)
     if (scan->extent.pin) {
         kl_pin_release(scan->extent.pin);
     }
+    kl_buf_fini(&scan->copy);
     KL_VEC_FINI(&scan->batches);
     *scan = (struct kl_scan){ 0 };
 }

@@ -162,8 +162,13 @@ static void take_extent(struct kl_scan *scan, struct kl_delivery *delivery, stru
     delivery->extent =
         (struct kl_extent){ scan->extent.pin, scan->extent.position + first->position,
                             end_position(last) - first->position };
-    kl_arena_on_fini(arena, release_pin, scan->extent.pin);
-    scan->extent.pin = NULL;
+    if (scan->extent.pin) {
+        kl_arena_on_fini(arena, release_pin, scan->extent.pin);
+        scan->extent.pin = NULL;
+    } else {
+        delivery->copy = kl_arena_bytes(
+            arena, (struct kl_bytes){ scan->copy.data + first->position, delivery->extent.size });
+    }
 }
 
 static void acquire(struct kl_leader_partition *partition,

@@ -22,6 +22,7 @@ struct kl_delivery {
     bool is_pending;
     int32_t record_count;
     struct kl_extent extent; /* After a dry run, it has only a size. */
+    struct kl_bytes copy;    /* The acquired batches, if the extent has no pin. */
     struct kl_share_fetch_response_acquired_array acquired;
 };
 

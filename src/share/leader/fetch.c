@@ -6,6 +6,7 @@
  * wait for that anyway, and this way no record is locked while another member could take it. */
 #include "klamm/base/clock.h"
 #include "klamm/config/config.h"
+#include "klamm/log/read.h"
 #include "klamm/net/call.h"
 #include "klamm/replica/table.h"
 #include "leader/delivery.h"
@@ -69,6 +70,7 @@ struct acknowledgement {
 struct progress {
     int64_t record_count;
     size_t bytes;
+    size_t copied_bytes;
     bool is_pending;
     bool has_new_error;
 };
@@ -202,7 +204,8 @@ static size_t max_bytes_of(const struct kl_share_fetch *fetch)
 static bool is_response_full(const struct kl_share_fetch *fetch, const struct progress *progress)
 {
     return progress->record_count >= fetch->request->max_records ||
-           progress->bytes >= max_bytes_of(fetch);
+           progress->bytes >= max_bytes_of(fetch) ||
+           progress->copied_bytes >= KL_MAX_RESPONSE_COPY_BYTES;
 }
 
 /* Returns whether the partition had records. */
@@ -226,6 +229,7 @@ static bool fetch_partition(struct kl_share_fetch *fetch, struct kl_session_part
     }
     progress->record_count += delivery.record_count;
     progress->bytes += delivery.extent.size;
+    progress->copied_bytes += delivery.copy.size;
     progress->is_pending |= delivery.is_pending;
     /* An error that the client already knows does not end the wait, or the client would spin. */
     progress->has_new_error |=
@@ -236,6 +240,7 @@ static bool fetch_partition(struct kl_share_fetch *fetch, struct kl_session_part
     struct kl_share_fetch_response_partition *result =
         kl_share_results_add(&fetch->results, fetch->arena, entry->id);
     result->records.extent = delivery.extent;
+    result->records.bytes = delivery.copy;
     result->acquired_records = delivery.acquired;
     return true;
 }
