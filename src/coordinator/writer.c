@@ -51,6 +51,16 @@ static void on_write_failed(struct kl_shard *shard, enum kl_wire_error error)
     kl_shard_reset(shard, has_moved ? KL_WIRE_NOT_COORDINATOR : KL_WIRE_COORDINATOR_NOT_AVAILABLE);
 }
 
+/* An operation that checks the log's producer state waits until the shard's earlier batches are in
+ * the log. It need not wait for them to commit. */
+static void on_appended(void *arg)
+{
+    const struct write *write = arg;
+    if (write->generation == write->shard->generation) {
+        kl_shard_retry_waiting(write->shard);
+    }
+}
+
 static void on_written(void *arg, const struct kl_write_result *result)
 {
     struct write *write = arg;
@@ -61,7 +71,8 @@ static void on_written(void *arg, const struct kl_write_result *result)
     } else if (result->error != KL_WIRE_NONE) {
         on_write_failed(shard, result->error);
     } else {
-        shard->committed_offset = result->end_offset;
+        /* A later write may have completed first. */
+        shard->committed_offset = KL_MAX(shard->committed_offset, result->end_offset);
         release_committed(shard);
         kl_shard_retry_waiting(shard);
     }
@@ -84,6 +95,7 @@ static void send_batch(struct kl_shard *shard, int32_t record_count, int8_t tran
         .expected_offset = shard->next_offset - record_count,
         .transaction_version = transaction_version,
         .timeout_ms = kl_shard_write_timeout_ms(shard),
+        .on_appended = on_appended,
     };
     struct write *write = KL_NEW(struct write);
     *write = (struct write){ .shard = shard, .generation = shard->generation };
@@ -195,8 +207,8 @@ void kl_shard_end_event(struct kl_shard *shard)
     }
     release_committed(shard);
 
-    /* Flush transactional records immediately, so that the log's producer state is up to date when
-     * the next operation checks it. */
+    /* Flush transactional records immediately, because the next operation that checks the log's
+     * producer state waits only for the batches that have been sent. */
     if (shard->batch.size >= SHARED_BATCH_BYTES || shard->builder.header.is_transactional) {
         flush(shard);
     }

@@ -15,7 +15,7 @@ from support.disk.slow import CHANGES
 from support.errors import Error
 from support.fetching import by_partition, values, wanted
 from support.records import build_batch
-from support.replicas import wait_for_isr
+from support.replicas import frozen, wait_for_isr
 from support.storage import SMALL_SEGMENTS, files, fill, numbers, produce_when_possible, value_of
 from support.util import WAIT_SECONDS, unique, wait_until
 
@@ -193,6 +193,44 @@ def test_hung_writes_leave_the_memory_budget_to_the_healthy_disk(two_disks):
     assert client.list_offset(slow, LATEST).offset == 1 + errors.count(Error.NONE)
 
 
+@pytest.mark.parametrize("size", [3000, 8000])
+def test_small_writes_of_producers_that_reconnect_stay_within_the_budget(two_disks, size):
+    disks = two_disks({"queued.max.request.bytes": 1 << 20})
+    healthy, slow = disks.topic_on(disks.healthy), disks.topic_on(disks.slow)
+    client = disks.node.connect()
+    fill(client, slow, 1)
+    with disks.io.hold("write", disks.slow) as rule:
+        send_produce(disks.node.connect(), slow, b"first")
+        rule.wait_for_callers()
+        labels = {"executor": "disk-writes", "dir": str(disks.slow)}
+        wait_until(
+            lambda: disks.node.metrics().value("klamm_executor_oldest_job_seconds", **labels) > 0.3
+        )
+        for _ in range(400):
+            with disks.node.connect() as producer:
+                send_produce(producer, slow, bytes(size))
+                fill(client, healthy, 1)
+        assert client.produce(healthy, [LARGE]).error_code == Error.NONE
+
+    produce_when_possible(client, slow, b"last")
+    kept_count = client.list_offset(slow, LATEST).offset - 3
+    assert 0 < kept_count * size < 1 << 20
+
+
+def test_cold_reads_that_hang_keep_no_other_disks_cold_read_from_starting(two_disks):
+    disks = two_disks()
+    client = disks.node.connect()
+    topic = disks.topic_on(disks.slow, partitions=3)
+    disks.place(topic, disks.healthy, 2)
+    for partition in range(3):
+        assert client.produce(topic, [LARGE], partition).error_code == Error.NONE
+
+    with disks.io.hold("read", disks.slow), disks.io.delay("read", disks.healthy, 1):
+        topics = wanted(topic, {0: 0, 1: 0, 2: 0})
+        reply = by_partition(client.call("fetch", 12, max_bytes=2 << 20, topics=topics))
+        assert [values(reply[partition]) for partition in range(3)] == [[], [], [LARGE]]
+
+
 def test_cold_reads_that_hang_hold_up_no_other_read(two_disks):
     disks = two_disks()
     client = disks.node.connect()
@@ -333,6 +371,43 @@ def test_a_leaders_hung_reads_stop_no_replication_from_its_other_disk(two_disk_c
         fill(client, topic, 20, 1, first=1)
         assert rule.waiting <= 2, "the follower's session keeps its read"
     wait_for_isr(cluster[1], topic, [1, 2, 3])
+
+
+def test_transactional_commits_that_waited_for_a_write_do_not_wait_for_replication(
+    two_disk_cluster, group
+):
+    cluster, disks = two_disk_cluster(
+        NEVER_STALLED
+        | {"offsets.topic.num.partitions": 1, "offsets.topic.replication.factor": 3}
+        | {"replica.lag.time.max.ms": 600_000, "broker.session.timeout.ms": 600_000}
+        | {"transaction.partition.verification.enable": "false"}
+    )
+    topic = unique()
+    cluster.create_topic(topic, assignment=[[1, 2, 3]])
+    leader_id = cluster[1].connect().find_coordinator(group)
+    client = cluster[leader_id].connect()
+    wait_until(lambda: client.commit_offset(group, topic, 0) == Error.NONE, "the coordinator")
+    producers = [cluster[leader_id].connect() for _ in range(5)]
+
+    def log_end():
+        return client.list_offset("__consumer_offsets", LATEST, replica_id=-2).offset
+
+    end = log_end() + len(producers)
+    with frozen(cluster[leader_id % 3 + 1]):
+        with disks[leader_id].io.hold("write", "*/__consumer_offsets-0/*.log") as rule:
+            for number, producer in enumerate(producers):
+                producer.send(
+                    "txn_offset_commit",
+                    3,
+                    transactional_id=f"id-{number}",
+                    group_id=group,
+                    producer_id=number,
+                    topics=[{"name": topic, "partitions": [{"committed_offset": 1}]}],
+                )
+            rule.wait_for_callers()
+        wait_until(lambda: log_end() == end, "every commit to be in the log")
+    for producer in producers:
+        assert producer.receive().topics[0].partitions[0].error_code == Error.NONE
 
 
 def problems(node):

@@ -135,6 +135,9 @@ struct kl_partition_write {
     /* For a marker, the transaction version from WriteTxnMarkers; otherwise 0. */
     int8_t transaction_version;
     int64_t timeout_ms;
+    /* If not NULL, runs with on_done's arg when the batch is in the log and waits to commit. It is
+     * skipped if the write is done by then. */
+    void (*on_appended)(void *arg);
 };
 
 struct kl_write_result {
@@ -150,8 +153,8 @@ struct kl_write_result {
 
 /* Appends as with acks=all. on_done runs exactly once, on this loop and never inside this call,
  * when the high watermark has passed the batch (and it is synced, if flush.messages says so) or
- * with an error. Writes from one loop reach the log in the order of the calls, and those that
- * succeed complete in that order. */
+ * with an error. Writes from one loop reach the log in the order of the calls. Those that commit
+ * at about the same time may complete in any order. */
 void kl_partition_write(struct kl_partition *partition, const struct kl_partition_write *write,
                         void (*on_done)(void *arg, const struct kl_write_result *result),
                         void *arg);

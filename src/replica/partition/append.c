@@ -328,9 +328,7 @@ static void on_written(struct kl_job *job)
 {
     struct kl_leader_append *append = KL_CONTAINER_OF(job, struct kl_leader_append, job);
     struct kl_partition *partition = append->partition;
-    /* A coordinator needs its writes reported in order, which only the wake-ups' queue ensures. */
-    const bool reports_now =
-        append->loop == kl_loop_current() && append->log.origin == KL_APPEND_CLIENT;
+    const bool reports_now = append->loop == kl_loop_current();
 
     kl_partition_lock(partition);
     publish(partition, append);

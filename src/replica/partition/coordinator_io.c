@@ -10,6 +10,7 @@ struct write {
     struct kl_leader_append append;
     int64_t timeout_ms;
     struct kl_timer timer;
+    void (*on_appended)(void *arg);
     void (*on_done)(void *arg, const struct kl_write_result *result);
     void *arg;
     uint8_t batch[];
@@ -42,6 +43,9 @@ static void on_write_progress(struct kl_leader_append *append)
         finish_write(write);
     } else if (append->stage == KL_APPEND_WAITING) {
         kl_timer_start(&write->timer, write->timeout_ms);
+        if (write->on_appended) {
+            write->on_appended(write->arg);
+        }
     }
 }
 
@@ -61,6 +65,7 @@ void kl_partition_write(struct kl_partition *partition, const struct kl_partitio
             .on_progress = on_write_progress,
         },
         .timeout_ms = write->timeout_ms,
+        .on_appended = write->on_appended,
         .on_done = on_done,
         .arg = arg,
     };

@@ -1,5 +1,5 @@
 /* Tests how the coordinator runtime loads shards, runs operations and commits writes. */
-#include "fixture.h"
+#include "fakes.h"
 #include "klamm/base/clock.h"
 #include "klamm/coordinator/marker.h"
 
@@ -15,6 +15,25 @@ START_TEST(no_response_shows_uncommitted_state)
     ck_assert(write.is_done && read.is_done);
     ck_assert_error(read.op.error, NONE);
     ck_assert_int_eq(read.sum, 5);
+}
+END_TEST
+
+START_TEST(reads_are_answered_after_writes_complete_out_of_order)
+{
+    fixture_lead();
+    struct call calls[] = { { .amount = 1 }, { .amount = 2 } };
+    fixture_submit(&calls[0]);
+    fixture_submit(&calls[1]);
+    ck_assert_uint_eq(fakes.writes.count, 2);
+    const struct write first = fakes.writes.items[0];
+    fakes.writes.items[0] = fakes.writes.items[1];
+    fakes.writes.items[1] = first;
+    fixture_commit();
+
+    struct call read = { 0 };
+    fixture_submit(&read);
+    ck_assert(calls[0].is_done && calls[1].is_done && read.is_done);
+    ck_assert_int_eq(read.sum, 3);
 }
 END_TEST
 
@@ -331,6 +350,7 @@ UNIT_CASE(runtime, tc)
 {
     tcase_add_checked_fixture(tc, fixture_start, fixture_stop);
     tcase_add_test(tc, no_response_shows_uncommitted_state);
+    tcase_add_test(tc, reads_are_answered_after_writes_complete_out_of_order);
     tcase_add_loop_test(tc, a_fresh_read_waits_for_the_followers_and_fails_if_leadership_is_lost, 0,
                         2);
     tcase_add_test(tc, an_empty_shard_has_no_state_until_it_is_asked);
