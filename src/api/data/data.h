@@ -60,6 +60,26 @@ struct kl_leader_hint kl_data_leader_hint(const struct kl_request *request, stru
                                           struct kl_uuid id, int32_t index,
                                           enum kl_wire_error error);
 
+/* Puts hint in a partition's reply, and the leader's endpoint in the response unless it is listed
+ * already. api is the name in the response's generated types, such as fetch. */
+#define KL_DATA_ADD_LEADER_HINT(api, arena, response, reply, hint)                        \
+    do {                                                                                  \
+        const struct kl_leader_hint hint_ = (hint);                                       \
+        (reply)->current_leader.leader_id = hint_.leader_id;                              \
+        (reply)->current_leader.leader_epoch = hint_.leader_epoch;                        \
+        bool is_new_ = hint_.host.data != NULL;                                           \
+        KL_EACH(listed_, (response)->node_endpoints) {                                    \
+            is_new_ &= listed_->node_id != hint_.leader_id;                               \
+        }                                                                                 \
+        if (is_new_) {                                                                    \
+            *kl_##api##_response_node_endpoint_push(arena, &(response)->node_endpoints) = \
+                (struct kl_##api##_response_node_endpoint){ .node_id = hint_.leader_id,   \
+                                                            .host = hint_.host,           \
+                                                            .port = hint_.port,           \
+                                                            .rack = hint_.rack };         \
+        }                                                                                 \
+    } while (0)
+
 /* Maps KAFKA_STORAGE_ERROR to NOT_LEADER_OR_FOLLOWER, for clients too old to know that the former
  * is retriable. */
 static inline int16_t kl_data_legacy_error(int16_t error)

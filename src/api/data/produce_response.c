@@ -10,19 +10,7 @@ static void add_leader_hint(struct kl_request *request, struct kl_produce_respon
 {
     const struct kl_leader_hint hint =
         kl_data_leader_hint(request, topic->name, topic->topic_id, reply->index, reply->error_code);
-    reply->current_leader.leader_id = hint.leader_id;
-    reply->current_leader.leader_epoch = hint.leader_epoch;
-
-    bool is_new = hint.host.data != NULL;
-    KL_EACH(listed, response->node_endpoints) {
-        is_new &= listed->node_id != hint.leader_id;
-    }
-    if (is_new) {
-        *kl_produce_response_node_endpoint_push(request->arena, &response->node_endpoints) =
-            (struct kl_produce_response_node_endpoint){
-                .node_id = hint.leader_id, .host = hint.host, .port = hint.port, .rack = hint.rack
-            };
-    }
+    KL_DATA_ADD_LEADER_HINT(produce, request->arena, response, reply, hint);
 }
 
 /* With acks=0 there is no response to carry an error. As in Kafka, a failed write closes the

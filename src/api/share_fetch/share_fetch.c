@@ -31,19 +31,7 @@ static void add_leader_hint(struct kl_request *request, struct kl_share_fetch_re
 {
     const struct kl_leader_hint hint = kl_data_leader_hint(
         request, KL_STR_NULL, topic_id, reply->partition_index, KL_WIRE_NOT_LEADER_OR_FOLLOWER);
-    reply->current_leader.leader_id = hint.leader_id;
-    reply->current_leader.leader_epoch = hint.leader_epoch;
-
-    bool is_new = hint.host.data != NULL;
-    KL_EACH(listed, response->node_endpoints) {
-        is_new &= listed->node_id != hint.leader_id;
-    }
-    if (is_new) {
-        *kl_share_fetch_response_node_endpoint_push(request->arena, &response->node_endpoints) =
-            (struct kl_share_fetch_response_node_endpoint){
-                .node_id = hint.leader_id, .host = hint.host, .port = hint.port, .rack = hint.rack
-            };
-    }
+    KL_DATA_ADD_LEADER_HINT(share_fetch, request->arena, response, reply, hint);
 }
 
 static void on_done(void *arg, struct kl_share_fetch_response *response)
