@@ -15,6 +15,7 @@ from support.groups import ClassicMember
 from support.memory_limit import BUDGET_BYTES, CANARY, MemoryLimitedBroker, push
 from support.records import build_batch
 from support.resource_usage import is_sanitized
+from support.share_state import ShareState
 from support.util import wait_until
 from support.wire import ClosedError, encode_request, frame
 
@@ -97,6 +98,25 @@ def flood_sessions(capped, padding):
     assert 0.99 * limit < capped.metric("klamm_fetch_session_bytes") <= limit
 
 
+def flood_share_state(capped, padding):
+    def ask(number):
+        partitions = [{"partition": 0, "state_epoch": 1, "start_offset": 0}]
+        topics = [{"topic_id": capped.topic_id, "partitions": partitions}]
+        return (
+            "initialize_share_group_state",
+            0,
+            {"group_id": f"{number}{padding}", "topics": topics},
+        )
+
+    def result_of(reply):
+        return reply.results[0].partitions[0]
+
+    with capped.connect() as client:
+        assert ShareState(client, CANARY, capped.topic_id).initialize().error_code == Error.NONE
+    refusal = flood(capped, ask, lambda r: result_of(r).error_code == Error.POLICY_VIOLATION)
+    assert "klamm.share.state.max.memory.bytes" in result_of(refusal).error_message
+
+
 def stored_flood(ask, results_field):
     def run(capped, padding):
         refusal = flood(
@@ -137,6 +157,7 @@ FLOODS = {
     "offsets": flood_offsets,
     "transactional ids": flood_transactional_ids,
     "sessions": flood_sessions,
+    "share state": flood_share_state,
     "acls": stored_flood(new_acl, "results"),
     "configs": stored_flood(new_config, "responses"),
     "quotas": stored_flood(new_quota, "entries"),
@@ -307,7 +328,7 @@ def flood_topics(capped):
 @pytest.mark.timeout(900)
 def test_all_the_floods_together_fit_in_the_memory(capped):
     flood_producer_ids(capped, 30_000)
-    for what in ("members", "transactional ids", "sessions", "acls"):
+    for what in ("members", "transactional ids", "sessions", "share state", "acls"):
         FLOODS[what](capped, LONG)
     flood_topics(capped)
     ask_at_once(capped, "metadata", 12, {"topics": None}, times=10)
