@@ -31,7 +31,7 @@ static _Thread_local struct {
     int64_t since_ns;
 } running;
 
-static bool has_quotas(const struct kl_request *request)
+bool kl_throttle_has_quotas(const struct kl_request *request)
 {
     return kl_request_image(request)->quotas.count > 0;
 }
@@ -90,16 +90,21 @@ static void limit_fetch(struct kl_request *request, int32_t *min_bytes, int32_t 
     }
 }
 
+void kl_throttle_add_busy_time(struct kl_request *request, int64_t busy_ns)
+{
+    kl_request_context_of(request)->busy_ns += busy_ns;
+}
+
 static void stop_clock(void)
 {
-    running.context->busy_ns = kl_monotonic_ns() - running.since_ns;
+    running.context->busy_ns += kl_monotonic_ns() - running.since_ns;
     running.context = NULL;
 }
 
 void kl_throttle_handle(struct kl_request *request)
 {
     struct kl_request_context *context = kl_request_context_of(request);
-    if (has_quotas(request) && !is_exempt(request)) {
+    if (kl_throttle_has_quotas(request) && !is_exempt(request)) {
         if (key_of(request) == KL_API_FETCH) {
             struct kl_fetch_request *fetch = request->body;
             limit_fetch(request, &fetch->min_bytes, &fetch->max_bytes);
@@ -204,7 +209,7 @@ void kl_throttle_finish(struct kl_request *request, void *response)
     if (running.context == context) {
         stop_clock();
     }
-    if (!has_quotas(request)) {
+    if (!kl_throttle_has_quotas(request)) {
         return;
     }
     if (!is_exempt(request)) {
@@ -234,7 +239,7 @@ static bool supports_quota_exceeded_error(const struct kl_request *request)
 
 bool kl_throttle_controller_mutation(struct kl_request *request, int32_t count)
 {
-    if (!has_quotas(request) || request->principal.is_this_node) {
+    if (!kl_throttle_has_quotas(request) || request->principal.is_this_node) {
         return true;
     }
     if (!supports_quota_exceeded_error(request)) {
@@ -247,7 +252,7 @@ bool kl_throttle_controller_mutation(struct kl_request *request, int32_t count)
 
 bool kl_throttle_auto_creation(struct kl_request *request, int32_t count)
 {
-    if (!has_quotas(request)) {
+    if (!kl_throttle_has_quotas(request)) {
         return true;
     }
     /* A mutation is accepted if the client is within its quota, even when the mutation itself

@@ -9,6 +9,12 @@
 /* Runs the request's handler, and measures its time for the request time quota. */
 void kl_throttle_handle(struct kl_request *request);
 
+/* Whether any client quota is configured. */
+bool kl_throttle_has_quotas(const struct kl_request *request);
+
+/* Adds work that was done for the request outside its handler to its time for that quota. */
+void kl_throttle_add_busy_time(struct kl_request *request, int64_t busy_ns);
+
 /* Charges a request that is ending, sets the response's throttle time, and mutes the connection if
  * the client is over a quota. response is NULL if none is sent. */
 void kl_throttle_finish(struct kl_request *request, void *response);

@@ -9,7 +9,7 @@ import pytest
 from support import admin
 from support.cli import klamm
 from support.client import EARLIEST, LATEST
-from support.configs import Resource, alter
+from support.configs import Resource, alter, set_quotas
 from support.disk import SlowIO
 from support.disk.slow import CHANGES
 from support.errors import Error
@@ -147,6 +147,21 @@ def test_a_write_that_hangs_holds_up_only_its_own_disk(two_disks, group):
         assert [receive_produce(producer).base_offset for _ in range(3)] == [1, 2, 3]
         assert numbers(client, slow, partition) == [0, 1, 2, 3]
     assert node.metrics().value("klamm_log_dir_blocked_loops_total", dir=str(disks.slow)) >= 1
+
+
+def test_the_time_of_a_write_counts_against_the_request_quota(two_disks):
+    disks = two_disks()
+    topic = disks.topic_on(disks.slow)
+    client = disks.node.connect()
+    fill(client, topic, 1)
+    set_quotas(client, {"user": "ANONYMOUS"}, {"request_percentage": 2})
+
+    def is_throttled():
+        send_produce(client, topic, b"slow")
+        return client.receive().throttle_time_ms > 0
+
+    with disks.io.delay("write", disks.slow, 300):
+        wait_until(is_throttled, "a throttle time")
 
 
 def test_syncs_that_hang_hold_up_no_roll_and_no_change(two_disks):

@@ -41,6 +41,7 @@ struct kl_leader_append {
     /* The batch holds scarce memory, so refuse it with KAFKA_STORAGE_ERROR, which producers retry,
      * instead of keeping it for a disk that is slow. */
     bool needs_quick_disk;
+    bool is_timed; /* Measure write_ns. */
     /* Runs when stage has advanced, never inside a function of this header. */
     void (*on_progress)(struct kl_leader_append *append);
 
@@ -54,6 +55,7 @@ struct kl_leader_append {
     int64_t end_offset;
     int64_t log_start_offset;
     int64_t max_timestamp; /* The batch's largest timestamp. */
+    int64_t write_ns;      /* How long the write to the file took, if is_timed; otherwise 0. */
 
     /* Private. */
     struct kl_partition *partition;
@@ -65,7 +67,8 @@ struct kl_leader_append {
     struct kl_wakeup wakeup;
 };
 
-/* Starts append, whose first five fields are set, as queued. Retains partition until it is done. */
+/* Starts append, whose fields up to on_progress are set, as queued. Retains partition until it is
+ * done. */
 void kl_partition_append(struct kl_partition *partition, struct kl_leader_append *append);
 
 /* Times out a waiting append: it becomes done, without a further callback. The error is

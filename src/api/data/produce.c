@@ -19,6 +19,7 @@
 #include "klamm/replica/replica_manager.h"
 #include "klamm/txn/txn_coordinator.h"
 #include "klamm/txn/verification.h"
+#include "throttle.h"
 
 /* From this version, a transactional write adds its partition to the transaction by itself, without
  * AddPartitionsToTxn (transaction version 2, KIP-890). */
@@ -101,6 +102,7 @@ static void complete_write(struct write *write)
         reply->base_offset = append->base_offset;
         reply->log_append_time_ms = write->has_log_append_time ? append->max_timestamp : -1;
     }
+    kl_throttle_add_busy_time(write->produce->request, append->write_ns);
     free(append->message);
     kl_buf_fini(&write->rewritten);
     write->produce->pending_count--;
@@ -179,6 +181,7 @@ static struct write *new_write(struct produce *produce, struct kl_partition *par
             .acks = (enum kl_acks)body->acks,
             .expected_offset = -1,
             .needs_quick_disk = kl_call_is_under_memory_pressure(produce->request->call),
+            .is_timed = kl_throttle_has_quotas(produce->request),
             .on_progress = on_progress,
         },
         .produce = produce,

@@ -216,6 +216,14 @@ static enum reservation reserve(struct kl_partition *partition, struct kl_leader
     return status == KL_AGAIN ? NEEDS_PREPARATION : NEEDS_NO_WRITE;
 }
 
+/* Hold no lock. */
+static void write_reserved(struct kl_leader_append *append)
+{
+    const int64_t started_ns = append->is_timed ? kl_monotonic_ns() : 0;
+    kl_log_write_reserved(append->partition->log);
+    append->write_ns = append->is_timed ? kl_monotonic_ns() - started_ns : 0;
+}
+
 static void publish(struct kl_partition *partition, struct kl_leader_append *append)
 {
     struct kl_partition_guarded *guarded = partition->guarded;
@@ -276,7 +284,7 @@ static void prepare_and_append(struct kl_job *job)
         }
         if (reservation == RESERVED) {
             kl_partition_unlock(partition);
-            kl_log_write_reserved(partition->log);
+            write_reserved(append);
             kl_partition_lock(partition);
             publish(partition, append);
         }
@@ -321,7 +329,7 @@ static void report_stage(struct kl_leader_append *append, enum kl_append_stage s
 
 static void write_batch(struct kl_job *job)
 {
-    kl_log_write_reserved(KL_CONTAINER_OF(job, struct kl_leader_append, job)->partition->log);
+    write_reserved(KL_CONTAINER_OF(job, struct kl_leader_append, job));
 }
 
 static void on_written(struct kl_job *job)
@@ -431,6 +439,7 @@ void kl_partition_append(struct kl_partition *partition, struct kl_leader_append
     append->message = NULL;
     append->base_offset = append->end_offset = -1;
     append->log_start_offset = append->max_timestamp = -1;
+    append->write_ns = 0;
     append->partition = partition;
     append->loop = kl_loop_current();
     append->stage = append->shared_stage = KL_APPEND_QUEUED;
