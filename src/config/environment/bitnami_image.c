@@ -15,10 +15,14 @@ static const char *const script_variables[] = {
     "MOUNTED_CONF_DIR",
 };
 
-/* These steer steps of the script that Klamm does not need. */
+/* These steer steps of the script that Klamm does not need. Bitnami's Helm chart has already
+ * written the OAuth client ids and secrets into the properties file. */
 static const char *const unneeded_variables[] = {
-    "CLIENT_LISTENER_NAME",    "ENABLE_KRAFT",      "KRAFT_BOOTSTRAP_SCRAM_USERS",
-    "SKIP_KRAFT_STORAGE_INIT", "SKIP_STORAGE_INIT", "VOLUME_DIR",
+    "INTER_BROKER_CLIENT_ID",      "INTER_BROKER_CLIENT_SECRET",
+    "CONTROLLER_CLIENT_ID",        "CONTROLLER_CLIENT_SECRET",
+    "CLIENT_LISTENER_NAME",        "ENABLE_KRAFT",
+    "KRAFT_BOOTSTRAP_SCRAM_USERS", "SKIP_KRAFT_STORAGE_INIT",
+    "SKIP_STORAGE_INIT",           "VOLUME_DIR",
 };
 
 bool kl_bitnami_image_reads(struct kl_str name)
@@ -32,7 +36,7 @@ bool kl_bitnami_image_reads(struct kl_str name)
         is_read |= kl_str_is(name, script_variables[i]) || kl_str_is(stem, script_variables[i]);
     }
     for (size_t i = 0; i < KL_COUNT_OF(unneeded_variables); i++) {
-        is_read |= kl_str_is(name, unneeded_variables[i]);
+        is_read |= kl_str_is(stem, unneeded_variables[i]);
     }
     return is_read;
 }

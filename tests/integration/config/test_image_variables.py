@@ -201,6 +201,14 @@ def test_a_user_without_a_password_stops_the_start(new_broker, env, cause):
     assert_refused(new_broker(listeners=SASL_LISTENERS, env=env, start=False), cause)
 
 
+def test_the_oauth_variables_of_bitnamis_chart_do_not_stop_the_start(new_broker):
+    env = {}
+    for peer in ["INTER_BROKER", "CONTROLLER"]:
+        env[f"KAFKA_{peer}_CLIENT_ID"] = "node"
+        env[f"KAFKA_{peer}_CLIENT_SECRET_FILE"] = "/opt/bitnami/kafka/config/secrets/secret"
+    assert "WARN  config" not in assert_accepted(new_broker(env=env, start=False)).log
+
+
 @pytest.mark.parametrize("kind", ["JKS", "PEM"])
 def test_bitnamis_stores_come_from_its_mounted_directory(new_broker, tmp_path, kind):
     root = new_authority(tmp_path)
