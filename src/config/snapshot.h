@@ -22,6 +22,9 @@ struct kl_config {
     struct kl_config *loaded; /* The snapshot without dynamic settings; NULL if this is that one. */
     struct kl_references *references; /* The loaded snapshot owns it. */
     bool is_client;                   /* It was made from a client's properties. */
+    /* Whether finishing it may block to find this machine's canonical name. That holds while the
+     * process's own settings are loaded or a change to them is validated, and never on a loop. */
+    bool may_look_up_host;
 
     /* In order of precedence. A key appears at most once in each layer. */
     KL_VEC(struct kl_config_property) properties;

@@ -4,12 +4,15 @@
 #include <limits.h>
 #include <netdb.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-static char own_name[NI_MAXHOST];
+static char plain_name[HOST_NAME_MAX + 1];
+static char canonical_name[NI_MAXHOST];
+static atomic_bool has_canonical_name;
 
 /* Java prefers IPv4. */
 static const struct addrinfo *preferred(const struct addrinfo *addresses)
@@ -38,31 +41,41 @@ static bool resolves_to(const char *name, const struct addrinfo *wanted)
     return is_found;
 }
 
+static void read_plain_name(void)
+{
+    if (gethostname(plain_name, HOST_NAME_MAX) != 0 || !*plain_name) {
+        (void)snprintf(plain_name, sizeof(plain_name), "localhost");
+    }
+}
+
+const char *kl_host_name(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_plain_name);
+    return has_canonical_name ? canonical_name : plain_name;
+}
+
 static void look_up(void)
 {
-    if (gethostname(own_name, HOST_NAME_MAX) != 0 || !*own_name) {
-        (void)snprintf(own_name, sizeof(own_name), "localhost");
-    }
     struct addrinfo *addresses = NULL;
-    if (getaddrinfo(own_name, NULL, &(struct addrinfo){ .ai_socktype = SOCK_STREAM }, &addresses) !=
-        0) {
+    if (getaddrinfo(kl_host_name(), NULL, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
+                    &addresses) != 0) {
         return;
     }
     const struct addrinfo *own = preferred(addresses);
-    char name[NI_MAXHOST];
-    if (getnameinfo(own->ai_addr, own->ai_addrlen, name, sizeof(name), NULL, 0, NI_NAMEREQD) != 0 ||
-        !resolves_to(name, own)) {
-        (void)getnameinfo(own->ai_addr, own->ai_addrlen, own_name, sizeof(own_name), NULL, 0,
-                          NI_NUMERICHOST);
-    } else if (strncmp(name, "localhost", strlen("localhost")) != 0) {
-        memcpy(own_name, name, sizeof(own_name));
+    char *name = canonical_name;
+    if (getnameinfo(own->ai_addr, own->ai_addrlen, name, NI_MAXHOST, NULL, 0, NI_NAMEREQD) == 0 &&
+        resolves_to(name, own)) {
+        has_canonical_name = strncmp(name, "localhost", strlen("localhost")) != 0;
+    } else {
+        has_canonical_name = getnameinfo(own->ai_addr, own->ai_addrlen, name, NI_MAXHOST, NULL, 0,
+                                         NI_NUMERICHOST) == 0;
     }
     freeaddrinfo(addresses);
 }
 
-const char *kl_canonical_host_name(void)
+void kl_host_name_look_up(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, look_up);
-    return own_name;
 }

@@ -286,8 +286,10 @@ static enum kl_status parse_advertised(struct draft *draft)
             listener->is_advertised = entries.count == 0 || listener->is_controller;
         }
         if (binds_all_interfaces(listener->advertised.host)) {
-            listener->advertised.host =
-                listener->is_advertised ? kl_canonical_host_name() : "localhost";
+            if (listener->is_advertised && config->may_look_up_host) {
+                kl_host_name_look_up();
+            }
+            listener->advertised.host = listener->is_advertised ? kl_host_name() : "localhost";
         }
     }
     return KL_OK;

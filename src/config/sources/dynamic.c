@@ -130,7 +130,7 @@ struct layer_set {
     struct kl_properties broker;
     bool is_left_out[KL_SET_COUNT];
     bool is_reported;
-    bool reads_providers; /* Otherwise, references are resolved from the cache. */
+    bool may_block; /* Otherwise, references and the host name come from caches. */
 };
 
 static bool is_in_force(const struct kl_config *config, enum kl_source layer, struct kl_str key)
@@ -150,7 +150,7 @@ static enum kl_status resolve(struct kl_config *config, const struct layer_set *
 {
     const struct kl_properties *all =
         layer == KL_SOURCE_BROKER ? &layer_set->broker : &layer_set->cluster;
-    if (layer_set->reads_providers || !kl_references_appear_in(*property)) {
+    if (layer_set->may_block || !kl_references_appear_in(*property)) {
         return kl_references_resolve(config->references, all, *property, &config->arena,
                                      &property->value, error);
     }
@@ -182,7 +182,7 @@ static enum kl_status add_layer(struct kl_config *config, const struct layer_set
         }
         struct kl_error error;
         const enum kl_status status = add(config, layer_set, layer, *property, &error);
-        if (status != KL_OK && layer_set->reads_providers && kl_references_appear_in(*property)) {
+        if (status != KL_OK && layer_set->may_block && kl_references_appear_in(*property)) {
             return kl_fail(failure, status, "%s", error.message);
         }
         if (!layer_set->is_reported || status == KL_AGAIN) {
@@ -241,6 +241,7 @@ static enum kl_status build(const struct layer_set *layer_set, struct kl_config 
     struct kl_config *config = kl_config_begin(layer_set->base->path, layer_set->base);
     config->loaded = retain(layer_set->base->loaded ? layer_set->base->loaded : layer_set->base);
     config->references = config->loaded->references;
+    config->may_look_up_host = layer_set->may_block && config->loaded->may_look_up_host;
     *built = config;
     enum kl_status status =
         add_layer(config, layer_set, KL_SOURCE_BROKER, layer_set->broker, error);
@@ -273,7 +274,7 @@ enum kl_status kl_config_try_dynamic(const struct kl_config *base, struct kl_pro
         .base = base,
         .cluster = cluster,
         .broker = broker,
-        .reads_providers = true,
+        .may_block = true,
     };
     struct kl_config *config;
     const enum kl_status status = build(&layer_set, &config, error);

@@ -80,12 +80,13 @@ static bool add_properties(struct kl_config *config, struct kl_properties proper
 /* Finishing a snapshot stops at the first rule between settings that is broken. To find the others,
  * this starts again without the rejected setting. NULL if the node cannot be described. */
 static struct kl_config *build(const char *path, struct kl_properties properties,
-                               struct kl_findings *findings)
+                               bool is_for_process, struct kl_findings *findings)
 {
     bool is_left_out[KL_SET_COUNT] = { 0 };
     kl_providers_check(properties, findings);
     for (bool can_retry = true; can_retry;) {
         struct kl_config *config = kl_config_begin(path, NULL);
+        config->may_look_up_host = is_for_process;
         struct kl_error error;
         can_retry = add_properties(config, properties, is_left_out, findings);
         if (can_retry && kl_findings_record(findings, kl_config_finish(config, &error), &error)) {
@@ -221,7 +222,7 @@ static struct kl_config *load(const char *path, const char *const *override_text
         set_up_logging(properties);
         set_up_kerberos(&scratch);
     }
-    struct kl_config *config = is_read ? build(path, properties, findings) : NULL;
+    struct kl_config *config = is_read ? build(path, properties, is_for_process, findings) : NULL;
     kl_arena_fini(&scratch);
     if (config && is_for_process) {
         kl_environment_check(config, findings);
@@ -275,7 +276,8 @@ struct kl_config *kl_config_from_text(const char *text)
     struct kl_error error;
     const enum kl_status status =
         kl_properties_parse(kl_str_bytes(kl_str_from(text)), &scratch, &properties, &error);
-    struct kl_config *config = status == KL_OK ? build("(text)", properties, &findings) : NULL;
+    struct kl_config *config =
+        status == KL_OK ? build("(text)", properties, false, &findings) : NULL;
     if (status != KL_OK || kl_findings_finish(&findings, &error) != KL_OK) {
         kl_panic(__FILE__, __LINE__, error.message);
     }

@@ -2,13 +2,22 @@
 
 import pytest
 
+from support import configs
 from support.paths import KLAMM_BINARY
 from support.ports import has_ipv6
 from support.processes import require_program, run
+from support.util import wait_until
 
 pytestmark = pytest.mark.skipif(
     run(["unshare", "-rnum", "true"], check=False).returncode != 0, reason="needs namespaces"
 )
+
+
+def as_node_1(tmp_path, hosts):
+    """A wrapper that gives a node the host name node-1, and this line as its /etc/hosts."""
+    (tmp_path / "hosts").write_text(f"{hosts}\n")
+    script = 'hostname node-1 && mount --bind "$0" /etc/hosts && exec "$@"'
+    return ["unshare", "-rum", "sh", "-c", script, tmp_path / "hosts"]
 
 
 @pytest.mark.parametrize(
@@ -22,11 +31,19 @@ def test_the_canonical_host_name_is_advertised(new_any_broker, tmp_path, hosts, 
     node = new_any_broker(start=False)
     if node.is_kafka and advertised == "node-1":
         advertised = "localhost"  # No other machine could use that.
-    (tmp_path / "hosts").write_text(f"{hosts}\n")
-    script = 'hostname node-1 && mount --bind "$0" /etc/hosts && exec "$@"'
-    node.wrapper = ["unshare", "-rum", "sh", "-c", script, tmp_path / "hosts"]
+    node.wrapper = as_node_1(tmp_path, hosts)
     node.config["advertised.listeners"] = f"PLAINTEXT://:{node.port}"
     assert node.start().connect().metadata().brokers[0].host == advertised
+
+
+def test_a_dynamic_setting_may_be_the_first_to_need_the_canonical_name(new_broker, tmp_path):
+    node = new_broker(wrapper=as_node_1(tmp_path, "127.0.0.1 node-1.site.test node-1"))
+    change = {"advertised.listeners": f"PLAINTEXT://:{node.port}"}
+    configs.alter(node.connect(), configs.Resource.BROKER, 1, change)
+    wait_until(lambda: node.connect().metadata().brokers[0].host == "node-1.site.test")
+    node.stop()
+    node.start()
+    wait_until(lambda: node.connect().metadata().brokers[0].host == "node-1.site.test")
 
 
 def isolated(new_broker, config, env):
