@@ -37,9 +37,10 @@ def flood(capped, ask, is_refused):
         for first in range(0, 1_000_000, 50):
             for number in range(first, first + 50):
                 client.send(*ask(number))
-            for reply in [client.receive() for _ in range(50)]:
+            for number, reply in enumerate([client.receive() for _ in range(50)], first):
                 if is_refused(reply):
-                    assert first > 0, reply
+                    # The smallest limit has room for about 45 of the longest names.
+                    assert number >= 40, reply
                     return reply
     raise AssertionError("a million were accepted")
 

@@ -31,7 +31,11 @@ DENIALS = {
 NEEDS_NO_LOGIN = {"api_versions", "sasl_handshake", "sasl_authenticate"}
 
 # As in Kafka, these need no ACL. A listing must come back empty instead.
-NEEDS_NO_ACL = {"PLAINTEXT": NEEDS_NO_LOGIN | {"describe_cluster"}, "CONTROLLER": NEEDS_NO_LOGIN}
+NEEDS_NO_ACL = {
+    "PLAINTEXT": NEEDS_NO_LOGIN
+    | {"describe_cluster", "get_telemetry_subscriptions", "push_telemetry"},
+    "CONTROLLER": NEEDS_NO_LOGIN,
+}
 LISTINGS = {
     "describe_log_dirs": "results",
     "list_groups": "groups",

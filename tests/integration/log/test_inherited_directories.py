@@ -136,7 +136,7 @@ def test_messages_in_formats_0_and_1_are_served(node):
 
 
 def test_an_unknown_record_in_the_offsets_topic_outlives_loading_and_compaction(node):
-    unknown = Record(b"\0\0state", struct.pack(">h", 17) + b"\x02g")
+    unknown = Record(b"\0\0state", struct.pack(">h", 99) + b"\x02g")
     append_record(node.data_dir / f"{OFFSETS}-0", unknown)
     assert f"{OFFSETS} of kinds that Klamm keeps but does not use: 1" in check(node)["note"]
 
