@@ -14,5 +14,5 @@ KL_MUST_USE enum kl_status kl_revocation_load(const char *path, X509_STORE *stor
                                               struct kl_error *error);
 
 /* An OpenSSL verify callback that needs no list for the trust anchor itself, whose issuer may be
- * unknown. Threads: any. */
+ * unknown, but refuses an anchor that a list revokes. Threads: any. */
 int kl_revocation_verify(int is_valid, X509_STORE_CTX *check);

@@ -19,7 +19,7 @@ from support.wire import ClosedError
 LISTENERS = {"INSIDE": "PLAINTEXT", "SECURE": "SSL"}
 
 
-def revocation_list(issuer, *revoked, days=1, encoding=Encoding.PEM):
+def revocation_list(issuer, *revoked, days=1, encoding=Encoding.PEM, names_key=False):
     now = datetime.datetime.now(datetime.UTC)
     builder = (
         x509.CertificateRevocationListBuilder()
@@ -27,6 +27,9 @@ def revocation_list(issuer, *revoked, days=1, encoding=Encoding.PEM):
         .last_update(now - datetime.timedelta(days=7))
         .next_update(now + datetime.timedelta(days=days))
     )
+    if names_key:
+        key = x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.key.public_key())
+        builder = builder.add_extension(key, critical=False)
     for identity in revoked:
         entry = x509.RevokedCertificateBuilder(identity.certificate.serial_number, now)
         builder = builder.add_revoked_certificate(entry.build())
@@ -106,6 +109,21 @@ def test_an_anchor_that_is_no_root_needs_no_list_from_above(node, root, lists, t
     node.config["ssl.truststore.location"] = tmp_path / "trust.pem"
     lists.write_bytes(revocation_list(issuer, bob))
     assert [is_admitted(node.start(), root, ann), is_admitted(node, root, bob)] == [True, False]
+
+
+@pytest.mark.parametrize("names_key", [True, False])
+def test_a_revoked_issuer_is_refused_though_it_is_trusted(node, root, lists, tmp_path, names_key):
+    good, bad = (root.issue(f"CN=ca{i}", is_authority=True) for i in range(2))
+    below_bad = bad.issue("CN=ca2", is_authority=True)
+    issuers = [good, bad, below_bad]
+    bundle = b"".join(ca.certificate.public_bytes(Encoding.PEM) for ca in [root, *issuers])
+    (tmp_path / "trust.pem").write_bytes(bundle)
+    node.config["ssl.truststore.location"] = tmp_path / "trust.pem"
+    from_root = revocation_list(root, bad, names_key=names_key)
+    lists.write_bytes(b"".join([from_root, *map(revocation_list, issuers)]))
+    node.start()
+    assert [is_admitted(node, root, ca.issue("CN=ann")) for ca in issuers] == [True, False, False]
+    node.wait_for_log("certificate revoked")
 
 
 def test_a_file_without_a_whole_list_stops_the_start(node, root, lists):
