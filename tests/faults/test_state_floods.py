@@ -322,7 +322,8 @@ def flood_topics(capped):
             names = (f"{n:0249}" for n in range(first, first + 1000))
             if create(client, dict.fromkeys(names, 1))[-1].error_code == Error.POLICY_VIOLATION:
                 break
-        assert len(client.metadata().topics) > 6_900
+        partition_count = sum(len(topic.partitions) for topic in client.metadata().topics)
+        assert partition_count == capped.limit("klamm.max.partitions") >= 7000
 
 
 @pytest.mark.full
