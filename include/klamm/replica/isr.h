@@ -62,6 +62,10 @@ struct kl_isr_rules {
     int32_t min_replicas;
     int32_t min_racks;
     int64_t max_lag_ms;
+    /* The replicas that a reassignment is adding, while none of them is in the ISR; otherwise 0.
+     * They are left out of the replica count, so that a partition with fewer replicas than
+     * min_replicas takes writes while they copy it. */
+    size_t copying_count;
 };
 
 /* The partition's state in the metadata image. */

@@ -65,6 +65,17 @@ static bool adds_a_rack(const struct kl_isr *isr, size_t position, struct select
     return selection.without_leader || rack != isr->leader_rack;
 }
 
+/* The controller counts every replica, and relies on the high watermark to stop while there is an
+ * ELR. So copying_count applies only without one. */
+static size_t required_size(const struct kl_isr *isr)
+{
+    size_t copying_count = isr->rules.copying_count;
+    KL_EACH(follower, isr->followers) {
+        copying_count = follower->member.in_elr ? 0 : copying_count;
+    }
+    return KL_MIN((size_t)isr->rules.min_replicas, isr->followers.count + 1 - copying_count);
+}
+
 static bool meets_minimums(const struct kl_isr *isr, struct selection selection)
 {
     size_t size = !selection.without_leader;
@@ -75,8 +86,7 @@ static bool meets_minimums(const struct kl_isr *isr, struct selection selection)
             racks += adds_a_rack(isr, i, selection);
         }
     }
-    const size_t needed = KL_MIN((size_t)isr->rules.min_replicas, isr->followers.count + 1);
-    return size >= needed && racks >= isr->rules.min_racks;
+    return size >= required_size(isr) && racks >= isr->rules.min_racks;
 }
 
 static void update_sufficiency(struct kl_isr *isr)

@@ -66,6 +66,26 @@ def test_a_move_that_cannot_finish_is_listed_and_can_be_cancelled(cluster, topic
     wait_until(lambda: not stored_batches(cluster[3], topic), "the added replica to be deleted")
 
 
+def test_a_single_replica_takes_writes_until_a_new_one_has_caught_up(cluster, topic):
+    cluster.create_topic(topic, config={"min.insync.replicas": 2}, assignment=[[1]])
+    try:
+        for node_id in (3, 4):
+            cluster[node_id].stop()
+        assert reassign(cluster, topic, [1, 3, 4]) == Error.NONE
+        with cluster[1].connect() as client:
+            wait_until(lambda: len(client.describe_topic(topic).partitions[0].replica_nodes) == 3)
+            assert client.produce(topic, [b"copying"]).error_code == Error.NONE
+
+            cluster[3].start()
+            wait_for_partition(cluster, topic, isr={1, 3})
+            cluster[3].stop()
+            wait_until(lambda: client.describe_topic(topic).partitions[0].isr_nodes == [1])
+            assert client.produce(topic, [b"alone"]).error_code == Error.NOT_ENOUGH_REPLICAS
+    finally:
+        cluster.start()
+    wait_until(lambda: reassignments(cluster) == {})
+
+
 def test_a_bad_move_is_refused(cluster, topic):
     cluster.create_topic(topic, assignment=[[1, 2]])
     for replicas in ([], [1, 1], [1, 9]):

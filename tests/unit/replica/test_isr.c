@@ -240,6 +240,23 @@ START_TEST(the_metadata_of_an_accepted_proposal_says_who_is_not_electable)
 }
 END_TEST
 
+START_TEST(copying_replicas_raise_the_minimum_only_while_there_is_an_elr)
+{
+    struct fixture f;
+    update_leader_state(&f, false, 0);
+    f.rules.min_replicas = 2;
+    f.rules.copying_count = 2;
+    f.members[1].in_isr = false;
+    assign(&f, 5, 0);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), 10);
+
+    f.members[1].in_elr = true;
+    assign(&f, 6, 0);
+    ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), -1);
+    kl_isr_fini(&f.isr);
+}
+END_TEST
+
 START_TEST(a_minimum_above_the_replica_count_asks_for_all_replicas)
 {
     struct fixture f;
@@ -451,6 +468,7 @@ UNIT_CASE(isr, tc)
     tcase_add_test(tc, the_predecessor_counts_only_once);
     tcase_add_loop_test(tc, nothing_inherited_commits_while_an_electable_replica_may_lack_it, 0, 2);
     tcase_add_test(tc, the_metadata_of_an_accepted_proposal_says_who_is_not_electable);
+    tcase_add_test(tc, copying_replicas_raise_the_minimum_only_while_there_is_an_elr);
     tcase_add_test(tc, a_minimum_above_the_replica_count_asks_for_all_replicas);
     tcase_add_test(tc, two_replicas_in_one_rack_do_not_make_two_racks);
     tcase_add_test(tc, a_follower_being_dropped_counts_until_the_controller_agrees);
