@@ -351,17 +351,6 @@ static void update_fencing(struct kl_broker_lifecycle *lifecycle, bool is_fenced
     }
 }
 
-/* A controller that starts without its disk creates a new cluster. A broker usually notices that
- * from the cluster id, but klamm.cluster.id gives the new cluster the old id. Loading the logs
- * would then set every partition aside as a stray. */
-static bool is_cluster_recreated(const struct kl_cluster_context *context,
-                                 const struct kl_image *image)
-{
-    const char *chosen_id = kl_config_text(context->static_config, KL_SET_CLUSTER_ID);
-    return chosen_id && *chosen_id && !context->node->is_sole_voter && image->topics.count == 0 &&
-           kl_log_manager_has_partitions(context->options.log_manager);
-}
-
 void kl_broker_lifecycle_on_image(struct kl_broker_lifecycle *lifecycle)
 {
     struct kl_cluster_context *context = lifecycle->context;
@@ -375,15 +364,6 @@ void kl_broker_lifecycle_on_image(struct kl_broker_lifecycle *lifecycle)
         kl_cluster_context_fail(context, "broker %d was %s", context->node->id,
                                 own ? "registered by another process with the same node.id"
                                     : "unregistered; start it again to register anew");
-        finish_shutdown(lifecycle, false);
-        return;
-    }
-    if (!lifecycle->has_caught_up && is_cluster_recreated(context, image)) {
-        kl_cluster_context_fail(context,
-                                "log.dirs holds partitions, but the cluster has no topics, so the "
-                                "controllers may have started without their data. If every topic "
-                                "was really deleted, start this broker once without CLUSTER_ID or "
-                                "klamm.cluster.id");
         finish_shutdown(lifecycle, false);
         return;
     }
@@ -515,6 +495,23 @@ static void on_log_dirs_identified(struct kl_job *job)
     kl_cluster_context_end_work(context);
 }
 
+/* Controllers that start without their metadata log create a new cluster. It has the old id if that
+ * is in their settings or in meta.properties. Loading the logs would then set every partition aside
+ * as a stray. This runs before the broker registers, so that the next start is refused too. */
+static enum kl_status check_cluster_is_not_new(const struct kl_cluster_context *context,
+                                               const struct kl_image *image, struct kl_error *error)
+{
+    if (!context->node->is_sole_voter && image->topics.count == 0 &&
+        !kl_image_broker(image, context->node->id) &&
+        kl_log_manager_has_partitions(context->options.log_manager)) {
+        return kl_fail(error, KL_INVALID,
+                       "log.dirs holds partitions, but the cluster has no topics and does not know "
+                       "this broker, so the controllers may have started without their data. "
+                       "Restore that data or, to give up the partitions, empty log.dirs");
+    }
+    return KL_OK;
+}
+
 void kl_broker_lifecycle_begin(struct kl_broker_lifecycle *lifecycle)
 {
     struct kl_cluster_context *context = lifecycle->context;
@@ -525,6 +522,7 @@ void kl_broker_lifecycle_begin(struct kl_broker_lifecycle *lifecycle)
     struct kl_error error;
     if (kl_admission_check(current_image(lifecycle), lifecycle->options.locator->host,
                            lifecycle->options.locator->port, &error) != KL_OK ||
+        check_cluster_is_not_new(context, current_image(lifecycle), &error) != KL_OK ||
         kl_registration_check_directories(context, current_image(lifecycle), &error) != KL_OK) {
         kl_cluster_context_fail(context, "%s", error.message);
         return;

@@ -9,7 +9,7 @@ import pytest
 
 from support.admin import UNCLEAN, elect, set_config, wait_for_partition
 from support.errors import Error
-from support.quorum import assert_refuses
+from support.quorum import assert_refuses, metadata_dir
 from support.replicas import stored_values, wait_for_isr
 from support.util import wait_until
 
@@ -291,3 +291,25 @@ def test_new_partitions_use_a_directory_that_is_no_mount_point(new_cluster, topi
         write(cluster, "new", b"new", [0, 1])
         assert partitions_in(disks[-1], "new") == [0, 1]
         node.stop()
+
+
+def test_a_broker_keeps_its_partitions_if_the_controller_has_lost_its_log(new_cluster):
+    """The controller still has meta.properties, so the new cluster has the old id."""
+    cluster = new_cluster(1, controllers=1)
+    broker, controller = cluster[1], cluster[101]
+    cluster.create_topic("kept")
+    with broker.connect() as client:
+        assert client.produce("kept", [b"one"]).error_code == Error.NONE
+    broker.stop()
+    controller.stop()
+    saved = metadata_dir(controller).rename(controller.directory / "saved")
+    controller.start()
+
+    for _ in range(2):
+        assert_refuses(broker, "the controllers may have started without their data")
+
+    controller.stop()
+    shutil.rmtree(metadata_dir(controller))
+    saved.rename(metadata_dir(controller))
+    cluster.start()
+    assert stored_values(broker, "kept") == [b"one"]
