@@ -1,9 +1,20 @@
-/* Deletes libraft's directory. */
+/* Looks for libraft's directory, and deletes it. */
 #include "raft_path.h"
 
 #include <string.h>
 
+#include "klamm/base/alloc.h"
 #include "klamm/base/file.h"
+
+bool kl_raft_dir_is_absent(const char *path)
+{
+    char *staging = kl_format("%s.new", path);
+    struct kl_path_info info;
+    const bool is_absent = kl_path_stat(path, &info, NULL) == KL_NOT_FOUND &&
+                           kl_path_stat(staging, &info, NULL) == KL_NOT_FOUND;
+    free(staging);
+    return is_absent;
+}
 
 /* The directory is renamed first, so that a crash never leaves a part of it under its own name. */
 enum kl_status kl_raft_dir_delete(const char *path, struct kl_error *error)

@@ -35,6 +35,18 @@ static void free_backend(struct kl_quorum_backend *backend)
     free(KL_CONTAINER_OF(backend, struct sole_voter, backend));
 }
 
+/* Kafka ignores controller.quorum.voters once its log has a VotersRecord, so a node that began
+ * alone may still name only itself there. Kafka ran last if no record is from a later epoch than
+ * its quorum-state file. */
+static bool is_one_of_kafkas_voters(const struct kl_quorum_context *context, const char *log_path)
+{
+    const struct kl_voters_record *record =
+        kl_image_voters_record(kl_metadata_log_image(context->metadata_log));
+    const struct kl_quorum_state_file state = kl_quorum_state_read(log_path);
+    return record && record->voters.count > 1 && state.owner == KL_QUORUM_STATE_KAFKA &&
+           state.epoch >= kl_metadata_log_committed(context->metadata_log).epoch;
+}
+
 /* Rejects a log that belongs to a larger quorum, because leading alone from it would create a
  * second, diverging cluster. */
 static enum kl_status check_log_is_ours(const struct kl_quorum_context *context,
@@ -47,6 +59,13 @@ static enum kl_status check_log_is_ours(const struct kl_quorum_context *context,
                        "%s is a broker's copy of the log of other controllers, such as node %d; "
                        "set process.roles=broker and name them",
                        log_path, voters.items[0]);
+    }
+    if (is_one_of_kafkas_voters(context, log_path)) {
+        return kl_fail(error, KL_INVALID,
+                       "%s records a quorum of several voters, but controller.quorum.voters names "
+                       "only this node. Replace that setting with "
+                       "controller.quorum.bootstrap.servers",
+                       log_path);
     }
     return kl_quorum_state_unblock_kafka(log_path, error);
 }

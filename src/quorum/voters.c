@@ -91,12 +91,14 @@ void kl_quorum_handle_greeting(struct kl_quorum *quorum,
 /* A node that grew into a quorum may still have a file that names no other controller. With an
  * empty disk, or a backup from before it grew, it starts as a sole voter. Only the other voters'
  * messages show that it is leading a second cluster. They have an address once the voters are
- * recorded. */
+ * recorded. If this node's own record makes it the sole voter, the sender's quorum has replaced it
+ * only if that quorum began in a later epoch. Otherwise the sender is a former voter. */
 static void stop_if_voter_elsewhere(struct kl_quorum *quorum,
                                     const struct kl_quorum_message_request *request)
 {
     if (request->to_node_id == quorum->context.node->id && request->host.size > 0 &&
-        !kl_voter_registry_is_authoritative(quorum->context.voters)) {
+        (!kl_voter_registry_is_authoritative(quorum->context.voters) ||
+         request->epoch_base > quorum->epoch)) {
         struct kl_error error;
         kl_fail(
             &error, KL_INVALID,

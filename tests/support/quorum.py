@@ -25,13 +25,13 @@ def stored_batches(node):
     return {batch.base_offset: batch.raw for batch in parse_batches(data)}
 
 
-def append_record(directory, record):
+def append_record(directory, record, flags=0):
     """Appends a record to the metadata log of a stopped node."""
     segment = max(directory.glob("*.log"))
     stored = segment.read_bytes()
     last = list(parse_batches(stored))[-1]
     offset = last.base_offset + last.last_offset_delta + 1
-    batch = build_batch([record], base_offset=offset, leader_epoch=last.leader_epoch)
+    batch = build_batch([record], flags=flags, base_offset=offset, leader_epoch=last.leader_epoch)
     segment.write_bytes(stored + batch)
 
 

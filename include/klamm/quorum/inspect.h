@@ -6,6 +6,7 @@
 #include "klamm/base/status.h"
 #include "klamm/log/inspect.h"
 #include "klamm/metadata/image.h"
+#include "klamm/metadata/voters.h"
 
 /* Whether a Kafka node has ever used the metadata log in that log directory. */
 bool kl_inspect_metadata_used_by_kafka(const char *metadata_dir);
@@ -22,6 +23,11 @@ struct kl_inspected_raft_log {
     /* The entries may begin as late as this offset, so the metadata log must reach it. */
     int64_t snapshot_end_offset;
     bool may_lack_entries; /* The voter had lost entries, and has not recovered them. */
+    /* The other voters that it has heard from. */
+    struct {
+        int32_t items[KL_MAX_VOTERS];
+        size_t count;
+    } peer_ids;
 };
 
 /* Visits the metadata batches in a voter's raft directory, oldest first, committed or not. The

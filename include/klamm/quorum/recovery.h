@@ -12,8 +12,10 @@ struct kl_config;
 struct kl_surveyed_controller {
     struct kl_voter voter; /* The id is -1 for a bootstrap server that did not answer. */
     bool has_answered;
-    bool is_voter;   /* It has a raft directory, or is a sole voter. */
-    bool has_leader; /* It is a voter, and knows a leader. */
+    bool has_refused;   /* A process runs there, but would not say what its state is. */
+    bool is_voter;      /* It has a raft directory, or is a sole voter. */
+    bool has_leader;    /* It is a voter, and knows a leader. */
+    size_t voter_count; /* In its quorum. */
     struct kl_position end;
     struct kl_error cause; /* Why has_answered is false. */
 };
@@ -26,9 +28,9 @@ struct kl_quorum_recovery {
 };
 
 /* Asks the other controllers, and fails without changing the metadata if the quorum can still
- * recover by itself, or if one of them has a newer log. Otherwise, unless is_dry_run, makes this
- * node the only voter. That can be repeated after a crash. Returns KL_BUSY if this node is running.
- */
+ * recover by itself, or if one of them has a newer log or refuses to answer. Otherwise, unless
+ * is_dry_run, makes this node the only voter. That can be repeated after a crash. Returns KL_BUSY
+ * if this node is running. */
 KL_MUST_USE enum kl_status kl_quorum_recover(struct kl_config *config, bool is_dry_run,
                                              struct kl_quorum_recovery *recovery,
                                              struct kl_error *error);

@@ -124,7 +124,9 @@ static enum kl_status hand_back_node(struct kl_cli *cli, struct kl_stopped_node 
                                      struct kl_error *error)
 {
     const struct kl_node_config *node = stopped->node;
-    if (!node->is_controller) {
+    const bool was_held = kl_handover_is_held_by_klamm(node->metadata_log_dir);
+    /* A broker's directory is held if the node was once a voter. */
+    if (!node->is_controller && !was_held) {
         return kl_fail(error, KL_INVALID,
                        "%s is a broker's file, and only a controller has anything to hand back",
                        stopped->file);
@@ -136,7 +138,6 @@ static enum kl_status hand_back_node(struct kl_cli *cli, struct kl_stopped_node 
     if (status != KL_OK) {
         return status;
     }
-    const bool was_held = kl_handover_is_held_by_klamm(node->metadata_log_dir);
     status = kl_handover_hand_back(stopped->config, error);
     if (status == KL_OK) {
         report(cli, stopped, was_held ? "is ready for Kafka." : "was already ready for Kafka.",

@@ -11,26 +11,64 @@
 #include "handover/quorum_state.h"
 #include "handover/stopped_log.h"
 #include "klamm/base/file.h"
+#include "klamm/base/vec.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/voters.h"
 #include "klamm/quorum/handover.h"
+#include "raft_path.h"
 
 #define REJOIN_ADVICE "Start it as Klamm, and stop it again when `klamm cluster status` is healthy"
 
-static enum kl_status read_log(struct kl_stopped_log *log, struct kl_error *error)
+/* A removed voter keeps the file that blocks Kafka, but no election will depend on its log. */
+static bool is_voter(const struct kl_stopped_log *log)
 {
-    const enum kl_status status = kl_stopped_log_read(log, error);
-    if (status != KL_OK) {
-        return status;
+    const struct kl_voters_record *record = kl_image_voters_record(log->image);
+    bool is_listed = !record || !record->klamm_is_authoritative;
+    for (size_t i = 0; record && i < record->voters.count; i++) {
+        is_listed |= record->voters.items[i].voter_id == log->node->id;
     }
-    if (!kl_image_voters_record(log->image) && !log->node->has_static_voters) {
+    return log->node->is_controller && is_listed;
+}
+
+/* Without a VotersRecord, Kafka takes its voters from the file. If that lists too few, a majority
+ * of them may lack a change that a majority of Klamm's voters committed. */
+static enum kl_status check_static_voters(const struct kl_stopped_log *log, struct kl_error *error)
+{
+    if (!log->node->has_static_voters) {
         return kl_fail(error, KL_INVALID,
                        "the quorum is static (kraft.version is 0), so Kafka needs its voters in "
                        "controller.quorum.voters. Add that setting to each controller's file");
     }
-    return log->may_lack_entries
-               ? kl_fail(error, KL_INVALID, "this voter may lack committed changes. " REJOIN_ADVICE)
-               : KL_OK;
+    KL_EACH(peer_id, log->raft_log.peer_ids) {
+        bool is_listed = false;
+        KL_EACH(voter, log->node->voters) {
+            is_listed |= voter->id == *peer_id;
+        }
+        if (!is_listed) {
+            return kl_fail(error, KL_INVALID,
+                           "node %d is a voter, but controller.quorum.voters does not list it. "
+                           "List every voter in each controller's file",
+                           *peer_id);
+        }
+    }
+    return KL_OK;
+}
+
+static enum kl_status read_log(struct kl_stopped_log *log, struct kl_error *error)
+{
+    const enum kl_status status = kl_stopped_log_read(log, error);
+    if (status != KL_OK || !is_voter(log)) {
+        return status;
+    }
+    if (!kl_stopped_log_has_raft_dir(log)) {
+        return kl_fail(error, KL_INVALID,
+                       "%s is missing, so this voter may lack committed changes. " REJOIN_ADVICE,
+                       log->raft_path);
+    }
+    if (log->may_lack_entries) {
+        return kl_fail(error, KL_INVALID, "this voter may lack committed changes. " REJOIN_ADVICE);
+    }
+    return kl_image_voters_record(log->image) ? KL_OK : check_static_voters(log, error);
 }
 
 static enum kl_status write_state(const struct kl_stopped_log *log,
@@ -40,39 +78,26 @@ static enum kl_status write_state(const struct kl_stopped_log *log,
     return kl_quorum_state_write(log->log_path, state, error);
 }
 
-/* raft/ is renamed before it is deleted, so that a second run never reads a part of it. */
-static enum kl_status move_entries(struct kl_stopped_log *log, const char *retired_path,
-                                   struct kl_error *error)
+static enum kl_status move_entries(struct kl_stopped_log *log, struct kl_error *error)
 {
     enum kl_status status = read_log(log, error);
     if (status == KL_OK) {
         status = write_state(log, KL_QUORUM_STATE_HANDING_BACK, error);
     }
-    if (status == KL_OK) {
-        status = kl_stopped_log_append_tail(log, error);
-    }
-    if (status == KL_OK) {
-        status = kl_path_rename(log->raft_path, retired_path, error);
-    }
-    return status == KL_OK ? kl_dir_sync(log->log_path, error) : status;
+    return status == KL_OK ? kl_stopped_log_append_tail(log, error) : status;
 }
 
 static enum kl_status run_steps(struct kl_stopped_log *log, struct kl_error *error)
 {
-    const char *retired_path = kl_arena_format(&log->arena, "%s.retired", log->raft_path).data;
-    const struct kl_quorum_state_file state = kl_quorum_state_read(log->log_path);
+    const enum kl_quorum_state_owner owner = kl_quorum_state_read(log->log_path).owner;
     enum kl_status status = KL_OK;
-    if (kl_stopped_log_has_raft_dir(log)) {
-        status = move_entries(log, retired_path, error);
-    } else if (state.owner == KL_QUORUM_STATE_KLAMM) {
-        return kl_fail(error, KL_INVALID,
-                       "%s is missing, so this voter may lack committed changes. " REJOIN_ADVICE,
-                       log->raft_path);
-    } else if (state.owner != KL_QUORUM_STATE_HANDING_BACK) {
+    if (kl_stopped_log_has_raft_dir(log) || owner == KL_QUORUM_STATE_KLAMM) {
+        status = move_entries(log, error);
+    } else if (owner != KL_QUORUM_STATE_HANDING_BACK) {
         return KL_OK;
     }
     if (status == KL_OK) {
-        status = kl_path_remove(retired_path, error);
+        status = kl_raft_dir_delete(log->raft_path, error);
     }
     if (status == KL_OK) {
         status = kl_dir_sync(log->log_path, error);

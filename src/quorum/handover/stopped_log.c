@@ -6,7 +6,6 @@
 #include "klamm/base/file.h"
 #include "klamm/log/append.h"
 #include "klamm/log/log_manager.h"
-#include "klamm/quorum/inspect.h"
 
 enum kl_status kl_stopped_log_open(struct kl_stopped_log *log, const struct kl_config *config,
                                    struct kl_error *error)
@@ -89,13 +88,13 @@ enum kl_status kl_stopped_log_read(struct kl_stopped_log *log, struct kl_error *
         status = kl_inspect_batches(log->log_path, note_log_end, log, error);
     }
     log->tail_end = log->log_end;
-    struct kl_inspected_raft_log raft_log = { 0 };
+    struct kl_inspected_raft_log *raft_log = &log->raft_log;
     if (status == KL_OK && kl_stopped_log_has_raft_dir(log)) {
-        status = kl_inspect_raft_log(dir, log->node->id, add_to_tail, log, &raft_log, error);
+        status = kl_inspect_raft_log(dir, log->node->id, add_to_tail, log, raft_log, error);
     }
     log->may_lack_entries |=
-        raft_log.may_lack_entries || log->tail_end.offset < raft_log.snapshot_end_offset;
-    log->epoch = KL_MAX(log->epoch, raft_log.highest_epoch);
+        raft_log->may_lack_entries || log->tail_end.offset < raft_log->snapshot_end_offset;
+    log->epoch = KL_MAX(log->epoch, raft_log->highest_epoch);
     log->epoch = KL_MAX(log->epoch, log->tail_end.epoch);
     return status;
 }

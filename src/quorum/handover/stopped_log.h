@@ -6,6 +6,7 @@
 
 #include "klamm/config/config.h"
 #include "klamm/metadata/loader.h"
+#include "klamm/quorum/inspect.h"
 
 struct kl_stopped_log {
     const struct kl_node_config *node;
@@ -20,7 +21,8 @@ struct kl_stopped_log {
     struct kl_position log_end;   /* Of the metadata log, as it was found. */
     struct kl_position tail_end;  /* Where that log will end with the tail. */
     struct kl_buf tail;
-    bool may_lack_entries; /* The voter has lost some of what it had stored. */
+    bool may_lack_entries;                 /* The voter has lost some of what it had stored. */
+    struct kl_inspected_raft_log raft_log; /* Zeroed if there is no raft directory. */
 };
 
 /* Locks the metadata directory. Returns KL_BUSY if the voter is running. Retains config. Call

@@ -105,6 +105,9 @@ enum kl_status kl_inspect_raft_log(const char *metadata_dir, int32_t node_id,
         kl_progress_file_open(&file, path, &progress);
         kl_progress_file_close(&file);
         log->may_lack_entries = progress.is_recovering;
+        for (size_t i = 0; i < KL_MAX_VOTERS && progress.peers[i].raft_id != 0; i++) {
+            log->peer_ids.items[log->peer_ids.count++] = kl_raft_id_node(progress.peers[i].raft_id);
+        }
         const struct inspection inspection = { visit, arg, log,
                                                membership.bootstrap_config.epoch_base };
         status = read_files(path, membership.raft_id, &inspection, error);

@@ -115,6 +115,7 @@ void kl_peers_send(struct kl_peers *peers, int32_t node_id,
         return;
     }
     request->quorum_id = peers->membership->bootstrap_config.quorum_id;
+    request->epoch_base = peers->membership->bootstrap_config.epoch_base;
     request->from_raft_id = peers->membership->raft_id;
     request->to_node_id = node_id;
     request->protocol_level = KL_QUORUM_PROTOCOL_LEVEL;

@@ -23,7 +23,7 @@ kl_greeting_describe_self(const struct kl_quorum_context *context, int32_t greet
     response.node_id = context->node->id;
     response.cluster_id = kl_str_from(kl_quorum_cluster_id(context->quorum));
     response.end_offset = response.committed_offset = end.offset;
-    response.last_epoch = end.epoch;
+    response.last_epoch = response.committed_epoch = end.epoch;
     response.highest_epoch = kl_quorum_epoch(context->quorum);
     response.has_partitions = kl_log_manager_has_partitions(context->log_manager);
     response.protocol_level = KL_QUORUM_PROTOCOL_LEVEL;

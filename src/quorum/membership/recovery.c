@@ -33,8 +33,10 @@ static void on_answer(void *arg, struct kl_reply *reply)
     const char *cluster_id = kl_log_manager_cluster_id(question->log->log_manager);
     question->is_done = true;
     if (reply->outcome != KL_REPLY_OK) {
+        controller->has_refused = reply->outcome == KL_REPLY_DENIED;
         kl_fail(&controller->cause, KL_IO, "%s", reply->cause);
     } else if (response->error_code != KL_WIRE_NONE) {
+        controller->has_refused = true;
         kl_fail(&controller->cause, KL_IO, "it answers %s",
                 kl_wire_error_name(response->error_code));
     } else if (response->cluster_id.data && cluster_id &&
@@ -45,7 +47,13 @@ static void on_answer(void *arg, struct kl_reply *reply)
         controller->has_answered = true;
         controller->is_voter = response->is_sole_voter || response->bootstrap_config.data;
         controller->has_leader = controller->is_voter && response->leader_id >= 0;
-        controller->end = (struct kl_position){ response->end_offset, response->last_epoch };
+        controller->voter_count = response->voter_ids.count;
+
+        /* An observer's end_offset is from its start, and an earlier release sends only that. */
+        controller->end =
+            response->protocol_level < KL_QUORUM_PROTOCOL_LEVEL
+                ? (struct kl_position){ response->end_offset, response->last_epoch }
+                : (struct kl_position){ response->committed_offset, response->committed_epoch };
     }
 }
 
@@ -109,8 +117,8 @@ static void add_other(struct kl_quorum_recovery *recovery, const struct kl_node_
     }
 }
 
-/* Lists the voters and the controllers in the file. Returns the number of voters. */
-static size_t list_others(const struct kl_stopped_log *log, struct kl_quorum_recovery *recovery)
+/* Lists the voters and the controllers in the file. */
+static void list_others(const struct kl_stopped_log *log, struct kl_quorum_recovery *recovery)
 {
     struct kl_voter_registry *registry = kl_voter_registry_new(log->node);
     struct kl_voter_set voters;
@@ -118,7 +126,7 @@ static size_t list_others(const struct kl_stopped_log *log, struct kl_quorum_rec
     kl_voter_registry_voters(registry, &voters);
     recovery->was_sole_voter = kl_voter_registry_is_authoritative(registry) && voters.count == 1 &&
                                voters.items[0].id == log->node->id &&
-                               !kl_stopped_log_has_raft_dir(log);
+                               kl_raft_dir_is_absent(log->raft_path);
 
     /* Until the first live change, the file may list fewer voters than the quorum has. */
     KL_TREE_EACH(struct kl_node_image, controller, &log->image->controllers) {
@@ -142,13 +150,12 @@ static size_t list_others(const struct kl_stopped_log *log, struct kl_quorum_rec
             add_other(recovery, log->node, &voter);
         }
     }
-    return voters.count > 0 ? voters.count : log->node->voters.count;
 }
 
-static enum kl_status check(const struct kl_quorum_recovery *recovery, size_t voter_count,
-                            struct kl_error *error)
+static enum kl_status check(const struct kl_quorum_recovery *recovery, struct kl_error *error)
 {
     struct kl_node_ids running = { 0 };
+    size_t voter_count = 0;
     const struct kl_surveyed_controller *newest = NULL;
     for (size_t i = 0; i < recovery->other_count; i++) {
         const struct kl_surveyed_controller *other = &recovery->others[i];
@@ -158,8 +165,16 @@ static enum kl_status check(const struct kl_quorum_recovery *recovery, size_t vo
                            "`klamm quorum remove` for voters that are gone",
                            other->voter.id);
         }
+        if (other->has_refused) {
+            return kl_fail(error, KL_INVALID,
+                           "a controller runs at %s:%u, and may have a leader, but it refuses this "
+                           "node: %.200s. Correct this node's settings, or stop that controller",
+                           other->voter.address.host, other->voter.address.port,
+                           other->cause.message);
+        }
         if (other->is_voter) {
             kl_node_ids_add(&running, other->voter.id);
+            voter_count = KL_MAX(voter_count, other->voter_count);
         }
         if (other->has_answered &&
             kl_position_precedes(newest ? newest->end : recovery->end, other->end)) {
@@ -216,7 +231,7 @@ static enum kl_status recover(struct kl_config *config, struct kl_stopped_log *l
                        log->node->metadata_log_dir);
     }
     recovery->end = log->tail_end;
-    const size_t voter_count = list_others(log, recovery);
+    list_others(log, recovery);
     if (recovery->was_sole_voter) {
         recovery->other_count = 0;
         return is_dry_run ? KL_OK : kl_raft_dir_delete(log->raft_path, error);
@@ -224,7 +239,7 @@ static enum kl_status recover(struct kl_config *config, struct kl_stopped_log *l
     if (log->node->controller_listener_name) {
         survey(config, log, recovery);
     }
-    const enum kl_status status = check(recovery, voter_count, error);
+    const enum kl_status status = check(recovery, error);
     return status == KL_OK && !is_dry_run ? become_only_voter(log, error) : status;
 }
 

@@ -40,6 +40,7 @@ void kl_observers_clear(struct kl_observers *observers)
 {
     remove_inactive(observers, INT64_MAX);
     kl_map_fini(&observers->progress);
+    memset(observers->controllers, 0, sizeof(observers->controllers));
 }
 
 void kl_observers_record_fetch(struct kl_observers *observers, int32_t node_id,

@@ -6,10 +6,11 @@ import shutil
 
 import pytest
 
-from support.cli import FAILED, klamm
+from support.cli import FAILED, Cli, klamm
 from support.errors import Error
 from support.quorum import (
     METADATA_TOPIC,
+    controller_address,
     describe_quorum,
     files_under,
     metadata_dir,
@@ -130,6 +131,44 @@ def test_a_voter_that_has_not_recovered_is_refused_and_can_still_recover(cluster
     wait_for_vote(node)
     node.stop()
     assert "is ready for Kafka" in hand_back(node)
+
+
+def test_a_file_that_lists_too_few_voters_is_refused(new_cluster):
+    """Kafka would elect a leader among the three, which may all lack a committed change."""
+    cluster = new_cluster(1, controllers=5)
+    for voter in cluster.voters:
+        wait_for_vote(voter)
+    node = quorum_leader(cluster.voters)
+    node.stop()
+    whole = node.config_path.read_text()
+    listed = [node, *(voter for voter in cluster.voters if voter is not node)][:3]
+    three = ",".join(f"{voter.node_id}@{controller_address(voter)}" for voter in listed)
+    node.config_path.write_text(f"{whole}controller.quorum.voters={three}\n")
+    assert "controller.quorum.voters does not list it" in hand_back(node, FAILED)
+    assert (metadata_dir(node) / "raft").is_dir()
+
+    node.config_path.write_text(whole)
+    assert "is ready for Kafka" in hand_back(node)
+
+
+def test_removed_voters_can_return_to_kafka(cluster):
+    """One has become an observer. The other was down, and is now only a broker."""
+    observer, broker = cluster[2], cluster[3]
+    broker.stop()
+    Cli(cluster[1].bootstrap)("quorum", "remove", 3, 2)
+    observer.wait_for_log("this controller is not a voter")
+    observer.stop()
+    with broker.config_path.open("a") as file:
+        file.write(
+            "process.roles=broker\n"
+            f"listeners=PLAINTEXT://{broker.bootstrap}\n"
+            f"advertised.listeners=PLAINTEXT://{broker.bootstrap}\n"
+            f"controller.quorum.voters=1@{controller_address(cluster[1])}\n"
+        )
+    for node in (observer, broker):
+        assert "is ready for Kafka" in hand_back(node)
+        assert quorum_state(node)["data_version"] == 0
+        assert not list(metadata_dir(node).glob("raft*"))
 
 
 def test_a_sole_voter_needs_nothing(new_broker):

@@ -1,9 +1,12 @@
 """Adding, removing and replacing voters while the quorum runs, and recovering a lost majority."""
 
+import json
 import shutil
+import struct
 
 import pytest
 
+from support import codec
 from support.cli import FAILED, NOT_FOUND, UNHEALTHY, Cli, klamm
 from support.configs import Resource, entries
 from support.errors import Error
@@ -11,6 +14,7 @@ from support.load import Load
 from support.processes import kafka_tool
 from support.quorum import (
     add_controller,
+    append_record,
     assert_refuses,
     cluster_id,
     controller_address,
@@ -22,6 +26,7 @@ from support.quorum import (
     voter_ids,
     wait_for_vote,
 )
+from support.records import CONTROL, Record
 from support.replicas import frozen
 from support.util import wait_until
 from support.voters import CONFIG, assert_has_changes, wait_for_progress, writing
@@ -289,6 +294,37 @@ def test_a_grown_node_that_lost_its_disk_does_not_run_a_second_cluster(new_clust
     wait_for_vote(first.start())
 
 
+def test_a_backup_from_when_a_voter_was_alone_does_not_run_a_second_quorum(cluster):
+    first = cluster[101]
+    quorum(cluster, "remove", 102, 103)
+    first.stop()
+    backup = shutil.copytree(first.data_dir, first.directory / "backup")
+    first.start()
+    quorum(cluster, "add", 102, 103)
+    first.kill()
+    shutil.rmtree(first.data_dir)
+    backup.rename(first.data_dir)
+
+    assert_refuses(first, "counts it as a voter of a larger quorum")
+
+
+def test_a_voter_of_kafkas_dynamic_quorum_does_not_lead_alone(new_broker):
+    """Kafka ignores controller.quorum.voters once its log has a VotersRecord."""
+    node = new_broker()
+    with node.connect() as client:
+        epoch = describe_quorum(client).leader_epoch
+    node.stop()
+    voters = [{"voter_id": node_id} for node_id in (node.node_id, 8, 9)]
+    value = codec.encode("voters_record", 0, {"voters": voters})
+    append_record(metadata_dir(node), Record(value, key=struct.pack(">hh", 0, 6)), CONTROL)
+    state = {"leaderId": 8, "leaderEpoch": epoch, "votedId": -1, "data_version": 1}
+    (metadata_dir(node) / "quorum-state").write_text(json.dumps(state))
+    before = stored_batches(node)
+
+    assert_refuses(node, "records a quorum of several voters")
+    assert stored_batches(node) == before
+
+
 def test_a_node_without_a_controller_listener_says_that_it_needs_one(new_broker):
     unset = ["process.roles", "controller.listener.names", "controller.quorum.voters"]
     node = new_broker(dict.fromkeys(unset), start=False)
@@ -337,6 +373,40 @@ def test_recovery_is_refused_while_the_quorum_can_do_without_it(cluster):
 
     node.start()
     assert voter_ids(quorum_leader([node, cluster[103]])) == [101, 102, 103]
+
+
+def test_recovery_counts_no_observer_as_a_voter_but_heeds_its_log(cluster):
+    node = cluster[101]
+    observer = add_controller(cluster, 104, cluster.voters).start()
+    address = struct.pack(">H", observer.ports["CONTROLLER"])
+    wait_until(lambda: has_stored(node, observer.host.encode() + address), "its registration")
+    node.stop()
+    cluster.create_topic("newer")
+    wait_until(lambda: has_stored(observer, b"newer"))
+
+    cluster[102].kill()
+    wait_until(lambda: cluster[103].metrics().value("klamm_quorum_leader_id") == -1)
+    assert "2 of the 3 voters are left" in recover(node, "--force", status=FAILED).stderr
+    cluster[103].kill()
+    assert "node 104 has newer metadata" in recover(node, "--force", status=FAILED).stderr
+
+
+def test_recovery_does_not_take_a_failed_login_for_a_lost_voter(cluster):
+    node = cluster[101]
+    node.stop()
+    before = stored_batches(node)
+    with node.config_path.open("a") as file:
+        file.write(
+            "listener.security.protocol.map=CONTROLLER:SASL_PLAINTEXT\n"
+            "sasl.mechanism.controller.protocol=PLAIN\n"
+            "sasl.enabled.mechanisms=PLAIN\n"
+            "listener.name.controller.plain.sasl.jaas.config="
+            "org.apache.kafka.common.security.plain.PlainLoginModule required "
+            'username="node" password="wrong" user_node="wrong";\n'
+        )
+    assert "refuses this node" in recover(node, "--force", status=FAILED).stderr
+    assert (metadata_dir(node) / "raft").is_dir()
+    assert stored_batches(node) == before
 
 
 def test_one_survivor_recovers_the_quorum(cluster):
