@@ -112,6 +112,7 @@ static const struct kl_coordinator_kind kind = {
     .machine = &kl_share_state_machine,
     .logger = KL_LOGGER_SHARE,
     .write_timeout = KL_SET_SHARE_COORDINATOR_WRITE_TIMEOUT_MS,
+    .compression = KL_SET_SHARE_COORDINATOR_STATE_TOPIC_COMPRESSION_CODEC,
     .replication_factor = KL_SET_SHARE_COORDINATOR_STATE_TOPIC_REPLICATION_FACTOR,
     .describe_topic = describe_topic,
 };

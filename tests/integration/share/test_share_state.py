@@ -6,6 +6,7 @@ from support import configs
 from support.client import EARLIEST
 from support.configs import Resource
 from support.errors import Error
+from support.records import CODECS, parse_batches
 from support.share_state import (
     ACKNOWLEDGED,
     ARCHIVED,
@@ -159,3 +160,17 @@ def test_state_survives_the_loss_of_its_coordinator(new_cluster, group, topic):
     wait_until(lambda: cluster.partition(STATE_TOPIC).leader_id not in (-1, first.node_id))
     state.client = cluster.leader(STATE_TOPIC).connect()
     assert state.batches() == [(1, 2, ACKNOWLEDGED, 1)]
+
+
+def test_the_state_is_stored_with_the_configured_codec(new_broker, group, topic):
+    node = new_broker(ONE_PARTITION | {"share.coordinator.state.topic.compression.codec": 4})
+    client = node.connect()
+    topic_id = client.create_topic(topic)
+    state = ShareState(client, group, topic_id)
+    assert state.initialize(start_offset=0).error_code == Error.NONE
+    written = [(n, n, ACKNOWLEDGED, 1) for n in range(1, 200, 2)]
+    assert state.write(*written).error_code == Error.NONE
+
+    (segment,) = node.data_dir.glob(f"{STATE_TOPIC}-0/*.log")
+    assert {batch.codec for batch in parse_batches(segment.read_bytes())} == {CODECS[4]}
+    assert ShareState(node.restart(kill=True).connect(), group, topic_id).batches() == written
