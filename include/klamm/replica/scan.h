@@ -48,6 +48,13 @@ struct kl_scan {
  * KL_DISK_READS executor with may_block. */
 KL_MUST_USE bool kl_partition_scan(struct kl_partition *partition,
                                    const struct kl_scan_query *query, struct kl_scan *scan);
+
+/* Copies the part of a scan that a query from offset to last_offset would have returned. offset
+ * must not be below where the scan began. Returns false, with nothing to release, if the scan ends
+ * too early. */
+KL_MUST_USE bool kl_scan_slice(const struct kl_scan *scan, int64_t offset, int64_t last_offset,
+                               struct kl_scan *slice);
+
 void kl_scan_fini(struct kl_scan *scan);
 
 /* Adds to the topic's count of bytes sent to consumers. */

@@ -182,6 +182,15 @@ struct kl_share_state kl_share_partition_begin_write(struct kl_share_partition *
  * again, and another write is needed. */
 void kl_share_partition_end_write(struct kl_share_partition *partition, bool is_stored);
 
+/* Makes the next write include every range, because the share coordinator may have none of them. */
+void kl_share_partition_mark_unstored(struct kl_share_partition *partition);
+
+/* Asks for a write even if nothing has changed. */
+static inline void kl_share_partition_request_write(struct kl_share_partition *partition)
+{
+    partition->needs_write = true;
+}
+
 /* Whether the range's dead letters can be written. Archiving must be stored first, or else the next
  * leader could deliver a record that is in the dead-letter topic. */
 static inline bool kl_share_range_awaits_dead_letters(const struct kl_share_range *range)

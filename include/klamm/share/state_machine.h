@@ -9,9 +9,9 @@
 #include "klamm/coordinator/state_machine.h"
 #include "klamm/share/state.h"
 
-/* The most batches that one share-partition may store. It is three times the most records that can
- * be in flight, and its snapshot still fits into a record batch of the default size. */
-#define KL_MAX_STATE_BATCHES 32768
+/* The most batches that one share-partition may store. It is more than the most records that can be
+ * in flight, and its snapshot still fits into a record batch of the default size. */
+#define KL_MAX_STATE_BATCHES 40000
 
 /* What all the shards of a broker count against klamm.share.state.max.memory.bytes. The state
  * machine's create function takes a pointer to this. Threads: any. */

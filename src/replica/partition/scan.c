@@ -66,6 +66,12 @@ static bool is_aborted(const struct kl_read_result *read, size_t *cursor,
     return false;
 }
 
+/* How many of the batch's offsets from offset on count towards a query's last offset. */
+static int64_t deliverable_count(const struct kl_scanned_batch *batch, int64_t offset)
+{
+    return batch->is_deliverable ? batch->last_offset - KL_MAX(batch->first_offset, offset) + 1 : 0;
+}
+
 static enum kl_status list_batches(const struct kl_scan_query *query,
                                    const struct kl_read_result *read, struct kl_scan *scan,
                                    struct kl_error *error)
@@ -106,9 +112,7 @@ static enum kl_status list_batches(const struct kl_scan_query *query,
                               !(header.is_transactional && is_aborted(read, &cursor, &header)),
         };
         KL_VEC_PUSH(&scan->batches, batch);
-        if (batch.is_deliverable) {
-            wanted_count -= last_offset - KL_MAX(batch.first_offset, query->offset) + 1;
-        }
+        wanted_count -= deliverable_count(&batch, query->offset);
         scan->end_offset = last_offset + 1;
         position += header.size_bytes;
         read_size = header.size_bytes < SMALL_BATCH_BYTES ? WINDOW_BYTES : KL_BATCH_HEADER_BYTES;
@@ -177,6 +181,37 @@ bool kl_partition_scan(struct kl_partition *partition, const struct kl_scan_quer
         scan->error = status == KL_CORRUPT ? KL_WIRE_CORRUPT_MESSAGE : KL_WIRE_KAFKA_STORAGE_ERROR;
     }
     return status != KL_AGAIN || query->may_block;
+}
+
+bool kl_scan_slice(const struct kl_scan *scan, int64_t offset, int64_t last_offset,
+                   struct kl_scan *slice)
+{
+    const struct kl_scanned_batch *batches = scan->batches.items;
+    size_t first = 0;
+    while (first < scan->batches.count && batches[first].last_offset < offset) {
+        first++;
+    }
+    int64_t wanted_count = last_offset - offset + 1;
+    size_t end = first;
+    while (end < scan->batches.count && wanted_count > 0) {
+        wanted_count -= deliverable_count(&batches[end++], offset);
+    }
+    if (wanted_count > 0 || end == first) {
+        return false;
+    }
+    const uint32_t skipped = batches[first].position;
+    kl_ref_acquire(&scan->extent.pin->ref);
+    *slice = (struct kl_scan){
+        .extent = { scan->extent.pin, scan->extent.position + skipped,
+                    scan->extent.size - skipped },
+        .end_offset = batches[end - 1].last_offset + 1,
+    };
+    KL_VEC_RESERVE(&slice->batches, end - first);
+    for (size_t i = first; i < end; i++) {
+        KL_VEC_PUSH(&slice->batches, batches[i]);
+        slice->batches.items[i - first].position -= skipped;
+    }
+    return true;
 }
 
 void kl_scan_fini(struct kl_scan *scan)

@@ -120,8 +120,12 @@ static void serve_initialize(const struct serving *serving)
     if (!check_partition(serving) || is_retry || !(stored || check_memory(serving, 1))) {
         return;
     }
+    /* In the same state epoch the partition's leader can go on writing, and its successor compares
+     * those writes with the stored leader epoch. */
+    const bool keeps_leader = stored && wanted->state_epoch == stored->state_epoch;
     const struct kl_share_state fresh = {
         .state_epoch = wanted->state_epoch,
+        .leader_epoch = keeps_leader ? stored->leader_epoch : 0,
         .start_offset = wanted->start_offset,
         .delivery_complete_count = wanted->start_offset == -1 ? -1 : 0,
     };
@@ -170,7 +174,7 @@ static bool check_growth(const struct serving *serving, struct kl_share_state up
     return count <= KL_MAX_STATE_BATCHES
                ? check_memory(serving, 2)
                : refuse(serving, KL_WIRE_POLICY_VIOLATION,
-                        "The share-partition would have more than 32768 state batches.");
+                        "The share-partition would have more than 40000 state batches.");
 }
 
 static void serve_write(const struct serving *serving)

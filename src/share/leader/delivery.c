@@ -13,6 +13,13 @@
  * turn. */
 #define MAX_SCANS_PER_TURN 4
 
+/* While fetches follow each other within READ_AHEAD_MS, a scan for new records covers up to this
+ * many fetches, offsets and bytes. It is kept for no longer than that. */
+#define READ_AHEAD_MS 100
+#define READ_AHEAD_FETCHES 16
+#define READ_AHEAD_OFFSETS 8192
+#define READ_AHEAD_BYTES (2 * KL_MIB)
+
 KL_METRIC(delivered, "klamm_share_records_acquired_total", KL_COUNTER,
           .help = "Records that share consumers acquired, including repeated deliveries.");
 
@@ -85,33 +92,102 @@ static void on_disk_scanned(struct kl_job *job)
     kl_leader_partition_release(partition);
 }
 
+void kl_read_ahead_drop(struct kl_read_ahead *ahead)
+{
+    kl_timer_stop(&ahead->timer);
+    kl_scan_fini(&ahead->scan);
+}
+
+static void on_read_ahead_expired(struct kl_timer *timer)
+{
+    struct kl_leader_partition *partition =
+        KL_CONTAINER_OF(timer, struct kl_leader_partition, ahead.timer);
+    kl_read_ahead_drop(&partition->ahead);
+    kl_leader_partition_schedule_update(partition);
+}
+
+void kl_leader_partition_init_delivery(struct kl_leader_partition *partition)
+{
+    kl_timer_init(&partition->ahead.timer, partition->group->loop, on_read_ahead_expired);
+}
+
+/* If the scan has batches beyond last_offset, keeps it and replaces *scan with the part up to
+ * there. */
+static void keep_read_ahead(struct kl_leader_partition *partition, int64_t offset,
+                            int64_t last_offset, struct kl_scan *scan)
+{
+    struct kl_read_ahead *ahead = &partition->ahead;
+    struct kl_scan slice;
+    if (scan->batches.count > 0 &&
+        scan->batches.items[scan->batches.count - 1].first_offset > last_offset &&
+        kl_scan_slice(scan, offset, last_offset, &slice)) {
+        kl_scan_fini(&ahead->scan);
+        ahead->scan = *scan;
+        ahead->offset = offset;
+        ahead->is_read_committed = partition->is_read_committed;
+        kl_timer_start(&ahead->timer, READ_AHEAD_MS);
+        *scan = slice;
+    }
+}
+
+static size_t estimate_bytes(const struct kl_leader_partition *partition, int64_t offset_count)
+{
+    const size_t bytes_per_offset =
+        partition->bytes_per_offset > 0 ? partition->bytes_per_offset : FIRST_BYTES_PER_OFFSET;
+    return (2 * (size_t)offset_count * bytes_per_offset) + SCAN_MARGIN_BYTES;
+}
+
+static struct kl_scan_query plan_scan(const struct kl_leader_partition *partition,
+                                      const struct kl_delivery_request *request, int64_t offset,
+                                      int64_t last_offset, bool reads_ahead)
+{
+    const int64_t count = KL_MIN(last_offset - offset + 1, KL_SHARE_MAX_IN_FLIGHT);
+    struct kl_scan_query query = {
+        .leader_epoch = partition->leader_epoch,
+        .offset = offset,
+        .last_offset = last_offset,
+        .max_bytes = KL_MIN(request->max_bytes, estimate_bytes(partition, count)),
+        .is_read_committed = partition->is_read_committed,
+    };
+    if (reads_ahead) {
+        const int64_t ahead_count = KL_MIN(count * READ_AHEAD_FETCHES, READ_AHEAD_OFFSETS);
+        const size_t ahead_bytes = KL_MIN(estimate_bytes(partition, ahead_count), READ_AHEAD_BYTES);
+        query.last_offset = KL_MAX(last_offset, offset + ahead_count - 1);
+        query.max_bytes = KL_MAX(query.max_bytes, ahead_bytes);
+    }
+    return query;
+}
+
 /* Returns false if the scan needs the disk. */
 static bool scan_log(struct kl_leader_partition *partition,
                      const struct kl_delivery_request *request, int64_t offset,
                      struct kl_scan *scan)
 {
+    struct kl_read_ahead *ahead = &partition->ahead;
+    const int64_t now_ms = kl_loop_now_ms(partition->group->loop);
+    const bool reads_ahead = now_ms - ahead->last_scan_ms < READ_AHEAD_MS &&
+                             offset >= partition->state.end_offset &&
+                             !kl_leader_group_is_out_of_memory(partition->group);
+    ahead->last_scan_ms = now_ms;
+    const int64_t last_offset =
+        kl_share_partition_last_offset(&partition->state, request->max_records);
+    if (offset >= ahead->offset && ahead->is_read_committed == partition->is_read_committed &&
+        kl_scan_slice(&ahead->scan, offset, last_offset, scan)) {
+        return true;
+    }
     struct kl_cold_scan *cold = &partition->cold;
     if (cold->has_result && cold->query.offset == offset &&
         cold->query.is_read_committed == partition->is_read_committed) {
         *scan = cold->scan;
         cold->scan = (struct kl_scan){ 0 };
         cold->has_result = false;
+        keep_read_ahead(partition, offset, last_offset, scan);
         return true;
     }
-    const int64_t last_offset =
-        kl_share_partition_last_offset(&partition->state, request->max_records);
-    const size_t bytes_per_offset =
-        partition->bytes_per_offset > 0 ? partition->bytes_per_offset : FIRST_BYTES_PER_OFFSET;
-    const size_t offset_count = (size_t)KL_MIN(last_offset - offset + 1, KL_SHARE_MAX_IN_FLIGHT);
-    const struct kl_scan_query query = {
-        .leader_epoch = partition->leader_epoch,
-        .offset = offset,
-        .last_offset = last_offset,
-        .max_bytes =
-            KL_MIN(request->max_bytes, (2 * offset_count * bytes_per_offset) + SCAN_MARGIN_BYTES),
-        .is_read_committed = partition->is_read_committed,
-    };
+    const struct kl_scan_query query =
+        plan_scan(partition, request, offset, last_offset, reads_ahead);
     if (kl_partition_scan(partition->replica, &query, scan)) {
+        keep_read_ahead(partition, offset, last_offset, scan);
         return true;
     }
     kl_scan_fini(&cold->scan);

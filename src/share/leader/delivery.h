@@ -26,6 +26,9 @@ struct kl_delivery {
     struct kl_share_fetch_response_acquired_array acquired;
 };
 
+void kl_leader_partition_init_delivery(struct kl_leader_partition *partition);
+void kl_read_ahead_drop(struct kl_read_ahead *ahead);
+
 /* Whether a fetch could acquire something now, going by the offsets alone. */
 bool kl_leader_partition_has_records(struct kl_leader_partition *partition);
 

@@ -8,6 +8,7 @@
 #include "klamm/coordinator/broker_clients.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/replica/table.h"
+#include "leader/resumer.h"
 
 KL_METRIC(memory, "klamm_share_leader_memory_bytes", KL_GAUGE,
           .help = "The memory of share sessions and share-partitions, which counts towards "
@@ -23,6 +24,7 @@ kl_share_partition_manager_new(const struct kl_share_partition_manager_options *
     manager->dead_letter_clients =
         kl_broker_clients_new(&options->host, options->executors, "dead-letters");
     kl_broker_clients_use_local_link(manager->dead_letter_clients, options->socket_server);
+    manager->resumer = kl_share_resumer_new(manager);
     pthread_mutex_init(&manager->mutex, NULL);
     return manager;
 }
@@ -30,16 +32,19 @@ kl_share_partition_manager_new(const struct kl_share_partition_manager_options *
 void kl_share_partition_manager_start(struct kl_share_partition_manager *manager)
 {
     kl_broker_clients_start(manager->dead_letter_clients);
+    kl_share_resumer_start(manager->resumer);
 }
 
 void kl_share_partition_manager_stop(struct kl_share_partition_manager *manager)
 {
+    kl_share_resumer_stop(manager->resumer);
     kl_broker_clients_stop(manager->dead_letter_clients);
 }
 
 void kl_share_partition_manager_free(struct kl_share_partition_manager *manager)
 {
     KL_ASSERT(manager->groups.count == 0 && manager->used_bytes == 0);
+    kl_share_resumer_free(manager->resumer);
     kl_broker_clients_free(manager->dead_letter_clients);
     kl_map_fini(&manager->groups);
     pthread_mutex_destroy(&manager->mutex);

@@ -14,6 +14,7 @@
 struct kl_share_partition_manager {
     struct kl_share_partition_manager_options options;
     struct kl_broker_clients *dead_letter_clients;
+    struct kl_share_resumer *resumer;
     atomic_size_t used_bytes;
     atomic_size_t session_count;
 

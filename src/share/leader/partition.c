@@ -28,9 +28,11 @@ static size_t fixed_size(const struct kl_leader_group *group)
 
 static void charge(struct kl_leader_partition *partition)
 {
-    kl_leader_group_charge(partition->group, &partition->charged_bytes,
-                           fixed_size(partition->group) +
-                               (partition->state.ranges.capacity * sizeof(struct kl_share_range)));
+    kl_leader_group_charge(
+        partition->group, &partition->charged_bytes,
+        fixed_size(partition->group) +
+            (partition->state.ranges.capacity * sizeof(struct kl_share_range)) +
+            (partition->ahead.scan.batches.capacity * sizeof(struct kl_scanned_batch)));
 }
 
 void kl_leader_partition_retain(struct kl_leader_partition *partition)
@@ -46,6 +48,7 @@ void kl_leader_partition_release(struct kl_leader_partition *partition)
     KL_ASSERT(partition->stage == KL_LEADER_PARTITION_CLOSED);
     kl_share_partition_fini(&partition->state);
     kl_arena_fini(&partition->call_arena);
+    kl_arena_fini(&partition->rewound_arena);
     kl_partition_release(partition->replica);
     kl_leader_group_charge(partition->group, &partition->charged_bytes, 0);
     kl_leader_group_release(partition->group);
@@ -85,6 +88,7 @@ void kl_leader_partition_close(struct kl_leader_partition *partition,
     kl_partition_watch_close(partition->watch);
     kl_timer_stop(&partition->lock_timer);
     kl_timer_stop(&partition->retry_timer);
+    kl_read_ahead_drop(&partition->ahead);
     kl_dead_letters_stop(&partition->dead_letters);
 
     kl_pending_acknowledgements_finish(
@@ -132,7 +136,10 @@ static void update(struct kl_leader_partition *partition)
             kl_timer_start_no_later_than(&partition->lock_timer, deadline_ms);
         }
     }
-    if (partition->session_count == 0 && kl_share_partition_is_idle(&partition->state)) {
+    const bool may_close =
+        partition->stage == KL_LEADER_PARTITION_ACTIVE || !partition->loads_without_session;
+    if (may_close && partition->session_count == 0 &&
+        kl_share_partition_is_idle(&partition->state)) {
         kl_leader_partition_close(partition, (struct kl_share_failure){ 0 });
     }
 }
@@ -208,6 +215,7 @@ static struct kl_leader_partition *open_partition(struct kl_leader_group *group,
     kl_list_init(&partition->writing);
     kl_timer_init(&partition->lock_timer, group->loop, on_lock_timer);
     kl_leader_partition_init_persistence(partition);
+    kl_leader_partition_init_delivery(partition);
     kl_dead_letters_init(&partition->dead_letters, group->loop);
 
     kl_leader_group_retain(group);
@@ -221,19 +229,39 @@ static struct kl_leader_partition *open_partition(struct kl_leader_group *group,
     return partition;
 }
 
-struct kl_leader_partition *kl_leader_partition_join(struct kl_leader_group *group,
-                                                     struct kl_partition *replica)
+static struct kl_leader_partition *find_or_open(struct kl_leader_group *group,
+                                                struct kl_partition *replica)
 {
     const struct kl_share_partition_id id = { kl_partition_topic_id(replica),
                                               kl_partition_index(replica) };
     struct kl_leader_partition *partition = kl_leader_partition_find(group, id);
-    if (!partition) {
-        if (!kl_leader_group_admits(group, fixed_size(group))) {
-            return NULL;
-        }
+    if (!partition && kl_leader_group_admits(group, fixed_size(group))) {
         partition = open_partition(group, id, replica);
     }
-    partition->session_count++;
+    return partition;
+}
+
+void kl_leader_partition_resume(struct kl_leader_group *group, struct kl_partition *replica)
+{
+    struct kl_leader_partition *partition = find_or_open(group, replica);
+    if (partition) {
+        partition->loads_without_session = true;
+    }
+}
+
+struct kl_leader_partition *kl_leader_partition_join(struct kl_leader_group *group,
+                                                     struct kl_partition *replica)
+{
+    struct kl_leader_partition *partition = find_or_open(group, replica);
+    if (!partition) {
+        return NULL;
+    }
+    /* The group may have been empty, and its offsets reset. Only a write finds that out. */
+    if (partition->session_count++ == 0 && partition->stage == KL_LEADER_PARTITION_ACTIVE) {
+        partition->has_stored_start = false;
+        kl_share_partition_request_write(&partition->state);
+        kl_leader_partition_schedule_update(partition);
+    }
     kl_leader_partition_retain(partition);
     return partition;
 }

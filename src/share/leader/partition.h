@@ -4,8 +4,8 @@
  *     Opening -> Loading -> Active -> Closed
  *
  * It closes when the leader epoch changes or the share coordinator fences it, and also once it is
- * idle and no session lists it. The next fetch then loads a new one. So an offset reset, which
- * needs an empty group, never meets a cached copy of the old state.
+ * idle and no session lists it. The next fetch then loads a new one. Pending dead letters can keep
+ * it open through an offset reset, so the first session to list it again waits for a write.
  * Threads: the group's loop. */
 #pragma once
 
@@ -22,6 +22,14 @@ enum kl_leader_partition_stage {
     KL_LEADER_PARTITION_LOADING, /* The state is being read, or the start offset chosen. */
     KL_LEADER_PARTITION_ACTIVE,
     KL_LEADER_PARTITION_CLOSED,
+};
+
+enum kl_load_step {
+    KL_LOAD_SUMMARY, /* Finds the leader epoch in which the state was stored. */
+    /* Reads the state in that epoch, to compare it with the log (truncation.h). Reading it in the
+     * new epoch replaces the stored one, so a loss would go unnoticed if loading then stopped. */
+    KL_LOAD_PREVIEW,
+    KL_LOAD_READ, /* Reads it in this leader's epoch, which fences earlier leaders. */
 };
 
 struct kl_share_failure {
@@ -55,6 +63,17 @@ struct kl_cold_scan {
     bool has_result;
 };
 
+/* A scan that went beyond what one fetch needed. It serves the next fetches of a backlog, which
+ * thereby need no search in the offset index. */
+struct kl_read_ahead {
+    struct kl_scan scan;
+    int64_t offset; /* Where the scan began. */
+    bool is_read_committed;
+    int64_t last_scan_ms; /* When a fetch last needed a scan, or part of this one. */
+    /* Drops the scan soon, because it pins a segment and its pages may leave the page cache. */
+    struct kl_timer timer;
+};
+
 struct kl_leader_partition {
     struct kl_leader_group *group;
     struct kl_share_partition_id id;
@@ -71,12 +90,19 @@ struct kl_leader_partition {
     int32_t state_epoch;
     /* The stored epochs from before this leader read the state, which replaces the leader epoch. */
     struct kl_share_state summary;
-    bool has_summary;
+    enum kl_load_step load_step;
+    /* When state is initialized again, Kafka's coordinator stores leader epoch 0, and a read in the
+     * epoch that it had before does not correct that. Writes must then have no end marker. */
+    bool may_have_stale_epoch;
+    /* While loading, what remains of the state if the log has lost records. */
+    struct kl_share_state rewound;
+    struct kl_arena rewound_arena;
+    bool loads_without_session;      /* To write the dead letters that an earlier leader left. */
     struct kl_share_partition state; /* Valid from Active on. */
     bool is_read_committed;
     /* Nothing is delivered until a start offset that share.auto.offset.reset chose is stored.
      * Otherwise the next leader would choose a later one, and skip records that were delivered but
-     * not acknowledged. */
+     * not acknowledged. It is also cleared while a write checks for an offset reset. */
     bool has_stored_start;
 
     struct kl_list waiters; /* The longest-waiting fetch is first. */
@@ -97,6 +123,7 @@ struct kl_leader_partition {
 
     size_t bytes_per_offset; /* An estimate from the last scan, to size the next one. */
     struct kl_cold_scan cold;
+    struct kl_read_ahead ahead;
     struct kl_dead_letters dead_letters;
 };
 
@@ -109,6 +136,10 @@ struct kl_leader_partition *kl_leader_partition_find(const struct kl_leader_grou
 struct kl_leader_partition *kl_leader_partition_join(struct kl_leader_group *group,
                                                      struct kl_partition *replica);
 void kl_leader_partition_leave(struct kl_leader_partition *partition);
+
+/* Loads the share-partition unless it is open, and keeps it until it is idle. It does
+ * nothing if the memory limit allows no new one. */
+void kl_leader_partition_resume(struct kl_leader_group *group, struct kl_partition *replica);
 
 void kl_leader_partition_retain(struct kl_leader_partition *partition);
 void kl_leader_partition_release(struct kl_leader_partition *partition);

@@ -9,6 +9,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/log/read.h"
 #include "klamm/metrics/metrics.h"
+#include "leader/truncation.h"
 
 /* Long enough for a coordinator to fail over, and short enough that a client learns of a failed
  * acknowledgement before its request times out, which is after 30 seconds by default. */
@@ -25,7 +26,8 @@ KL_METRIC(failed_writes, "klamm_share_partition_write_failures_total", KL_COUNTE
 static void submit(struct kl_leader_partition *partition, enum kl_share_operation operation,
                    struct kl_share_state state, void (*done)(struct kl_persister_call *))
 {
-    state.leader_epoch = partition->leader_epoch;
+    state.leader_epoch = partition->load_step == KL_LOAD_PREVIEW ? partition->summary.leader_epoch
+                                                                 : partition->leader_epoch;
     state.state_epoch = partition->state_epoch;
     partition->call = (struct kl_persister_call){
         .request = { .operation = operation,
@@ -91,8 +93,12 @@ static void activate(struct kl_leader_partition *partition, int64_t reset_offset
 {
     const struct kl_share_config config = kl_leader_group_config(partition->group);
     const struct kl_share_state *stored = &partition->call.request.state;
+    const bool is_rewound = partition->rewound.batches.count > 0 && stored->batches.count == 0 &&
+                            partition->rewound.state_epoch == stored->state_epoch;
+    const struct kl_share_state state = kl_share_state_below(
+        is_rewound ? &partition->rewound : stored, INT64_MAX, &partition->call_arena);
     kl_leader_partition_configure(partition, &config);
-    if (!kl_share_partition_init(&partition->state, partition->state.limits, stored,
+    if (!kl_share_partition_init(&partition->state, partition->state.limits, &state,
                                  reset_offset)) {
         kl_leader_partition_close(
             partition, (struct kl_share_failure){ KL_WIRE_UNKNOWN_SERVER_ERROR,
@@ -104,6 +110,10 @@ static void activate(struct kl_leader_partition *partition, int64_t reset_offset
     partition->has_stored_start = stored->start_offset >= 0;
     partition->confirmed_ns = partition->call_started_ns;
     partition->backoff_ms = 0;
+    if (is_rewound) {
+        kl_share_partition_mark_unstored(&partition->state);
+    }
+    kl_arena_fini(&partition->rewound_arena);
     kl_arena_fini(&partition->call_arena);
     kl_leader_partition_schedule_update(partition);
 }
@@ -168,35 +178,6 @@ static void choose_start_offset(struct kl_leader_partition *partition)
     }
 }
 
-/* Returns the offset at which the log has lost records that the stored state covers, or -1 if it
- * has not. That happens after an unclean election, or a power cut on a partition's only replica.
- * New records then reuse the offsets, and would be skipped as already finished. */
-static int64_t truncation_offset(const struct kl_leader_partition *partition,
-                                 const struct kl_share_state *stored)
-{
-    const struct kl_partition_state replica = kl_partition_state(partition->replica);
-    if (replica.role != KL_ROLE_LEADER || replica.leader_epoch != partition->leader_epoch) {
-        return -1;
-    }
-    const struct kl_state_batches *batches = &stored->batches;
-    const int64_t end_offset =
-        batches->count > 0
-            ? KL_MIN(batches->items[batches->count - 1].last_offset, INT64_MAX - 1) + 1
-            : stored->start_offset;
-    const struct kl_share_state *summary = &partition->summary;
-    const bool is_from_earlier_epoch = summary->state_epoch == stored->state_epoch &&
-                                       summary->leader_epoch < partition->leader_epoch;
-    if (end_offset > replica.log_end_offset) {
-        return is_from_earlier_epoch ? replica.epoch_start_offset : replica.log_end_offset;
-    }
-    /* The log may have grown back. An earlier leader cannot have delivered an offset of this leader
-     * epoch. But an offset reset may name one, and it stores leader epoch 0 with no batches. */
-    const bool may_be_reset = summary->leader_epoch <= 0 && batches->count == 0;
-    return is_from_earlier_epoch && !may_be_reset && end_offset > replica.epoch_start_offset
-               ? replica.epoch_start_offset
-               : -1;
-}
-
 /* Returns whether the call has succeeded and the share-partition is still loading. */
 static bool may_continue_loading(struct kl_leader_partition *partition)
 {
@@ -211,40 +192,67 @@ static void on_rewound(struct kl_persister_call *call)
 {
     struct kl_leader_partition *partition = KL_CONTAINER_OF(call, struct kl_leader_partition, call);
     if (may_continue_loading(partition)) {
+        partition->load_step = KL_LOAD_READ;
         kl_leader_partition_load(partition);
     }
     kl_leader_partition_release(partition);
 }
 
 /* A write can neither lower the start offset nor remove a batch, so the state is initialized again,
- * in the same state epoch. */
+ * in the same state epoch. The batches below the loss are written again once it is active. */
 static void rewind_state(struct kl_leader_partition *partition, const struct kl_share_state *stored,
                          int64_t truncated_to)
 {
-    const struct kl_share_state rewound = { .start_offset =
-                                                KL_MIN(stored->start_offset, truncated_to) };
+    kl_arena_fini(&partition->rewound_arena);
+    partition->rewound = kl_share_state_below(stored, truncated_to, &partition->rewound_arena);
     KL_LOG_LIMITED(SHARE, WARN,
                    "%.*s-%d has lost its records from offset %" PRId64
-                   ", so share group %.*s starts again at offset %" PRId64,
+                   ", so share group %.*s gets the new records from there on",
                    KL_STR_ARG(kl_partition_topic(partition->replica)), partition->id.index,
-                   truncated_to, KL_STR_ARG(partition->group->id), rewound.start_offset);
+                   truncated_to, KL_STR_ARG(partition->group->id));
     partition->state_epoch = stored->state_epoch;
-    submit(partition, KL_SHARE_INITIALIZE, rewound, on_rewound);
+    partition->may_have_stale_epoch |= partition->load_step == KL_LOAD_READ;
+    submit(partition, KL_SHARE_INITIALIZE,
+           (struct kl_share_state){ .start_offset = partition->rewound.start_offset }, on_rewound);
+}
+
+static void use_stored_state(struct kl_leader_partition *partition)
+{
+    struct kl_share_state stored = partition->call.request.state;
+    stored.leader_epoch = partition->summary.leader_epoch;
+    if (partition->summary.state_epoch != stored.state_epoch) {
+        stored.leader_epoch = partition->leader_epoch;
+    } else if (partition->load_step == KL_LOAD_READ && stored.batches.count > 0) {
+        /* Any earlier leader may have written since the summary. */
+        stored.leader_epoch = KL_MAX(stored.leader_epoch, partition->leader_epoch - 1);
+    }
+    const int64_t truncated_to =
+        kl_share_truncation_offset(partition->replica, partition->leader_epoch, &stored);
+    if (truncated_to >= 0) {
+        rewind_state(partition, &stored, truncated_to);
+    } else if (partition->load_step == KL_LOAD_PREVIEW) {
+        partition->load_step = KL_LOAD_READ;
+        kl_leader_partition_load(partition);
+    } else if (stored.start_offset < 0) {
+        choose_start_offset(partition);
+    } else {
+        activate(partition, -1);
+    }
 }
 
 static void on_read(struct kl_persister_call *call)
 {
     struct kl_leader_partition *partition = KL_CONTAINER_OF(call, struct kl_leader_partition, call);
-    const struct kl_share_state *stored = &call->request.state;
-    if (may_continue_loading(partition)) {
-        const int64_t truncated_to = truncation_offset(partition, stored);
-        if (stored->start_offset < 0) {
-            choose_start_offset(partition);
-        } else if (truncated_to >= 0) {
-            rewind_state(partition, stored, truncated_to);
-        } else {
-            activate(partition, -1);
-        }
+    /* Another leader has read the state since the summary, or the coordinator runs Kafka and still
+     * enforces the leader epoch from before an offset reset. */
+    if (call->request.error == KL_WIRE_FENCED_LEADER_EPOCH &&
+        partition->load_step == KL_LOAD_PREVIEW &&
+        partition->stage == KL_LEADER_PARTITION_LOADING) {
+        partition->may_have_stale_epoch = true;
+        partition->load_step = KL_LOAD_READ;
+        kl_leader_partition_load(partition);
+    } else if (may_continue_loading(partition)) {
+        use_stored_state(partition);
     }
     kl_leader_partition_release(partition);
 }
@@ -252,9 +260,13 @@ static void on_read(struct kl_persister_call *call)
 static void on_summary_read(struct kl_persister_call *call)
 {
     struct kl_leader_partition *partition = KL_CONTAINER_OF(call, struct kl_leader_partition, call);
+    const struct kl_share_state *summary = &call->request.state;
     if (may_continue_loading(partition)) {
-        partition->summary = call->request.state;
-        partition->has_summary = true;
+        partition->summary = *summary;
+        partition->load_step =
+            summary->leader_epoch >= 0 && summary->leader_epoch < partition->leader_epoch
+                ? KL_LOAD_PREVIEW
+                : KL_LOAD_READ;
         kl_leader_partition_load(partition);
     }
     kl_leader_partition_release(partition);
@@ -263,10 +275,10 @@ static void on_summary_read(struct kl_persister_call *call)
 void kl_leader_partition_load(struct kl_leader_partition *partition)
 {
     kl_arena_fini(&partition->call_arena);
-    if (partition->has_summary) {
-        submit(partition, KL_SHARE_READ, (struct kl_share_state){ 0 }, on_read);
-    } else {
+    if (partition->load_step == KL_LOAD_SUMMARY) {
         submit(partition, KL_SHARE_READ_SUMMARY, (struct kl_share_state){ 0 }, on_summary_read);
+    } else {
+        submit(partition, KL_SHARE_READ, (struct kl_share_state){ 0 }, on_read);
     }
 }
 
@@ -309,8 +321,12 @@ void kl_leader_partition_write(struct kl_leader_partition *partition)
         kl_list_push_back(&partition->writing, link);
     }
     kl_metric_add(&writes, 1);
-    submit(partition, KL_SHARE_WRITE,
-           kl_share_partition_begin_write(&partition->state, &partition->call_arena), on_written);
+    struct kl_share_state state =
+        kl_share_partition_begin_write(&partition->state, &partition->call_arena);
+    if (!partition->may_have_stale_epoch) {
+        kl_share_state_add_end_marker(&state, partition->state.end_offset, &partition->call_arena);
+    }
+    submit(partition, KL_SHARE_WRITE, state, on_written);
 }
 
 static void on_retry_timer(struct kl_timer *timer)

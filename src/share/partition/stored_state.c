@@ -127,17 +127,25 @@ void kl_share_partition_end_write(struct kl_share_partition *partition, bool is_
             range->next_state = range->state;
             range->is_rejected = false;
         }
-        /* A failed write may have been stored all the same, and the coordinator then dropped the
-         * batches below its start offset. The next write has a lower start offset, so it must
-         * include every range again. */
-        if (!is_stored) {
-            range->storage = KL_RANGE_CHANGED;
-        } else if (was_written) {
+        if (was_written) {
             range->storage = KL_RANGE_STORED;
         }
     }
-    partition->needs_write |= !is_stored;
+    /* A failed write may have been stored all the same, and the coordinator then dropped the
+     * batches below its start offset. The next write has a lower start offset, so it must include
+     * every range again. */
+    if (!is_stored) {
+        kl_share_partition_mark_unstored(partition);
+    }
     kl_share_ranges_normalize(partition);
+}
+
+void kl_share_partition_mark_unstored(struct kl_share_partition *partition)
+{
+    KL_EACH(range, partition->ranges) {
+        range->storage = KL_RANGE_CHANGED;
+    }
+    partition->needs_write = true;
 }
 
 bool kl_share_partition_is_idle(const struct kl_share_partition *partition)

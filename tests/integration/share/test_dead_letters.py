@@ -7,7 +7,7 @@ import pytest
 from support.configs import Resource, alter, entries
 from support.errors import Error
 from support.records import Record, build_batch
-from support.share_fetching import ONE_NODE, Ack, Queue, configure_group, deliveries
+from support.share_fetching import FINAL_EPOCH, ONE_NODE, Ack, Queue, configure_group, deliveries
 from support.storage import delete_records, reconnect
 from support.util import unique, wait_until
 
@@ -162,7 +162,7 @@ def test_a_letter_names_a_record_that_was_deleted_meanwhile(broker):
     assert (source_offsets(written), [r.value for r in written]) == ([0, 1], [None, b"kept"])
 
 
-def test_the_next_leader_writes_the_letters_that_a_crash_left(new_broker):
+def test_the_next_leader_writes_the_letters_that_a_crash_left_without_any_member(new_broker):
     node = new_broker(ONE_NODE)
     dead = unique("dlq.later")
     queue = Queue(node, {NAME: dead, COPY: True})
@@ -172,9 +172,18 @@ def test_the_next_leader_writes_the_letters_that_a_crash_left(new_broker):
     queue.client = reconnect(node, queue.topic)
 
     alter(queue.client, Resource.BROKER, "", {AUTO_CREATE: True})
-    member = queue.member()
-    assert deliveries(member.fetch(max_wait_ms=100)) == {}
     wait_until(lambda: queue.client.describe_topic(dead).error_code == Error.NONE, "the topic")
     queue.client.wait_for_topic(dead)
     assert [letter.value for letter in letters(queue, dead, 1)] == [b"rejected"]
     assert entries(queue.client, Resource.TOPIC, dead)[ENABLE].value == "true"
+    queue.wait_for_start_offset(1)
+    wait_until(lambda: node.metrics().value("klamm_share_partitions") == 0, "it to be unloaded")
+
+
+def test_an_offset_reset_takes_effect_while_letters_are_pending(broker):
+    queue = Queue(broker, {NAME: unique("dlq.missing")})
+    queue.produce(2)
+    assert reject_all(queue).call_fetch(share_session_epoch=FINAL_EPOCH).error_code == Error.NONE
+    assert queue.state().initialize(2, 1).error_code == Error.NONE
+    member = queue.member()
+    assert wait_until(lambda: deliveries(member.fetch(max_wait_ms=500)), "records") == {1: 1}

@@ -15,7 +15,7 @@ from support.share_fetching import (
     acquired_values,
     deliveries,
 )
-from support.share_state import ShareState, find_share_coordinator
+from support.share_state import ACKNOWLEDGED, ShareState, find_share_coordinator
 from support.storage import files, reconnect
 from support.util import wait_until
 
@@ -48,35 +48,85 @@ def test_a_group_that_started_at_the_end_loses_nothing_in_a_crash(new_broker):
     assert acquired_values(queue.member().poll()) == [b"delivered, but not acknowledged"]
 
 
+def crash(queue, lose_from=None):
+    """As in a power cut, the log may lose its end while the share state does not."""
+    queue.node.kill()
+    if lose_from is not None:
+        (segment,) = files(queue.node, queue.topic)
+        os.truncate(segment, lose_from)
+    queue.node.start()
+    queue.client = reconnect(queue.node, queue.topic)
+
+
+def log_size(queue):
+    (segment,) = files(queue.node, queue.topic)
+    return segment.stat().st_size
+
+
 @pytest.mark.parametrize(
-    ("earlier_restarts", "finished", "new_count"),
-    [(0, range(6), 2), (1, range(6), 9), (0, range(1, 6), 9)],
-    ids=["a shorter log", "a log that has grown back", "finished records above the start"],
+    ("crashes_before", "first_finished", "new_count", "crashes_after"),
+    [(0, 0, 2, 0), (0, 0, 9, 0), (1, 0, 9, 0), (0, 0, 9, 1), (1, 0, 9, 1), (0, 1, 9, 0)],
+    ids=[
+        "a shorter log",
+        "grown back after the first leader epoch",
+        "grown back after a later one",
+        "a loss in the first of three epochs",
+        "a loss in the second of four",
+        "finished records above the start",
+    ],
 )
 def test_new_records_at_the_offsets_of_lost_ones_are_delivered(
-    new_broker, earlier_restarts, finished, new_count
+    new_broker, crashes_before, first_finished, new_count, crashes_after
 ):
-    """As after a power cut, the log loses its end but the share state does not."""
-    node = new_broker(ONE_NODE)
-    queue = Queue(node)
-    for _ in range(earlier_restarts):
-        node.restart(kill=True)
-        queue.client = reconnect(node, queue.topic)
+    queue = Queue(new_broker(ONE_NODE))
+    for _ in range(crashes_before):
+        crash(queue)
     queue.produce(2)
-    (segment,) = files(node, queue.topic)
-    size = segment.stat().st_size
+    size = log_size(queue)
     queue.produce(4)
     member = queue.member()
     member.poll()
-    member.settle(finished[0], finished[-1], Ack.ACCEPT)
-    node.kill()
-    os.truncate(segment, size)
-    node.start()
-    queue.client = reconnect(node, queue.topic)
+    member.settle(first_finished, 5, Ack.ACCEPT)
+    crash(queue, lose_from=size)
     queue.produce([b"new"] * new_count)
-    values = acquired_values(queue.member().poll())
-    assert values.count(b"new") == new_count
-    node.wait_for_log("has lost its records from offset")
+    for _ in range(crashes_after):
+        crash(queue)
+    expected = [b"0"] * first_finished + [b"new"] * new_count
+    assert acquired_values(queue.member().poll()) == expected
+    queue.node.wait_for_log("has lost its records from offset 2")
+    if first_finished:
+        wait_until(lambda: (1, 1, ACKNOWLEDGED, 1) in stored_batches(queue), "the kept batch")
+
+
+def stored_batches(queue):
+    state = queue.state()
+    return state.batches(state.summary().leader_epoch)
+
+
+def test_a_reset_to_an_offset_of_a_later_leader_epoch_is_not_taken_for_a_loss(new_broker):
+    queue = Queue(new_broker(ONE_NODE))
+    queue.produce(2)
+    crash(queue)
+    queue.produce(4)
+    assert queue.state().initialize(2, 4).error_code == Error.NONE
+    crash(queue)
+    member = queue.member()
+    assert deliveries(member.poll()) == {4: 1, 5: 1}
+    member.settle(4, 4, Ack.ACCEPT)
+    crash(queue)
+    assert deliveries(queue.member().poll()) == {5: 1}
+
+
+def test_a_late_repeat_of_a_reset_is_not_taken_for_a_loss(new_broker):
+    queue = Queue(new_broker(ONE_NODE))
+    crash(queue)
+    queue.produce(3)
+    member = queue.member()
+    member.poll()
+    assert queue.state().initialize(1, 0).error_code == Error.NONE
+    member.settle(0, 1, Ack.ACCEPT)
+    crash(queue)
+    assert deliveries(queue.member().poll()) == {2: 1}
 
 
 def test_a_node_stops_cleanly_while_members_hold_records_and_wait(new_broker):

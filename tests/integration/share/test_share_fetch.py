@@ -337,3 +337,24 @@ def test_deleting_the_topic_ends_a_waiting_fetch(broker):
     queue.client.delete_topic(queue.topic)
     error = member.result_of(member.receive()).error_code
     assert error in (Error.UNKNOWN_TOPIC_ID, Error.NOT_LEADER_OR_FOLLOWER)
+
+
+@pytest.mark.parametrize("mode", [{}, RECORD_LIMIT], ids=["whole batches", "record limit"])
+def test_a_backlog_is_delivered_once_with_the_right_values(broker, mode):
+    """Fetches in quick succession share one scan of the log, and a release goes back into it."""
+    queue = Queue(broker)
+    values = [b"%d" % n * (1 + n % 50) for n in range(700)]
+    for start in range(0, 700, 7):
+        queue.produce(values[start : start + 7])
+    member, accepted, fetch_count = queue.member(), {}, 0
+    while len(accepted) < len(values):
+        result = member.poll(max_records=10, **mode)
+        counts = deliveries(result)
+        assert len(counts) <= (10 if mode else 16)
+        assert acquired_values(result) == [values[offset] for offset in counts]
+        assert not accepted.keys() & counts.keys()
+        fetch_count += 1
+        releases = fetch_count % 5 == 0 and set(counts.values()) == {1}
+        member.settle(min(counts), max(counts), Ack.RELEASE if releases else Ack.ACCEPT)
+        accepted |= {} if releases else counts
+    queue.wait_for_start_offset(len(values))

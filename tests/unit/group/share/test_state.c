@@ -237,7 +237,9 @@ static void random_initialize(struct kl_rng *rng, struct model *model, int32_t p
     const bool is_accepted = !model->exists || epoch >= model->state_epoch;
     ck_assert_int_eq(serve(&request) == KL_WIRE_NONE, is_accepted);
     if (is_accepted && !(model->exists && epoch == model->state_epoch && start_offset == -1)) {
-        *model = (struct model){ true, .state_epoch = epoch, .start_offset = start_offset };
+        const int32_t leader_epoch =
+            model->exists && epoch == model->state_epoch ? model->leader_epoch : 0;
+        *model = (struct model){ true, epoch, leader_epoch, .start_offset = start_offset };
     }
 }
 
