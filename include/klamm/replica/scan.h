@@ -51,7 +51,7 @@ KL_MUST_USE bool kl_partition_scan(struct kl_partition *partition,
 
 /* Copies the part of a scan that a query from offset to last_offset would have returned. offset
  * must not be below where the scan began. Returns false, with nothing to release, if the scan ends
- * too early. */
+ * too early or is a copy. */
 KL_MUST_USE bool kl_scan_slice(const struct kl_scan *scan, int64_t offset, int64_t last_offset,
                                struct kl_scan *slice);
 

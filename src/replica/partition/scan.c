@@ -196,7 +196,7 @@ bool kl_scan_slice(const struct kl_scan *scan, int64_t offset, int64_t last_offs
     while (end < scan->batches.count && wanted_count > 0) {
         wanted_count -= deliverable_count(&batches[end++], offset);
     }
-    if (wanted_count > 0 || end == first) {
+    if (wanted_count > 0 || end == first || !scan->extent.pin) {
         return false;
     }
     const uint32_t skipped = batches[first].position;
