@@ -26,6 +26,7 @@ struct kl_isr_member {
     /* An eligible leader replica: outside the ISR, but it has all committed records (KIP-966). */
     bool in_elr;
     struct kl_broker_state broker;
+    bool is_adding; /* By a reassignment. */
 };
 
 struct kl_follower_state {
@@ -62,10 +63,6 @@ struct kl_isr_rules {
     int32_t min_replicas;
     int32_t min_racks;
     int64_t max_lag_ms;
-    /* The replicas that a reassignment is adding, while none of them is in the ISR; otherwise 0.
-     * They are left out of the replica count, so that a partition with fewer replicas than
-     * min_replicas takes writes while they copy it. */
-    size_t copying_count;
 };
 
 /* The partition's state in the metadata image. */
@@ -80,6 +77,10 @@ struct kl_isr_assignment {
 /* Zeroed while this broker is not the leader. */
 struct kl_isr {
     struct kl_isr_rules rules;
+    /* The replicas that a reassignment is adding, while none of them is in the ISR; otherwise 0.
+     * They are left out of the replica count, so that a partition with fewer replicas than
+     * min_replicas takes writes while they copy it. */
+    size_t copying_count;
     KL_VEC(struct kl_follower_state) followers;
     uint64_t leader_rack;
     int64_t epoch_start_offset;

@@ -187,16 +187,6 @@ static bool is_throttled(const struct edit *edit, const struct kl_partition *par
     return kl_throttle_names_replica(replicas, partition->index, edit->replicas->node_id);
 }
 
-static size_t copying_count_of(const struct kl_partition_image *partition)
-{
-    KL_EACH(id, partition->adding) {
-        if (kl_broker_ids_contain(partition->isr, *id)) {
-            return 0;
-        }
-    }
-    return partition->adding.count;
-}
-
 static void assign(const struct edit *edit, struct kl_partition *partition)
 {
     struct kl_replica_manager *replicas = edit->replicas;
@@ -220,8 +210,7 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
         .max_batch_bytes = config->max_message_bytes,
         .rules = { .min_replicas = config->min_insync_replicas,
                    .min_racks = config->min_insync_racks,
-                   .max_lag_ms = kl_config_long(edit->config, KL_SET_REPLICA_LAG_TIME_MAX_MS),
-                   .copying_count = copying_count_of(decided) },
+                   .max_lag_ms = kl_config_long(edit->config, KL_SET_REPLICA_LAG_TIME_MAX_MS) },
     };
     KL_EACH(id, decided->replicas) {
         /* The last known ELR counts as ELR, because an unclean recovery may elect its members
@@ -233,6 +222,7 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
             (struct kl_isr_member){ .id = *id,
                                     .in_isr = kl_broker_ids_contain(decided->isr, *id),
                                     .in_elr = in_elr,
+                                    .is_adding = kl_broker_ids_contain(decided->adding, *id),
                                     .broker = broker_state_of(kl_image_broker(image, *id)) });
     }
     partition->directory = kl_partition_image_directory(decided, replicas->node_id);

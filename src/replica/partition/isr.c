@@ -69,7 +69,7 @@ static bool adds_a_rack(const struct kl_isr *isr, size_t position, struct select
  * ELR. So copying_count applies only without one. */
 static size_t required_size(const struct kl_isr *isr)
 {
-    size_t copying_count = isr->rules.copying_count;
+    size_t copying_count = isr->copying_count;
     KL_EACH(follower, isr->followers) {
         copying_count = follower->member.in_elr ? 0 : copying_count;
     }
@@ -152,6 +152,19 @@ static struct kl_follower_state updated_follower(const struct kl_isr *isr,
     return follower;
 }
 
+static size_t copying_count_of(const struct kl_isr_assignment *assignment)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < assignment->member_count; i++) {
+        const struct kl_isr_member *member = &assignment->members[i];
+        if (member->is_adding && member->in_isr) {
+            return 0;
+        }
+        count += member->is_adding;
+    }
+    return count;
+}
+
 void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignment,
                    struct kl_isr_rules rules, int64_t now_ms)
 {
@@ -170,6 +183,7 @@ void kl_isr_assign(struct kl_isr *isr, const struct kl_isr_assignment *assignmen
     KL_VEC_FINI(&isr->followers);
     isr->followers = followers;
     isr->rules = rules;
+    isr->copying_count = copying_count_of(assignment);
     if (is_newer) {
         isr->partition_epoch = assignment->partition_epoch;
         isr->is_recovering = assignment->is_recovering;

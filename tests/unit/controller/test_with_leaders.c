@@ -43,6 +43,7 @@ static struct world {
     int32_t unclean_epoch; /* Records committed in earlier leader epochs may be lost. */
     int32_t checked_epoch; /* The latest leader epoch whose election has been checked. */
     int inherited_commits; /* Commits made while the ISR was below the minimums. */
+    int copying_commits;   /* Commits made by a single replica while others copied it. */
 
     bool needed_recovery; /* At the last check, no replica was known to be complete. */
     int hard_recoveries;  /* Recoveries in which a replica of the last known ELR was incomplete. */
@@ -88,6 +89,9 @@ static void advance(struct broker *leader)
         }
         extend(&world.visible, &leader->log, (size_t)bound);
         world.inherited_commits += !leader->isr.is_sufficient;
+        world.copying_commits += leader->isr.is_sufficient && leader->isr.followers.count > 0 &&
+                                 kl_isr_size(&leader->isr) == 1 &&
+                                 leader->isr.rules.min_replicas > 1;
     }
 }
 
@@ -110,6 +114,7 @@ static void assign(struct broker *leader, const struct kl_partition_image *parti
             .in_elr = kl_broker_ids_contain(partition->elr, *id) ||
                       kl_broker_ids_contain(partition->last_known_elr, *id),
             .broker = { node->epoch, (uint64_t)node->rack.data[0], !node->fenced },
+            .is_adding = kl_broker_ids_contain(partition->adding, *id),
         };
     }
     const struct kl_isr_assignment assignment = {
@@ -251,7 +256,9 @@ static bool may_lose_records(const struct broker *broker)
     for (int32_t id = 1; id <= BROKER_COUNT; id++) {
         others += id != broker->id && world.brokers[id].has_lost_records;
     }
-    return world.fixed_minimum == 0 || others + 1 < world.fixed_minimum;
+    /* The controller keeps a partition's only replica in the ISR, whatever it has lost. */
+    return fixture_partition()->replicas.count > 1 &&
+           (world.fixed_minimum == 0 || others + 1 < world.fixed_minimum);
 }
 
 static void restart(struct broker *broker, bool is_clean)
@@ -290,7 +297,10 @@ static void inject_fault(struct broker *broker)
     } else if (choice < 20) {
         fixture_reassign((struct kl_i32_array){ .is_null = true });
     } else if (choice < 22) {
-        fixture_reassign(below(2) ? IDS(1, 2, 3) : IDS(4, 3, 2));
+        /* A single replica cannot keep a fixed minimum. */
+        const bool is_single = world.fixed_minimum == 0 && below(2) == 0;
+        const struct kl_i32_array three = below(2) ? IDS(1, 2, 3) : IDS(4, 3, 2);
+        fixture_reassign(is_single ? IDS(1) : three);
     } else if (choice < 23) {
         fixture_lose_leadership();
         fixture_elect();
@@ -408,14 +418,17 @@ static void run_history(uint64_t number)
 START_TEST(no_election_loses_a_visible_record_unless_too_many_replicas_lost_it)
 {
     int inherited_commits = 0;
+    int copying_commits = 0;
     int hard_recoveries = 0;
     for (uint64_t number = 0; number < HISTORIES; number++) {
         run_history(number);
         inherited_commits += world.inherited_commits;
+        copying_commits += world.copying_commits;
         hard_recoveries += world.hard_recoveries;
     }
     ck_assert_int_gt(hard_recoveries, HISTORIES);
     ck_assert_int_gt(inherited_commits, HISTORIES);
+    ck_assert_int_gt(copying_commits, 0);
 }
 END_TEST
 

@@ -245,7 +245,7 @@ START_TEST(copying_replicas_raise_the_minimum_only_while_there_is_an_elr)
     struct fixture f;
     update_leader_state(&f, false, 0);
     f.rules.min_replicas = 2;
-    f.rules.copying_count = 2;
+    f.members[1].is_adding = f.members[2].is_adding = true;
     f.members[1].in_isr = false;
     assign(&f, 5, 0);
     ck_assert_int_eq(kl_isr_commit_bound(&f.isr, 10, 1), 10);
