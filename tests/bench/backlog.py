@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from bench import generator, traffic
 from bench.measure import (
     alternate,
+    cpu_during,
     default_options,
     divide_cpus,
     new_node_manager,
@@ -57,6 +58,19 @@ class Backlog:
         assert disk_bytes(self._node) - disk_before > size * 0.9, "the backlog was not cold"
         return size / (time.perf_counter() - began)
 
+    def cost(self):
+        """Reads the backlog once, alone. Returns the time and the broker's CPU time for a byte."""
+        frames = traffic.fetch_frames(self._topic, self._offsets, self._fetch_bytes)
+        with self._node.connect() as client:
+            began = time.perf_counter()
+            seconds, size = cpu_during(
+                lambda: generator.saturate([(client, frames)], len(self._offsets)), self._node
+            )
+            elapsed = time.perf_counter() - began
+        assert size >= len(self._offsets) * self._fetch_bytes
+        self._drop_pages()
+        return elapsed / size, seconds / size
+
     @contextlib.contextmanager
     def consumer(self):
         """Runs the consumer during the block. Yields a future of its bytes per second."""
@@ -85,7 +99,7 @@ def prepare(node):
         with backlog.consumer() as rate:
             disturbed = percentile(generator.probe(scripts, TURNS, PAUSE), 99)
         assert traffic.stored(scripts[0][0], topic, range(PRODUCERS)) == before + 2 * TURNS
-        return quiet, disturbed, disturbed / quiet, rate.result()
+        return quiet, disturbed, disturbed / quiet, rate.result(), *backlog.cost()
 
     return one_round
 
@@ -100,12 +114,14 @@ def main():
         }
         for one_round in contenders.values():
             one_round()
-        quiet, disturbed, ratios, rates = alternate(contenders, options.rounds)
+        quiet, disturbed, ratios, rates, times, costs = alternate(contenders, options.rounds)
     table = Comparison()
     table.compare("Producers' p99 alone, µs", quiet, 1e6)
     table.compare("Producers' p99 beside the cold consumer, µs", disturbed, 1e6)
     table.compare("Slowdown: the second row divided by the first", ratios, below=MAX_P99_RATIO)
     table.compare("The cold consumer's rate, MB/s", rates, 1e-6, is_rate=True)
+    table.compare("Time per GB of backlog, read alone, s", times, 1e9, ratio=1.2)
+    table.compare("CPU per GB of backlog, read alone, s", costs, 1e9, ratio=1.1)
     return table.exit_status
 
 

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -15,8 +16,6 @@
 
 /* cachestat(2) was added in Linux 6.5, and has this number on every supported architecture. */
 #define SYSCALL_CACHESTAT 451
-
-#define WARM_CHUNK_BYTES (128 * KL_KIB)
 
 typedef int fault_hook_fn(void *arg, enum kl_file_step step, const char *path);
 
@@ -174,16 +173,28 @@ bool kl_file_is_cached(const struct kl_file *file, int64_t position, size_t size
 enum kl_status kl_file_prefetch(const struct kl_file *file, int64_t position, size_t size,
                                 struct kl_error *error)
 {
-    /* posix_fadvise starts all the reads at once, but only read() waits for them and reports
-     * errors. */
-    (void)posix_fadvise(file->fd, position, (off_t)size, POSIX_FADV_WILLNEED);
-    void *chunk = kl_alloc(KL_MIN(size, WARM_CHUNK_BYTES));
-    enum kl_status status = KL_OK;
-    for (size_t done = 0; status == KL_OK && done < size; done += WARM_CHUNK_BYTES) {
-        status = kl_file_read(file, position + (int64_t)done, chunk,
-                              KL_MIN(size - done, WARM_CHUNK_BYTES), error);
+    if (kl_file_step_fails(KL_STEP_READ, file->path)) {
+        return kl_fail_errno(error, errno, "cannot read %s", file->path);
     }
-    free(chunk);
+    /* Sending to /dev/null waits for the pages and reports errors, as a read does, but copies
+     * nothing. It also uses the kernel's readahead, which fills the cache with large folios where
+     * POSIX_FADV_WILLNEED uses single pages. */
+    const int sink = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    if (sink < 0) {
+        return kl_fail(error, KL_LIMIT, "cannot read %s: cannot open /dev/null: %m", file->path);
+    }
+    enum kl_status status = KL_OK;
+    const off_t end = position + (off_t)size;
+    for (off_t at = position; status == KL_OK && at < end;) {
+        const ssize_t count = sendfile(sink, file->fd, &at, (size_t)(end - at));
+        if (count == 0) {
+            status = kl_fail(error, KL_CORRUPT, "%s ends before position %" PRId64, file->path,
+                             (int64_t)end);
+        } else if (count < 0 && errno != EINTR) {
+            status = kl_fail_errno(error, errno, "cannot read %s", file->path);
+        }
+    }
+    close(sink);
     return status;
 }
 
