@@ -2,8 +2,8 @@
 #include "libraft/bootstrap.h"
 
 #include "klamm/base/logging.h"
-#include "klamm/config/config.h"
 #include "klamm/base/vec.h"
+#include "klamm/config/config.h"
 #include "klamm/log/log_manager.h"
 #include "libraft/disk_step.h"
 #include "libraft/founding.h"

@@ -75,7 +75,8 @@ static double lifetime_in_claims(const char *token)
     struct kl_str part;
     struct kl_bytes claims;
     double seconds = -1;
-    if (kl_str_split(&rest, '.', &part) && kl_str_split(&rest, '.', &part) &&
+    const bool has_header = kl_str_split(&rest, '.', &part);
+    if (has_header && kl_str_split(&rest, '.', &part) &&
         kl_base64_decode(part, &scratch, &claims)) {
         json_t *object = json_loadb((const char *)claims.data, claims.size, 0, NULL);
         const json_t *expiry = json_object_get(object, "exp");
