@@ -71,7 +71,8 @@ def test_large_replies_that_are_never_read_are_bounded(lab):
     deaf = capped.send_on_many(60, b"")
     closing = re.compile("did not read its replies|twice queued.max.request.bytes")
     push(deaf, request, len(request), lambda _: closing.search(capped.node.log))
-    assert capped.buffered_bytes() < 4 * BUDGET_BYTES
+    # What the node's memory is divided on: three times the budget, and one request beyond it.
+    assert capped.buffered_bytes() < 3 * BUDGET_BYTES + capped.limit("socket.request.max.bytes")
     capped.assert_serves()
 
 

@@ -8,7 +8,7 @@ import pytest
 from support import cli
 from support.errors import Error
 from support.paths import ROOT
-from support.processes import kafka_tool, run
+from support.processes import kafka_tool
 from support.quorum import (
     assert_refuses,
     cluster_id,
@@ -199,7 +199,7 @@ def test_kafka_starts_on_the_directory_of_one_of_three_voters(lab):
     assert topic_names(twin_of(lab, cluster[1], "kafka").start()) == {"kept"}
 
 
-def test_the_manuals_commands_give_a_grown_cluster_three_replicas(new_cluster, tmp_path):
+def test_the_manuals_commands_give_a_grown_cluster_three_replicas(new_cluster):
     cluster = new_cluster(1)
     cluster.create_topic("data", partitions=2)
     with cluster.connect() as client:
@@ -210,9 +210,8 @@ def test_the_manuals_commands_give_a_grown_cluster_three_replicas(new_cluster, t
     cluster.start()
 
     manual = (ROOT / "docs/guides/grow-the-quorum.md").read_text()
-    script = re.search(r"```sh\n( +kafka-topics.*?)```", manual, re.DOTALL)[1]
-    script = re.sub(r"kafka-([\w-]+)\.sh", rf"{ROOT}/scripts/kafka \1", script)
-    run(["bash", "-ec", script.replace("one:9092", cluster[1].bootstrap)], cwd=tmp_path)
+    command = re.search(r"klamm (cluster replicate .*)", manual)[1]
+    cli.klamm(*command.replace("one:9092", cluster[1].bootstrap).split())
 
     with cluster.connect() as client:
 

@@ -70,9 +70,9 @@ class Realm:
         release_port(self._port)
 
     def keytab(self, *principals):
-        """Adds the principals, and returns a keytab with their keys."""
+        """Returns a keytab with the principals' keys. The first call adds the principals."""
         path = self.directory / f"{principals[0].replace('/', '_')}.keytab"
-        for principal in principals:
+        for principal in () if path.exists() else principals:
             self.run("kadmin.local", "addprinc", "-randkey", principal)
             self.run("kadmin.local", "ktadd", "-k", path, principal)
         return path

@@ -68,7 +68,8 @@ def test_each_provider_fills_in_a_value(new_any_broker, secrets):
     client = node.connect()
     assert client.metadata().brokers[0].rack == "east-3"
     assert configs.entries(client, BROKER, 1)["num.partitions"].value == "7"
-    assert logs_in(node, "${env:POD_ROW}")
+    # Kafka resolves a provider's value again, which changes a password that looks like a reference.
+    assert logs_in(node, "3" if node.is_kafka else "${env:POD_ROW}")
 
 
 def test_a_file_in_the_shape_that_strimzi_generates(new_broker, secrets):
