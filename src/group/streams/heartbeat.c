@@ -299,9 +299,8 @@ static enum kl_wire_error join_or_heartbeat(struct kl_heartbeat *heartbeat,
     }
     struct kl_streams_member *member = (struct kl_streams_member *)heartbeat->member;
     if (request->member_epoch == 0 && request->instance_id.data) {
-        /* A static member that rejoins is a new process, which may have other local state. */
-        kl_streams_set_offsets(heartbeat->group, &member->offsets, NULL, 0);
-        kl_streams_set_offsets(heartbeat->group, &member->end_offsets, NULL, 0);
+        /* A static member that rejoins is a new process, even under the same member id. */
+        kl_streams_forget_reports(heartbeat->member);
     }
     store_offsets(heartbeat, &member->offsets, request->task_offsets);
     store_offsets(heartbeat, &member->end_offsets, request->task_end_offsets);

@@ -169,11 +169,10 @@ void kl_streams_set_offsets(struct kl_group *group, struct kl_task_offsets *fiel
     kl_group_charge(group->shard, &field->charged_bytes, count * sizeof(*offsets));
 }
 
-void kl_streams_fini_member(struct kl_modern_member *member)
+void kl_streams_forget_reports(struct kl_modern_member *member)
 {
     struct kl_streams_member *extended = (struct kl_streams_member *)member;
     struct kl_streams_group *streams = kl_streams_of(member->group);
-    clear_fields(extended);
     kl_streams_set_offsets(member->group, &extended->offsets, NULL, 0);
     kl_streams_set_offsets(member->group, &extended->end_offsets, NULL, 0);
     if (streams->modern.members.count == 1) {
@@ -181,6 +180,12 @@ void kl_streams_fini_member(struct kl_modern_member *member)
         kl_group_set_str(&streams->shutdown_requester, KL_STR_NULL);
         kl_streams_charge(member->group);
     }
+}
+
+void kl_streams_fini_member(struct kl_modern_member *member)
+{
+    clear_fields((struct kl_streams_member *)member);
+    kl_streams_forget_reports(member);
 }
 
 static bool are_subtopology_numbers_in_use(const struct kl_streams_group *streams)

@@ -126,6 +126,10 @@ void kl_streams_set_topology(struct kl_group *group, struct kl_topology *topolog
 void kl_streams_set_offsets(struct kl_group *group, struct kl_task_offsets *field,
                             const struct kl_task_offset *offsets, size_t count);
 
+/* Call when a member's process has ended. Drops the task offsets that it reported and, if it is the
+ * only member, the request to shut the application down. */
+void kl_streams_forget_reports(struct kl_modern_member *member);
+
 /* Updates the group's memory charge after a change to its own fields. */
 void kl_streams_charge(struct kl_group *group);
 

@@ -223,6 +223,21 @@ def test_a_shutdown_request_lasts_until_the_group_is_empty(member, group):
     assert streams.SHUTDOWN_APPLICATION not in one.statuses
 
 
+@pytest.mark.parametrize("next_member_id", ["one", "again"])
+def test_a_shutdown_request_ends_when_the_only_static_member_restarts(
+    klamm_member, group, next_member_id
+):
+    one = klamm_member("one", instance_id="a")
+    converge(group, one)
+    one.heartbeat(shutdown_application=True)
+    assert streams.SHUTDOWN_APPLICATION in one.statuses
+    one.heartbeat(member_epoch=-2)
+
+    restarted = klamm_member(next_member_id, instance_id="a")
+    assert restarted.join().error_code == Error.NONE
+    assert streams.SHUTDOWN_APPLICATION not in restarted.statuses
+
+
 def test_the_first_assignment_waits_and_missing_tags_are_reported(member, client, group, topic):
     configure(client, group, initial_rebalance_delay_ms=600_000, rack_aware_assignment_tags="zone")
     plain = topology_of({"source_topics": [topic]})

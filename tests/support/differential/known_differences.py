@@ -5,6 +5,7 @@ The generators avoid requests that only one of the brokers accepts, because thei
 diverge."""
 
 from support.records import parse_batches
+from support.streams import SHUTDOWN_APPLICATION
 
 SET_ON_THE_TOPIC = 1
 
@@ -122,6 +123,10 @@ def _streams_group_heartbeat(kafka, klamm):
         reply["status"] = [status.status_code for status in reply.status]
 
 
+def _is_static_join(request):
+    return bool(request.get("instance_id")) and request.get("member_epoch", 0) == 0
+
+
 RULES = {
     "consumer_group_describe": _consumer_group_describe,
     "create_topics": _create_topics,
@@ -144,5 +149,8 @@ def reconcile(api, request, kafka, klamm):
     if api == "init_producer_id" and not request["transactional_id"]:
         for reply in (kafka, klamm):
             reply["producer_id"] = min(reply.producer_id, 0)
+    if api == "streams_group_heartbeat" and _is_static_join(request):
+        # A restart of the only member ends a shutdown request, but Kafka passes it on once more.
+        kafka["status"] = [s for s in kafka.status if s.status_code != SHUTDOWN_APPLICATION]
     if api in RULES:
         RULES[api](kafka, klamm)
