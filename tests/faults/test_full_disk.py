@@ -64,6 +64,14 @@ def test_writes_are_refused_early_and_the_rest_goes_on(broker, topic, group):
     assert client.list_offset(topic).offset == count + 1
 
 
+def test_the_reserve_file_does_not_use_up_the_reserved_space(broker, topic):
+    client = broker.connect()
+    client.create_topic(topic)
+    wait_until((broker.data_dir / ".reserve").exists, "the reserve")
+    produce_until_refused(client, topic, 100_000)
+    assert broker.metrics().value("klamm_log_dir_usable_bytes") > 500_000
+
+
 @pytest.mark.parametrize("remedy", ["retention", "deleting a topic"])
 def test_writes_resume_once_there_is_room(broker, topic, remedy):
     client = broker.connect()

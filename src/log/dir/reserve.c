@@ -35,6 +35,7 @@ void kl_log_dir_create_reserve(struct kl_log_dir *dir)
         KL_DEBUG(STORAGE, "the file system of %s cannot hold space in reserve", dir->path);
     }
     kl_file_close(&file);
+    kl_log_dir_measure_space(dir);
 }
 
 bool kl_log_dir_release_reserve(struct kl_log_dir *dir)

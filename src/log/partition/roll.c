@@ -143,6 +143,10 @@ static enum kl_status prepare(struct kl_log *log, struct kl_error *error)
         status = open_active_segment(log, error);
     }
     pthread_mutex_unlock(&log->layout_mutex);
+    if (status == KL_OK) {
+        /* Appends are subtracted from the headroom, but the other files of a roll are not. */
+        kl_log_dir_measure_space(log->dir);
+    }
     /* Flush now, because recovery would take an offset gap between unflushed segments for lost
      * records. */
     return status == KL_OK && skipped_offsets ? kl_log_flush_rolled(log, error) : status;
