@@ -10,7 +10,7 @@ from pathlib import Path
 ROWS = [
     ["base"],
     ["protocol", "config", "metrics"],
-    ["record"],
+    ["record", "objectstore"],
     ["metadata", "log"],
     ["security", "telemetry"],
     ["net"],
