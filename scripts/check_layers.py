@@ -9,7 +9,7 @@ from pathlib import Path
 # Lowest first, as in docs/internals/architecture.md.
 ROWS = [
     ["base"],
-    ["protocol", "config", "metrics"],
+    ["protocol", "config", "metrics", "balance"],
     ["record", "objectstore"],
     ["metadata", "log"],
     ["security", "telemetry"],
