@@ -12,7 +12,7 @@ ROWS = [
     ["protocol", "config", "metrics", "balance"],
     ["record", "objectstore"],
     ["metadata", "log"],
-    ["security", "telemetry"],
+    ["security", "telemetry", "remote"],
     ["net"],
     ["quorum", "cluster"],
     ["controller", "replica"],
