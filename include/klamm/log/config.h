@@ -26,6 +26,11 @@ struct kl_log_config {
     int64_t retention_bytes;
     int64_t file_delete_delay_ms;
 
+    bool is_tiered; /* remote.storage.enable. See tiered.h. */
+    bool is_copy_disabled;
+    int64_t local_retention_ms; /* Negative, here and in local_retention_bytes, for no limit. */
+    int64_t local_retention_bytes;
+
     bool cleanup_compact;
     double min_cleanable_dirty_ratio;
     int64_t min_compaction_lag_ms;

@@ -67,6 +67,8 @@ struct kl_log_offsets {
     int64_t high_watermark;
     int64_t end;
     int64_t synced; /* Records below this offset survive a power failure. */
+    /* The first offset on the local disk. It equals start unless the log is tiered. */
+    int64_t local_start;
 };
 
 struct kl_log_offsets kl_log_offsets(struct kl_log *log);

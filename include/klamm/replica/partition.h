@@ -96,6 +96,9 @@ enum kl_partition_change {
     /* The ISR, a replica's fencing, or the connectivity may have changed. */
     KL_CHANGE_REPLICAS = 32,
     KL_CHANGE_READ_INDEX = 64, /* See kl_partition_confirm_leadership. */
+    KL_CHANGE_SEGMENTS = 128,  /* A leader's log may have rolled, or deleted segments. */
+    /* Records have been loaded from the remote tier, or their load has failed. */
+    KL_CHANGE_REMOTE_READ = 256,
 };
 
 struct kl_partition_event {

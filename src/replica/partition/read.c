@@ -9,7 +9,7 @@
  * discards a batch with a bad checksum, and requests the same offset again. */
 #define SUSPICIOUS_FETCH_COUNT 8
 
-static const struct kl_log_offsets no_offsets = { -1, -1, -1, -1, -1 };
+static const struct kl_log_offsets no_offsets = { -1, -1, -1, -1, -1, -1 };
 
 void kl_fetch_result_clear(struct kl_fetch_result *result)
 {
