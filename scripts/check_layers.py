@@ -17,7 +17,7 @@ ROWS = [
     ["quorum", "cluster"],
     ["controller", "replica"],
     ["coordinator"],
-    ["share"],
+    ["share", "tiering"],
     ["group", "txn"],
     ["api"],
     ["server"],

@@ -55,6 +55,17 @@ struct kl_topic_config {
     int64_t min_compaction_lag_ms;
     int64_t max_compaction_lag_ms;
     double min_cleanable_dirty_ratio;
+
+    /* Tiered storage. The values -2 and -1 that stand for another config are already resolved, so
+     * any negative number means no limit. */
+    bool remote_storage_enable;
+    bool remote_log_copy_disable;
+    bool remote_log_delete_on_disable;
+    int64_t local_retention_ms;
+    int64_t local_retention_bytes;
+    int64_t remote_copy_lag_ms;
+    int64_t remote_copy_lag_bytes;
+    int64_t tiered_max_lag_ms;
 };
 
 /* Applies a topic's overrides, which have topic-level names, to the broker's settings. An

@@ -28,6 +28,10 @@ static inline const char *kl_topic_name_fault(struct kl_str name)
     return NULL;
 }
 
+/* The topic that lists the remote segments of tiered topics. Kafka's brokers write to it as
+ * ordinary producers, so it does not count as internal. */
+#define KL_REMOTE_METADATA_TOPIC "__remote_log_metadata"
+
 /* Whether the topic is one in which a coordinator stores its state. */
 static inline bool kl_topic_is_internal(struct kl_str name)
 {

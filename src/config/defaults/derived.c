@@ -34,6 +34,13 @@ int64_t kl_derive_session_timeout_ms(const struct kl_config *config)
                   kl_config_long(config, KL_SET_BROKER_HEARTBEAT_INTERVAL_MS) * 9 / 2);
 }
 
+int64_t kl_derive_remote_metadata_replication_factor(const struct kl_config *config)
+{
+    return kl_config_is_set(config, KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR)
+               ? kl_config_long(config, KL_SET_OFFSETS_TOPIC_REPLICATION_FACTOR)
+               : kl_derive_internal_replication_factor(config);
+}
+
 /* A combined node that is the only voter is usually the only broker too, so Kafka's default of
  * three replicas could never be placed. If default.replication.factor is above 1, the operator
  * expects more brokers, and the internal topics follow that factor. */

@@ -27,13 +27,42 @@ static int32_t int_of(const struct overlay *overlay, enum kl_setting id)
     return (int32_t)long_of(overlay, id);
 }
 
+/* The config's value, or fallback if it has the special value that stands for another config. */
+static int64_t long_or(const struct overlay *overlay, enum kl_setting id, int64_t special,
+                       int64_t fallback)
+{
+    return long_of(overlay, id) == special ? fallback : long_of(overlay, id);
+}
+
+static void flatten_tiering(const struct overlay *overlay, struct kl_topic_config *topic)
+{
+    topic->remote_storage_enable = long_of(overlay, KL_SET_TOPIC_REMOTE_STORAGE_ENABLE) != 0;
+    topic->remote_log_copy_disable = long_of(overlay, KL_SET_TOPIC_REMOTE_LOG_COPY_DISABLE) != 0;
+    topic->remote_log_delete_on_disable =
+        long_of(overlay, KL_SET_TOPIC_REMOTE_LOG_DELETE_ON_DISABLE) != 0;
+    topic->local_retention_ms =
+        long_or(overlay, KL_SET_LOG_LOCAL_RETENTION_MS, -2, topic->retention_ms);
+    topic->local_retention_bytes =
+        long_or(overlay, KL_SET_LOG_LOCAL_RETENTION_BYTES, -2, topic->retention_bytes);
+    topic->remote_copy_lag_ms =
+        long_or(overlay, KL_SET_LOG_REMOTE_COPY_LAG_MS, -1, topic->local_retention_ms);
+    topic->remote_copy_lag_bytes =
+        long_or(overlay, KL_SET_LOG_REMOTE_COPY_LAG_BYTES, -1, topic->local_retention_bytes);
+
+    const bool is_delayed = topic->remote_copy_lag_ms != 0 && topic->remote_copy_lag_bytes != 0;
+    const bool has_max_lag = overlay->own[KL_SET_KLAMM_TIERED_MAX_LAG_MS] ||
+                             kl_config_is_set(overlay->config, KL_SET_KLAMM_TIERED_MAX_LAG_MS);
+    topic->tiered_max_lag_ms =
+        is_delayed && !has_max_lag ? -1 : long_of(overlay, KL_SET_KLAMM_TIERED_MAX_LAG_MS);
+}
+
 static struct kl_topic_config flatten(const struct overlay *overlay)
 {
     const struct kl_str_list policy = value_of(overlay, KL_SET_LOG_CLEANUP_POLICY)->list;
     const enum kl_setting segment_bytes = overlay->own[KL_SET_TOPIC_INTERNAL_SEGMENT_BYTES]
                                               ? KL_SET_TOPIC_INTERNAL_SEGMENT_BYTES
                                               : KL_SET_LOG_SEGMENT_BYTES;
-    return (struct kl_topic_config){
+    struct kl_topic_config topic = {
         .cleanup_delete = kl_list_has_nocase(policy, "delete"),
         .cleanup_compact = kl_list_has_nocase(policy, "compact"),
         .log_append_time = strcmp(value_of(overlay, KL_SET_LOG_MESSAGE_TIMESTAMP_TYPE)->text,
@@ -73,6 +102,8 @@ static struct kl_topic_config flatten(const struct overlay *overlay)
         .min_cleanable_dirty_ratio =
             value_of(overlay, KL_SET_LOG_CLEANER_MIN_CLEANABLE_RATIO)->real,
     };
+    flatten_tiering(overlay, &topic);
+    return topic;
 }
 
 static enum kl_status refuse_unknown(struct kl_str key, struct kl_error *error)
@@ -108,9 +139,60 @@ struct kl_topic_config kl_topic_config_resolve(const struct kl_config *config,
     KL_EACH(property, overrides) {
         (void)apply_topic_override(&overlay, property, &scratch, NULL);
     }
-    const struct kl_topic_config resolved = flatten(&overlay);
+    struct kl_topic_config resolved = flatten(&overlay);
     kl_arena_fini(&scratch);
+    /* A change of the brokers' default cleanup policy can make a tiered topic compacted. Its remote
+     * segments must stay readable, and cannot be compacted, so the topic stays tiered. */
+    resolved.cleanup_compact &= !resolved.remote_storage_enable;
     return resolved;
+}
+
+/* Fails if the limit called name is looser than the one called bound_name. Negative is no limit. */
+static enum kl_status check_within(const char *name, int64_t limit, const char *bound_name,
+                                   int64_t bound, struct kl_error *error)
+{
+    if (bound >= 0 && (limit < 0 || limit > bound)) {
+        return kl_fail(error, KL_INVALID, "%s: must not be %s %s, which is %" PRId64, name,
+                       limit < 0 ? "unlimited, and so above" : "above", bound_name, bound);
+    }
+    return KL_OK;
+}
+
+static enum kl_status check_tiering(const struct kl_topic_config *topic, struct kl_error *error)
+{
+    if (topic->cleanup_compact) {
+        return kl_fail(error, KL_INVALID,
+                       "remote.storage.enable: a topic whose cleanup.policy has compact cannot be "
+                       "tiered");
+    }
+    const struct {
+        const char *unit;
+        int64_t total, local, copy_lag;
+    } limits[] = {
+        { "ms", topic->retention_ms, topic->local_retention_ms, topic->remote_copy_lag_ms },
+        { "bytes", topic->retention_bytes, topic->local_retention_bytes,
+          topic->remote_copy_lag_bytes },
+    };
+    struct kl_arena names = { 0 };
+    enum kl_status status = KL_OK;
+    for (size_t i = 0; i < KL_COUNT_OF(limits) && status == KL_OK; i++) {
+        const char *total = kl_arena_format(&names, "retention.%s", limits[i].unit).data;
+        const char *local = kl_arena_format(&names, "local.%s", total).data;
+        const char *lag = kl_arena_format(&names, "remote.copy.lag.%s", limits[i].unit).data;
+        status = check_within(local, limits[i].local, total, limits[i].total, error);
+        if (status == KL_OK) {
+            status = check_within(lag, limits[i].copy_lag, local, limits[i].local, error);
+        }
+        if (status == KL_OK && topic->remote_log_copy_disable &&
+            limits[i].local != limits[i].total) {
+            status = kl_fail(error, KL_INVALID,
+                             "%s: must be -2 or equal %s while remote.log.copy.disable is true, "
+                             "because new segments then exist only on the local disk",
+                             local, total);
+        }
+    }
+    kl_arena_fini(&names);
+    return status;
 }
 
 enum kl_status kl_topic_config_validate(const struct kl_config *config,
@@ -131,5 +213,6 @@ enum kl_status kl_topic_config_validate(const struct kl_config *config,
                        "%" PRId64,
                        resolved.max_compaction_lag_ms);
     }
-    return status;
+    return status == KL_OK && resolved.remote_storage_enable ? check_tiering(&resolved, error)
+                                                             : status;
 }

@@ -1,0 +1,99 @@
+/* The index of one partition's remote segments, built by applying the records of
+ * __remote_log_metadata. It does no I/O.
+ *
+ * Segments may overlap, because replicas roll at different offsets. After an unclean election, a
+ * segment may also hold records that the log no longer has. Two logs with the same leader epoch at
+ * one offset are identical up to that offset, so a look-up compares epochs to learn how much of a
+ * segment is part of the log.
+ * Threads: owner only. */
+#pragma once
+
+#include "klamm/tiering/metadata_record.h"
+
+/* A log's leader epochs, ascending, each with its first offset. The last ends at end_offset. */
+struct kl_epoch_view {
+    const struct kl_epoch_offset *items;
+    size_t count;
+    int64_t end_offset;
+};
+
+struct kl_segment_match {
+    /* Its event_timestamp_ms is not kept, and is 0. */
+    struct kl_remote_segment segment;
+    /* Records at or above this offset must not be read from the segment. It is end_offset + 1,
+     * unless the log ends, or took another course, before that. */
+    int64_t valid_end_offset;
+};
+
+/* A zeroed filter accepts every segment. */
+struct kl_segment_filter {
+    bool has_min_timestamp;
+    int64_t min_timestamp; /* The segment's largest timestamp must be at least this. */
+    bool needs_txn_index;  /* The segment must not be known to lack a transaction index. */
+};
+
+struct kl_segment_index;
+
+/* Copies topic. */
+struct kl_segment_index *kl_segment_index_new(struct kl_str topic, struct kl_uuid topic_id,
+                                              int32_t partition);
+void kl_segment_index_free(struct kl_segment_index *index);
+
+/* Applies a record of this partition. As in Kafka, a record for an unknown segment, or with a state
+ * that cannot follow the current one, is ignored. Returns whether the index changed. */
+bool kl_segment_index_apply(struct kl_segment_index *index, const struct kl_segment_record *record);
+
+/* The look-ups consider only finished copies, and allocate the match in arena. */
+
+/* Finds the segment that holds the log's record at offset. Of several, it takes the one that is
+ * valid for longest. */
+bool kl_segment_index_find(const struct kl_segment_index *index, struct kl_epoch_view history,
+                           int64_t offset, struct kl_arena *arena, struct kl_segment_match *match);
+
+/* Finds the first segment that meets filter, among those that hold the log from offset on. It skips
+ * offsets that no segment holds. */
+bool kl_segment_index_next(const struct kl_segment_index *index, struct kl_epoch_view history,
+                           int64_t offset, struct kl_segment_filter filter, struct kl_arena *arena,
+                           struct kl_segment_match *match);
+
+/* Finds a segment in which at.offset belongs to at.epoch. Of several, it takes the one that ends
+ * first. valid_end_offset is where that epoch ends in the segment. */
+bool kl_segment_index_find_in_epoch(const struct kl_segment_index *index, struct kl_epoch_offset at,
+                                    struct kl_arena *arena, struct kl_segment_match *match);
+
+/* The first offset of the log, at or above offset, that no finished copy holds. */
+int64_t kl_segment_index_copied_end(const struct kl_segment_index *index,
+                                    struct kl_epoch_view history, int64_t offset);
+
+struct kl_segment_index_stats {
+    size_t count;            /* Of all segments whose deletion has not finished. */
+    size_t unfinished_count; /* Of those whose copy or deletion has started and not finished. */
+    int64_t copied_bytes;    /* The size of the finished copies. */
+    /* The highest end_offset + 1 of a finished copy whose deletion has started, or 0. */
+    int64_t deleted_end_offset;
+    size_t memory_bytes;
+};
+
+struct kl_segment_index_stats kl_segment_index_stats(const struct kl_segment_index *index);
+
+/* What retention needs to know of a segment. */
+struct kl_segment_summary {
+    struct kl_uuid id;
+    enum kl_segment_state state;
+    int64_t start_offset;
+    int64_t end_offset; /* Inclusive. */
+    int64_t max_timestamp;
+    int32_t size_bytes;
+};
+
+/* The segments have the positions 0 to count - 1, in the order of their start offsets. Applying a
+ * record may change the positions. */
+struct kl_segment_summary kl_segment_index_summary(const struct kl_segment_index *index,
+                                                   size_t position);
+struct kl_remote_segment kl_segment_index_get(const struct kl_segment_index *index, size_t position,
+                                              struct kl_arena *arena);
+
+/* The end of that part of the segment, from offset on, that agrees with history. It is at most
+ * offset if the log does not have the segment's record at offset. */
+int64_t kl_segment_index_valid_end(const struct kl_segment_index *index, size_t position,
+                                   struct kl_epoch_view history, int64_t offset);
