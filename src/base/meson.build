@@ -1,11 +1,12 @@
 base_needs = [dependency('libuv', version: '>=1.40'), dependency('threads'), dependency('jansson'),
-              dependency('libpcre2-8')]
+              dependency('libpcre2-8'), dependency('libcrypto')]
 
 base_dep = declare_dependency(
   link_with: static_library('base',
     'address.c',
     'alloc.c',
     'clock.c',
+    'crypto.c',
     'container/arena.c',
     'container/buf.c',
     'container/chain.c',

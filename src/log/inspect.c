@@ -1,9 +1,9 @@
 /* Reads the partitions and batches of a log directory without locking or changing it. */
 #include "klamm/log/inspect.h"
 
+#include "klamm/log/stored_batch.h"
 #include "manager/manager.h"
 #include "partition/log.h"
-#include "segment/stored_batch.h"
 
 static bool is_segment(const struct kl_dir_entry *entry)
 {

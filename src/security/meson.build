@@ -15,7 +15,6 @@ security_dep = declare_dependency(
     'authorizer/acl.c',
     'authorizer/authorizer.c',
     'client_quotas.c',
-    'crypto.c',
     'delegation_token.c',
     'principal_mapping.c',
     'sasl/cyrus.c',

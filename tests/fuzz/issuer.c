@@ -5,7 +5,7 @@
 #include <openssl/ec.h>
 
 #include "klamm/base/assert.h"
-#include "security/crypto.h"
+#include "klamm/base/crypto.h"
 
 #define NUMBER_BYTES 32
 

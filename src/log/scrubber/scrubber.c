@@ -3,11 +3,11 @@
 
 #include "klamm/base/clock.h"
 #include "klamm/log/read.h"
+#include "klamm/log/stored_batch.h"
 #include "manager/manager.h"
 #include "partition/log.h"
 #include "partition/verify.h"
 #include "scrubber/checkpoint.h"
-#include "segment/stored_batch.h"
 
 /* The interval between steps of a pass. Each step reads one second's quota of bytes. */
 #define STEP_MS 1000

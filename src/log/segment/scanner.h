@@ -3,7 +3,7 @@
 #pragma once
 
 #include "klamm/base/file.h"
-#include "segment/stored_batch.h"
+#include "klamm/log/stored_batch.h"
 
 struct kl_scanner {
     struct kl_file file;

@@ -7,9 +7,9 @@
  * here reads or writes a file. */
 #pragma once
 
+#include "klamm/log/stored_batch.h"
 #include "paths.h"
 #include "segment/file_cache.h"
-#include "segment/stored_batch.h"
 
 enum kl_file_type {
     KL_OFFSET_INDEX, /* .index: int32 relative last offset of a batch, int32 its position. */

@@ -1,5 +1,5 @@
 /* Parses the headers and verifies the checksums of stored batches, in message formats v0 to v2. */
-#include "segment/stored_batch.h"
+#include "klamm/log/stored_batch.h"
 
 #include <zlib.h>
 

@@ -1,7 +1,7 @@
 /* The tokenizer and parser for JAAS configuration. */
 #include "sasl/jaas.h"
 
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 
 /* Every other token is one of the characters "{};=", and has that character as its value. */
 enum {

@@ -1,5 +1,5 @@
 /* Finds the source of a listener's login modules, and expands ${...} references in a JAAS file. */
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/file.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/client.h"

@@ -7,7 +7,7 @@
 #include <openssl/param_build.h>
 #include <openssl/rsa.h>
 
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/ref.h"
 #include "klamm/base/vec.h"
 #include "sasl/jwt.h"

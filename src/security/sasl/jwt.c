@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/vec.h"
 
 /* The limit on a time claim. It is later than any real token's expiry, and small enough to be exact

@@ -1,6 +1,6 @@
 /* The client side of OAUTHBEARER: logs in with this node's own token, which comes from a file or
  * from a client credentials grant (RFC 6749, section 4.4). */
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 #include "listener_setting.h"
 #include "sasl/oauth.h"
 #include "sasl/oauth_token.h"

@@ -4,9 +4,9 @@
 #include <jansson.h>
 #include <pthread.h>
 
-#include "crypto.h"
 #include "klamm/base/assert.h"
 #include "klamm/base/clock.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/logging.h"
 
 #define FIRST_RETRY_MS 250

@@ -1,5 +1,5 @@
 /* The PLAIN mechanism (RFC 4616). Users come from the JAAS options user_<name>="<password>". */
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/map.h"
 #include "sasl/cyrus.h"
 

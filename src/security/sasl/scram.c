@@ -12,8 +12,8 @@
 #include <openssl/crypto.h>
 #include <pthread.h>
 
-#include "crypto.h"
 #include "klamm/base/clock.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/logging.h"
 #include "klamm/base/random.h"
 #include "klamm/base/uuid.h"

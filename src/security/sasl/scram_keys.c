@@ -4,8 +4,8 @@
 #include <openssl/evp.h>
 #include <openssl/hmac.h>
 
-#include "crypto.h"
 #include "klamm/base/assert.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/random.h"
 #include "klamm/base/vec.h"
 

@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/map.h"
 #include "klamm/security/delegation_token.h"
 

@@ -6,8 +6,8 @@
 #include <openssl/x509v3.h>
 #include <time.h>
 
-#include "crypto.h"
 #include "klamm/base/clock.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/logging.h"
 #include "klamm/base/vec.h"
 #include "listener_setting.h"

@@ -9,7 +9,7 @@
 #include <openssl/pkcs12.h>
 #include <openssl/sha.h>
 
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/endian.h"
 #include "tls/keystore.h"
 

@@ -6,8 +6,8 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
-#include "crypto.h"
 #include "klamm/base/assert.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/file.h"
 #include "klamm/config/system_properties.h"
 #include "listener_setting.h"

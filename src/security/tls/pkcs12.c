@@ -5,7 +5,7 @@
 #include <openssl/provider.h>
 #include <openssl/x509v3.h>
 
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/vec.h"
 #include "tls/keystore.h"
 

@@ -5,7 +5,7 @@
 #include <openssl/pem.h>
 #include <openssl/sha.h>
 
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/file.h"
 #include "tls/distinguished_name.h"
 

@@ -4,8 +4,8 @@
 #include <openssl/x509v3.h>
 #include <pthread.h>
 
-#include "crypto.h"
 #include "klamm/base/assert.h"
+#include "klamm/base/crypto.h"
 #include "principal_mapping.h"
 #include "tls/distinguished_name.h"
 #include "tls/internal.h"

@@ -3,8 +3,8 @@
 
 #include <openssl/err.h>
 
-#include "crypto.h"
 #include "klamm/base/assert.h"
+#include "klamm/base/crypto.h"
 #include "principal_mapping.h"
 #include "tls/distinguished_name.h"
 #include "tls/internal.h"

@@ -5,6 +5,7 @@
 
 #include "fuzz.h"
 #include "klamm/base/address.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/json.h"
 #include "klamm/base/vec.h"
 #include "klamm/config/client.h"
@@ -12,7 +13,6 @@
 #include "klamm/replica/throttle.h"
 #include "klamm/security/acl.h"
 #include "klamm/security/scram.h"
-#include "security/crypto.h"
 #include "security/principal_mapping.h"
 #include "security/sasl/jaas.h"
 

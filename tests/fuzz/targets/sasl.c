@@ -9,13 +9,13 @@
 #include "fuzz.h"
 #include "isolation.h"
 #include "issuer.h"
+#include "klamm/base/crypto.h"
 #include "klamm/base/rcu.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/builder.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/records.h"
 #include "klamm/security/delegation_token.h"
-#include "security/crypto.h"
 #include "security/sasl/scram_keys.h"
 
 #define SALTED_PASSWORD "\0\0\0" /* "AAAA" in base64, as in the settings below. */

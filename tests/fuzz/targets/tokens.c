@@ -4,7 +4,7 @@
 
 #include "fuzz.h"
 #include "issuer.h"
-#include "security/crypto.h"
+#include "klamm/base/crypto.h"
 #include "security/sasl/jwt.h"
 
 #define WALL_MS 1700000000000

@@ -1,7 +1,7 @@
 #include <jansson.h>
 
-#include "crypto.h"
 #include "klamm/base/alloc.h"
+#include "klamm/base/crypto.h"
 #include "klamm/config/config.h"
 #include "klamm/security/sasl.h"
 #include "sasl/jaas.h"

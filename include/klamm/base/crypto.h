@@ -1,4 +1,4 @@
-/* Small helpers over OpenSSL that the TLS and SASL code share.
+/* Small helpers over OpenSSL: error messages, base64, and the handling of secrets.
  * Threads: any. */
 #pragma once
 

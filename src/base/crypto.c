@@ -1,5 +1,5 @@
 /* OpenSSL error reporting, base64, and the comparison and erasure of secrets. */
-#include "crypto.h"
+#include "klamm/base/crypto.h"
 
 #include <openssl/crypto.h>
 #include <openssl/err.h>
