@@ -6,15 +6,6 @@
 
 #include "klamm/base/file.h"
 
-/* Returns the status from the calling function unless it is KL_OK. */
-#define KL_TRY(step)                                \
-    do {                                            \
-        const enum kl_status tried_status = (step); \
-        if (tried_status != KL_OK) {                \
-            return tried_status;                    \
-        }                                           \
-    } while (0)
-
 /* The buffer is longer than any path that the kernel accepts, so a truncated path fails instead of
  * naming another file. */
 struct kl_path {

@@ -29,6 +29,15 @@ struct kl_error {
     char message[512];
 };
 
+/* Returns the status from the calling function unless it is KL_OK. */
+#define KL_TRY(step)                                \
+    do {                                            \
+        const enum kl_status tried_status = (step); \
+        if (tried_status != KL_OK) {                \
+            return tried_status;                    \
+        }                                           \
+    } while (0)
+
 const char *kl_status_name(enum kl_status status);
 
 /* Sets the message and returns status. */
