@@ -52,7 +52,7 @@ foreach area : [
   'quorum', 'cluster',
   'controller', 'replica',
   'coordinator',
-  'share',
+  'share', 'tiering',
   'group', 'txn',
   'api',
   'server',

@@ -27,7 +27,7 @@ static const char *const logger_names[KL_LOGGER_COUNT] = {
     [KL_LOGGER_QUORUM] = "quorum",   [KL_LOGGER_CONTROLLER] = "controller",
     [KL_LOGGER_CLUSTER] = "cluster", [KL_LOGGER_REPLICA] = "replica",
     [KL_LOGGER_GROUP] = "group",     [KL_LOGGER_TXN] = "txn",
-    [KL_LOGGER_SHARE] = "share",
+    [KL_LOGGER_SHARE] = "share",     [KL_LOGGER_TIERING] = "tiering",
 };
 
 static const char *const level_names[] = {

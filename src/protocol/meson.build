@@ -71,6 +71,7 @@ schema_names = [
   'push_telemetry',
   'quorum_greeting',
   'quorum_message',
+  'remote_log_records',
   'remove_raft_voter',
   'report_load',
   'report_log_ends',

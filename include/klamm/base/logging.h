@@ -34,6 +34,7 @@ enum kl_logger {
     KL_LOGGER_GROUP,
     KL_LOGGER_TXN,
     KL_LOGGER_SHARE,
+    KL_LOGGER_TIERING,
     KL_LOGGER_COUNT,
 };
 

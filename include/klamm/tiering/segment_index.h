@@ -17,6 +17,9 @@ struct kl_epoch_view {
     int64_t end_offset;
 };
 
+/* The epoch that offset belongs to, or -1, and the offset at which that epoch ends. */
+struct kl_epoch_offset kl_epoch_view_at(struct kl_epoch_view epochs, int64_t offset);
+
 struct kl_segment_match {
     /* Its event_timestamp_ms is not kept, and is 0. */
     struct kl_remote_segment segment;
@@ -84,6 +87,7 @@ struct kl_segment_summary {
     int64_t end_offset; /* Inclusive. */
     int64_t max_timestamp;
     int32_t size_bytes;
+    int32_t last_epoch;
 };
 
 /* The segments have the positions 0 to count - 1, in the order of their start offsets. Applying a
@@ -93,7 +97,18 @@ struct kl_segment_summary kl_segment_index_summary(const struct kl_segment_index
 struct kl_remote_segment kl_segment_index_get(const struct kl_segment_index *index, size_t position,
                                               struct kl_arena *arena);
 
-/* The end of that part of the segment, from offset on, that agrees with history. It is at most
- * offset if the log does not have the segment's record at offset. */
-int64_t kl_segment_index_valid_end(const struct kl_segment_index *index, size_t position,
-                                   struct kl_epoch_view history, int64_t offset);
+/* The state of a segment. An unknown one counts as KL_SEGMENT_DELETE_FINISHED. */
+enum kl_segment_state kl_segment_index_state(const struct kl_segment_index *index,
+                                             struct kl_uuid id);
+
+/* A range of the log that the segment at position holds. */
+struct kl_segment_part {
+    size_t position;
+    int64_t from_offset;
+    int64_t until_offset; /* Exclusive. */
+};
+
+/* Finds the first range of the log, at or after offset, that a finished copy holds. Calling it
+ * again with until_offset walks the remote tier. */
+bool kl_segment_index_locate(const struct kl_segment_index *index, struct kl_epoch_view history,
+                             int64_t offset, struct kl_segment_part *part);

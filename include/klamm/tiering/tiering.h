@@ -32,10 +32,7 @@ struct kl_tiering *kl_tiering_new(const struct kl_tiering_options *options);
 /* Subscribes to the metadata. Call it after kl_replica_manager_start. Threads: the control loop. */
 void kl_tiering_start(struct kl_tiering *tiering);
 
-/* To be called when a new version of the settings has been published. */
-void kl_tiering_configure(struct kl_tiering *tiering);
-
-/* Cancels the copies and deletions, and waits for them. Call kl_remote_storage_stop first. It may
+/* Cancels the copies and deletions, and waits for them. Shut the store down first. It may
  * be called without kl_tiering_start.
  * Threads: any thread other than a loop or a worker, while the loops are still running. */
 void kl_tiering_stop(struct kl_tiering *tiering);
@@ -79,3 +76,7 @@ struct kl_tiering_sizes {
 /* Returns false if the partition is not tiered, or its metadata is still being replayed. */
 bool kl_tiering_sizes(struct kl_tiering *tiering, struct kl_uuid topic_id, int32_t index,
                       struct kl_tiering_sizes *sizes);
+
+/* Fails, with the latest cause, if a partition that this broker leads has been unable to copy or
+ * delete its segments for a minute, or a partition's metadata has not loaded in that time. */
+KL_MUST_USE enum kl_status kl_tiering_check(struct kl_tiering *tiering, struct kl_error *error);
