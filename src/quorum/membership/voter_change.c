@@ -21,12 +21,27 @@
 /* Below the 25 s for which a broker waits for the response to a request that it forwards. */
 #define MAX_TIMEOUT_MS 20000
 
+/* How many requests for the same change may wait for it. */
+#define MAX_WAITERS 16
+
 enum change_state {
     CHANGE_NONE,
     CHANGE_CHECKING,     /* Waiting to hear from the voters, and from the node to be added. */
     CHANGE_TRANSFERRING, /* The leader is to be removed, so another voter must lead first. */
     CHANGE_RECORDING,    /* The VotersRecord is proposed. */
     CHANGE_APPLYING,     /* It is committed, and libraft's configuration does not match it yet. */
+};
+
+struct waiter {
+    kl_quorum_reply_fn *on_reply;
+    void *arg;
+};
+
+/* What a request asks for. */
+struct change_request {
+    const struct kl_add_raft_voter_request *addition; /* NULL for a removal. */
+    struct kl_str cluster_id;
+    struct kl_voter voter;
 };
 
 struct kl_voter_changes {
@@ -38,11 +53,11 @@ struct kl_voter_changes {
     int64_t record_end_offset;
     int32_t record_epoch;
 
-    /* The request in progress. */
-    const struct kl_add_raft_voter_request *addition; /* NULL for a removal. */
-    struct kl_voter voter;
-    kl_quorum_reply_fn *on_reply;
-    void *arg;
+    /* The change in progress. */
+    struct change_request request;
+    struct kl_voter voter; /* The request's, with the directory id that the node reports. */
+    struct waiter waiters[MAX_WAITERS];
+    size_t waiter_count;
     int32_t epoch;
     int64_t started_wall_ms;
     int64_t started_offset; /* The high watermark when the request arrived. */
@@ -55,14 +70,14 @@ struct kl_voter_changes {
     struct kl_error probe_result; /* Why is_voter_ready is false. */
 };
 
-static void reply(bool is_addition, kl_quorum_reply_fn *on_reply, void *arg,
+static void reply(const struct change_request *request, struct waiter waiter,
                   enum kl_wire_error code, const char *message)
 {
     struct kl_add_raft_voter_response added = { .error_code = (int16_t)code,
                                                 .error_message = kl_str_from(message) };
     struct kl_remove_raft_voter_response removed = { .error_code = (int16_t)code,
                                                      .error_message = kl_str_from(message) };
-    on_reply(arg, is_addition ? (void *)&added : (void *)&removed);
+    waiter.on_reply(waiter.arg, request->addition ? (void *)&added : (void *)&removed);
 }
 
 static void close_probe(struct kl_voter_changes *changes)
@@ -77,7 +92,12 @@ static void finish(struct kl_voter_changes *changes, enum kl_wire_error code, co
 {
     close_probe(changes);
     changes->state = CHANGE_NONE;
-    reply(changes->addition != NULL, changes->on_reply, changes->arg, code, message);
+
+    /* A reply can start the connection's next request, which may be another change. */
+    const struct kl_voter_changes ended = *changes;
+    for (size_t i = 0; i < ended.waiter_count; i++) {
+        reply(&ended.request, ended.waiters[i], code, message);
+    }
 }
 
 KL_PRINTF(3, 4)
@@ -211,7 +231,7 @@ static void on_probe_reply(void *arg, struct kl_reply *reply)
 static bool keeps_majority(const struct kl_voter_changes *changes, struct kl_buf *down)
 {
     const struct kl_node_ids ids = kl_voter_registry_ids(changes->context->voters);
-    size_t count = changes->addition ? 1 : 0;
+    size_t count = changes->request.addition ? 1 : 0;
     size_t up_count = count;
     KL_EACH(id, ids) {
         if (*id == changes->voter.id) {
@@ -231,10 +251,10 @@ static void record_change(struct kl_voter_changes *changes)
 {
     struct kl_arena arena = { 0 };
     struct kl_voters_record record = kl_voters_record_current(changes->context, &arena);
-    if (changes->addition) {
+    if (changes->request.addition) {
         struct kl_voters_record_voter *voter =
             kl_voters_record_add(&record, changes->voter.id, changes->voter.directory_id, &arena);
-        KL_EACH(listener, changes->addition->listeners) {
+        KL_EACH(listener, changes->request.addition->listeners) {
             *kl_voters_record_endpoint_push(&arena, &voter->endpoints) =
                 (struct kl_voters_record_endpoint){ listener->name, listener->host,
                                                     listener->port };
@@ -243,12 +263,13 @@ static void record_change(struct kl_voter_changes *changes)
         kl_voters_record_remove(&record, changes->voter.id);
     }
     KL_INFO(QUORUM, "%s voter %d, which makes %zu voters",
-            changes->addition ? "adding" : "removing", changes->voter.id, record.voters.count);
+            changes->request.addition ? "adding" : "removing", changes->voter.id,
+            record.voters.count);
     propose(changes, &record);
     kl_arena_fini(&arena);
     close_probe(changes);
     changes->state = CHANGE_RECORDING;
-    if (changes->addition && !changes->addition->ack_when_committed) {
+    if (changes->request.addition && !changes->request.addition->ack_when_committed) {
         finish(changes, KL_WIRE_NONE, NULL);
     }
 }
@@ -275,7 +296,7 @@ static void check(struct kl_voter_changes *changes, bool is_overdue)
         if (is_overdue) {
             refuse(changes, KL_WIRE_REQUEST_TIMED_OUT, "The previous change is not complete.");
         }
-    } else if (changes->addition && !changes->is_voter_ready) {
+    } else if (changes->request.addition && !changes->is_voter_ready) {
         if (is_overdue) {
             refuse(changes, KL_WIRE_REQUEST_TIMED_OUT,
                    "Node %d is not ready to be a voter: %.200s.", changes->voter.id,
@@ -296,7 +317,7 @@ static void check(struct kl_voter_changes *changes, bool is_overdue)
 static bool is_recorded(const struct kl_voter_changes *changes)
 {
     return kl_voter_registry_is_voter(changes->context->voters, changes->voter.id) ==
-           (changes->addition != NULL);
+           (changes->request.addition != NULL);
 }
 
 /* This node may have lost the leadership meanwhile, but a follower knows the configuration too. */
@@ -305,8 +326,8 @@ static bool is_applied(const struct kl_voter_changes *changes)
     const struct kl_raft_membership raft =
         kl_voter_registry_raft_membership(changes->context->voters);
     return kl_quorum_leader_id(changes->context->quorum) >= 0 &&
-           (changes->addition ? kl_node_ids_contain(&raft.voting_nodes, changes->voter.id)
-                              : !kl_node_ids_contain(&raft.nodes, changes->voter.id));
+           (changes->request.addition ? kl_node_ids_contain(&raft.voting_nodes, changes->voter.id)
+                                      : !kl_node_ids_contain(&raft.nodes, changes->voter.id));
 }
 
 /* After a transfer, the client is sent on only once the new leader has committed a batch. Kafka's
@@ -389,26 +410,53 @@ void kl_voter_changes_poll(struct kl_voter_changes *changes)
     }
 }
 
-/* Makes the request the one in progress. Returns false if it has been refused. */
-static bool begin(struct kl_voter_changes *changes,
-                  const struct kl_add_raft_voter_request *addition, struct kl_str cluster_id,
-                  kl_quorum_reply_fn *on_reply, void *arg)
+static bool is_same_change(const struct change_request *a, const struct change_request *b)
+{
+    return (a->addition != NULL) == (b->addition != NULL) && a->voter.id == b->voter.id &&
+           kl_uuid_equal(a->voter.directory_id, b->voter.directory_id) &&
+           kl_voter_address_equal(&a->voter.address, &b->voter.address) &&
+           kl_str_equal(a->cluster_id, b->cluster_id) &&
+           (!a->addition || a->addition->ack_when_committed == b->addition->ack_when_committed);
+}
+
+/* A broker sends its request again when it loses its connection or the leader, so a request for the
+ * change in progress waits for the same result. Any other is refused, as by Kafka. */
+static void join_or_refuse(struct kl_voter_changes *changes, const struct change_request *request,
+                           struct waiter waiter)
+{
+    if (!is_same_change(request, &changes->request) || changes->waiter_count == MAX_WAITERS) {
+        reply(request, waiter, KL_WIRE_REQUEST_TIMED_OUT,
+              "Another change of the voters is in progress.");
+        return;
+    }
+    changes->waiters[changes->waiter_count++] = waiter;
+
+    /* This node leads again, so the transfer has failed, and the check starts another. */
+    if (changes->state == CHANGE_TRANSFERRING) {
+        changes->state = CHANGE_CHECKING;
+    }
+}
+
+/* Returns whether the request has started a new change, and has not been refused. */
+static bool begin(struct kl_voter_changes *changes, const struct change_request *request,
+                  struct waiter waiter)
 {
     const struct kl_quorum_context *context = changes->context;
+    const struct kl_add_raft_voter_request *addition = request->addition;
     KL_ASSERT_OWNER(context->loop);
     if (!is_leader_in(changes, kl_quorum_epoch(context->quorum))) {
-        reply(addition, on_reply, arg, KL_WIRE_NOT_CONTROLLER, NULL);
+        reply(request, waiter, KL_WIRE_NOT_CONTROLLER, NULL);
         return false;
     }
     if (changes->state != CHANGE_NONE) {
-        reply(addition, on_reply, arg, KL_WIRE_REQUEST_TIMED_OUT,
-              "Another change of the voters is in progress.");
+        join_or_refuse(changes, request, waiter);
         return false;
     }
     changes->state = CHANGE_CHECKING;
-    changes->addition = addition;
-    changes->on_reply = on_reply;
-    changes->arg = arg;
+    changes->request = *request;
+    changes->voter = request->voter;
+    changes->waiters[0] = waiter;
+    changes->waiter_count = 1;
     changes->epoch = kl_quorum_epoch(context->quorum);
     changes->started_wall_ms = kl_wall_ms();
     changes->started_offset = committed_offset(changes);
@@ -418,8 +466,8 @@ static bool begin(struct kl_voter_changes *changes,
     kl_timer_start(&changes->timer, 0);
 
     const int32_t broker_id = find_outdated_broker(changes);
-    if (cluster_id.size > 0 &&
-        kl_quorum_check_cluster(context->quorum, cluster_id) != KL_WIRE_NONE) {
+    if (request->cluster_id.size > 0 &&
+        kl_quorum_check_cluster(context->quorum, request->cluster_id) != KL_WIRE_NONE) {
         refuse(changes, KL_WIRE_INCONSISTENT_CLUSTER_ID, "This cluster's id is %s.",
                kl_quorum_cluster_id(context->quorum));
     } else if (broker_id >= 0) {
@@ -457,7 +505,14 @@ void kl_quorum_add_voter(struct kl_quorum *quorum, const struct kl_add_raft_vote
 {
     struct kl_voter_changes *changes = kl_quorum_voter_changes(quorum);
     const struct kl_quorum_context *context = changes->context;
-    if (!begin(changes, request, request->cluster_id, on_reply, arg)) {
+    const char *listener_name = context->node->controller_listener_name;
+    const struct change_request change = {
+        .addition = request,
+        .cluster_id = request->cluster_id,
+        .voter = { request->voter_id, request->voter_directory_id,
+                   requested_address(request, listener_name) },
+    };
+    if (!begin(changes, &change, (struct waiter){ on_reply, arg })) {
         return;
     }
     if (!kl_quorum_has_libraft(quorum)) {
@@ -471,10 +526,7 @@ void kl_quorum_add_voter(struct kl_quorum *quorum, const struct kl_add_raft_vote
                context->node->id);
         return;
     }
-    const char *listener_name = context->node->controller_listener_name;
-    struct kl_voter *voter = &changes->voter;
-    *voter = (struct kl_voter){ request->voter_id, request->voter_directory_id,
-                                requested_address(request, listener_name) };
+    const struct kl_voter *voter = &changes->voter;
     struct kl_voter_set voters;
     kl_voter_registry_voters(context->voters, &voters);
     const struct kl_voter *existing = kl_voter_set_find(&voters, voter->id);
@@ -506,7 +558,11 @@ void kl_quorum_remove_voter(struct kl_quorum *quorum,
                             kl_quorum_reply_fn *on_reply, void *arg)
 {
     struct kl_voter_changes *changes = kl_quorum_voter_changes(quorum);
-    if (!begin(changes, NULL, request->cluster_id, on_reply, arg)) {
+    const struct change_request change = {
+        .cluster_id = request->cluster_id,
+        .voter = { .id = request->voter_id, .directory_id = request->voter_directory_id },
+    };
+    if (!begin(changes, &change, (struct waiter){ on_reply, arg })) {
         return;
     }
     struct kl_arena arena = { 0 };
@@ -520,7 +576,6 @@ void kl_quorum_remove_voter(struct kl_quorum *quorum,
             unlocated_id = voter->voter_id;
         }
     }
-    changes->voter = (struct kl_voter){ .id = request->voter_id };
     if (!leaving) {
         refuse(changes, KL_WIRE_VOTER_NOT_FOUND, "Node %d is not a voter.", request->voter_id);
     } else if (!kl_uuid_is_zero(request->voter_directory_id) &&

@@ -159,6 +159,36 @@ def test_bad_requests_change_nothing(cluster):
     wait_for_vote(other)
 
 
+def test_a_repeat_of_the_change_in_progress_shares_its_result(cluster):
+    late = add_controller(cluster, 104, cluster.voters)
+    leader = quorum_leader(cluster.voters)
+    listeners = [{"name": "CONTROLLER", "host": "127.0.0.1", "port": late.ports["CONTROLLER"]}]
+    addition = {"cluster_id": None, "timeout_ms": 20000, "voter_id": 104, "listeners": listeners}
+    with leader.connect() as first, leader.connect() as second, leader.connect() as other:
+        for client in (first, second):
+            client.send("add_raft_voter", 1, **addition)
+
+        def remove_stranger():
+            return other.call("remove_raft_voter", 0, cluster_id=None, voter_id=7)
+
+        wait_until(lambda: remove_stranger().error_code == Error.REQUEST_TIMED_OUT)
+        late.start()
+        assert [first.receive().error_code, second.receive().error_code] == [Error.NONE] * 2
+    assert voter_ids(leader) == [101, 102, 103, 104]
+
+
+def test_the_leader_is_removed_although_its_first_successor_hangs(cluster):
+    """The newest voter is tried first. When that transfer fails, the broker finds the same leader
+    again and repeats its request."""
+    newest = add_controller(cluster, 104, cluster.voters).start()
+    wait_until(lambda: roles(cluster).get(104) == "observer")
+    quorum(cluster, "add", 104)
+    leader = quorum_leader([*cluster.voters, newest])
+    with frozen(newest):
+        quorum(cluster, "remove", leader.node_id)
+    wait_until(lambda: leader.node_id not in voter_ids(cluster[1]))
+
+
 def test_files_that_list_fewer_voters_do_not_hide_the_others(cluster):
     founders = list(cluster.voters)
     added = [cluster.add(node_id, "controller") for node_id in (104, 105)]
