@@ -43,6 +43,7 @@ share_dep = declare_dependency(
     'persister/batcher.c',
     'persister/end_offsets.c',
     'persister/persister.c',
+    'persister/reset_epochs.c',
     'persister/state_apis.c',
     'persister/submit_all.c',
     dependencies: share_needs,

@@ -66,6 +66,13 @@ void kl_persister_submit_all(struct kl_persister *persister, struct kl_share_req
                              int64_t timeout_ms, struct kl_arena *arena, void (*on_done)(void *arg),
                              void *arg);
 
+/* Takes the Initialize requests that have reset a group's offsets, and stores each partition's
+ * current leader epoch with its new start offset. A request for which that fails gets the error.
+ * arena and on_done are as in kl_persister_submit_all. */
+void kl_persister_store_reset_epochs(struct kl_persister *persister,
+                                     struct kl_share_requests resets, struct kl_arena *arena,
+                                     void (*on_done)(void *arg), void *arg);
+
 /* Finds the high watermark of each request's partition, from which its lag is computed, by asking
  * the partition's leader. Sets end_offsets[i] for requests.items[i]. It may be -1 if the request
  * has an error or no start offset, or if the leader does not answer. arena and on_done are as in

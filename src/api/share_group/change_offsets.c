@@ -3,6 +3,7 @@
 #include "klamm/base/map.h"
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/share_group_offsets.h"
+#include "klamm/share/persister.h"
 #include "share_group/handlers.h"
 
 struct change {
@@ -99,6 +100,22 @@ static void respond_altered(struct change *change, enum kl_wire_error error)
     kl_request_finish(change->request, response);
 }
 
+static void on_reset_epochs_stored(void *change)
+{
+    respond_altered(change, KL_WIRE_NONE);
+}
+
+static void complete_reset(struct change *change, enum kl_wire_error error)
+{
+    if (error != KL_WIRE_NONE) {
+        respond_altered(change, error);
+        return;
+    }
+    kl_persister_store_reset_epochs(change->request->services->persister,
+                                    change->call.change.requests, change->request->arena,
+                                    on_reset_epochs_stored, change);
+}
+
 /* Adds the partition to seen, and returns whether it was there already. */
 static bool is_repeat(struct kl_map *seen, const struct kl_topic_image *topic, int32_t index,
                       struct kl_arena *arena)
@@ -154,7 +171,7 @@ void kl_api_alter_share_group_offsets(struct kl_request *request)
     }
     struct change *change = new_change(request, body->group_id, partition_count);
     change->call.op.run = kl_group_share_alter_offsets;
-    change->respond = respond_altered;
+    change->respond = complete_reset;
     const enum kl_wire_error error = kl_api_check_share_group(request, KL_ACL_READ, body->group_id);
     if (error != KL_WIRE_NONE) {
         respond_altered(change, error);

@@ -56,7 +56,7 @@ int64_t kl_share_truncation_offset(struct kl_partition *replica, int32_t leader_
     const int64_t end_offset =
         last ? KL_MIN(last->last_offset, INT64_MAX - 1) + !is_marked : stored->start_offset;
 
-    /* An offset reset may name any offset in the log. It stores leader epoch 0 and no batches. */
+    /* A reset may name any offset in the log. Kafka stores it with epoch 0 and no batches. */
     const bool may_be_reset = stored->leader_epoch <= 0 && !last;
     int64_t valid_end = now.log_end_offset;
     if (stored->leader_epoch < leader_epoch && (!may_be_reset || end_offset > valid_end)) {

@@ -4,10 +4,11 @@
  *
  * A leader delivers only offsets of its own leader epoch and earlier ones, so the state that it
  * stored is valid up to where that epoch ends in the log, as in KIP-320. The stored leader epoch
- * can be trusted for this only if a Klamm leader wrote the state: an offset reset stores epoch 0,
- * and a Kafka leader keeps using its first epoch for as long as it leads. So Klamm ends each write
- * with an end marker: an Available batch with a delivery count of 0, at the first offset that has
- * not been delivered. It says what the absence of a batch would, and any other batch overrides it.
+ * can be trusted for this only if Klamm wrote the state: Kafka stores epoch 0 for an offset reset,
+ * and a Kafka leader keeps using its first epoch for as long as it leads. So Klamm ends each write,
+ * and each reset, with an end marker: an Available batch with a delivery count of 0, at the first
+ * offset that has not been delivered. It says what the absence of a batch would, and any other
+ * batch overrides it.
  * Threads: any loop. */
 #pragma once
 

@@ -15,6 +15,7 @@ from support.share_fetching import (
     acquired_values,
     deliveries,
 )
+from support.share_groups import alter_offsets
 from support.share_state import ACKNOWLEDGED, ShareState, find_share_coordinator
 from support.storage import files, reconnect
 from support.util import wait_until
@@ -115,6 +116,41 @@ def test_a_reset_to_an_offset_of_a_later_leader_epoch_is_not_taken_for_a_loss(ne
     member.settle(4, 4, Ack.ACCEPT)
     crash(queue)
     assert deliveries(queue.member().poll()) == {5: 1}
+
+
+@pytest.mark.parametrize(("crashes_before", "crashes_after"), [(0, 0), (1, 1)])
+def test_new_records_below_an_offset_that_was_reset_are_delivered(
+    new_broker, crashes_before, crashes_after
+):
+    queue = Queue(new_broker(ONE_NODE))
+    for _ in range(crashes_before):
+        crash(queue)
+    queue.produce(2)
+    size = log_size(queue)
+    queue.produce(4)
+    reset(queue, 6)
+    crash(queue, lose_from=size)
+    queue.produce([b"new"] * 9)
+    for _ in range(crashes_after):
+        crash(queue)
+    assert acquired_values(queue.member().poll()) == [b"new"] * 9
+
+
+def test_a_reset_holds_through_changes_of_leader(new_broker):
+    queue = Queue(new_broker(ONE_NODE))
+    queue.produce(2)
+    crash(queue)
+    queue.produce(4)
+    reset(queue, 4)
+    for _ in range(2):
+        crash(queue)
+        queue.produce(1)
+    assert deliveries(queue.member().poll()) == {4: 1, 5: 1, 6: 1, 7: 1}
+
+
+def reset(queue, offset):
+    response = alter_offsets(queue.client, queue.group, queue.topic, [(0, offset)])
+    assert response.responses[0].partitions[0].error_code == Error.NONE
 
 
 def test_a_late_repeat_of_a_reset_is_not_taken_for_a_loss(new_broker):

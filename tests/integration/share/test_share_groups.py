@@ -17,7 +17,7 @@ from support.share_groups import (
     describe_share_group,
     offsets_and_lags,
 )
-from support.share_state import ACKNOWLEDGED, STATE_TOPIC, ShareState
+from support.share_state import ACKNOWLEDGED, AVAILABLE, STATE_TOPIC, ShareState
 from support.util import unique, wait_until
 
 BROKER_CONFIG = FAST_HEARTBEATS | {
@@ -160,7 +160,7 @@ def test_a_group_id_has_one_type(member, any_broker, client, group, topic):
     assert client.committed_offset(other, topic).committed_offset == 1
 
 
-def test_offsets_are_set_described_and_deleted(member, client, group, topic):
+def test_offsets_are_set_described_and_deleted(member, any_broker, client, group, topic):
     topic_id = client.create_topic(topic, 2)
     client.produce(topic, [b"job"] * 10)
     altered = alter_offsets(client, group, topic, [(0, 3), (7, 0)])
@@ -178,7 +178,8 @@ def test_offsets_are_set_described_and_deleted(member, client, group, topic):
     one.leave()
     old_epoch = state.read().state_epoch
     assert partition_errors(alter_offsets(client, group, topic, [(0, 1)])) == [Error.NONE]
-    assert (state.read().start_offset, state.batches()) == (1, [])
+    end_marker = [(1, 1, AVAILABLE, 0)] if any_broker.kind == "klamm" else []
+    assert (state.read().start_offset, state.batches()) == (1, end_marker)
     assert state.write(state_epoch=old_epoch).error_code == Error.FENCED_STATE_EPOCH
 
     assert delete_offsets(client, group, topic).responses[0].error_code == Error.NONE
