@@ -1,0 +1,203 @@
+/* Evens out replica counts, bytes and writes by moving replicas between brokers. */
+#include "goals.h"
+#include "scope.h"
+
+/* How many of a broker's replicas are looked at to fill one sample. */
+#define MAX_SCANNED 512
+
+/* How many partners a broker tries among those that allow some move. The ones that follow are
+ * nearer to its own level, and so have less to offer. */
+#define MAX_PARTNERS 8
+
+/* The change in the number of copies: a replica that this round has already moved can go elsewhere
+ * at no further cost, and taking it back saves its copy. */
+static int added_copies(const struct kl_step *step)
+{
+    const struct kl_assignment *start = &step->partition->start;
+    return !kl_assignment_find(start, step->to) - !kl_assignment_find(start, step->from);
+}
+
+static enum kl_refusal check_step(const struct kl_model *model, struct kl_step *step)
+{
+    const enum kl_refusal refusal = kl_check_source(step->partition, step->from);
+    return refusal ? refusal
+                   : kl_check_target(model, step->partition, step->from, step->to, &step->dir);
+}
+
+static void take_sample(const struct kl_scope *scope, int32_t from, int32_t to,
+                        struct kl_sample *sample)
+{
+    const double typical_bytes = kl_typical_amount(scope->model, KL_MEASURE_BYTES);
+    struct kl_scan scan = kl_scan_begin(scope, from, to);
+    scan.left = KL_MIN(scan.left, MAX_SCANNED);
+    sample->count = 0;
+    while (sample->count < KL_SAMPLE_SIZE && kl_scan_next(&scan)) {
+        struct kl_step step = { scope->brokers[from].partitions.items[scan.position], from, to,
+                                .position = scan.position };
+        if (check_step(scope->model, &step)) {
+            continue;
+        }
+        kl_step_weigh_topic(scope, &step);
+        /* Each copy has a fixed cost as well, that of a replica of typical size. */
+        step.cost = added_copies(&step) *
+                    (1 + (double)step.partition->amount[KL_MEASURE_BYTES] / typical_bytes);
+        if (step.topic_gain >= 0 || scope->measure != KL_MEASURE_REPLICAS) {
+            sample->items[sample->count++] = step;
+        }
+    }
+}
+
+/* The level that the broker's bytes or writes would reach if typical replicas made its count even.
+ * The band is half as wide as usual, to leave room for the steps that follow. */
+static struct kl_level projected_level(const struct kl_model *model, enum kl_measure measure,
+                                       int32_t broker)
+{
+    const int32_t percent = model->options.tolerance_percent;
+    const struct kl_level count = kl_broker_level(model, KL_MEASURE_REPLICAS, broker, percent);
+    struct kl_level level = kl_broker_level(model, measure, broker, percent);
+    level.load -= kl_level_surplus(&count) * kl_typical_amount(model, measure);
+    level.low = (level.low + level.share) / 2;
+    level.high = (level.high + level.share) / 2;
+    return level;
+}
+
+/* Any replica evens out the count, so choose the one that adds no copy, then the one that leaves
+ * least to do for bytes and writes, and then the smallest. */
+static struct kl_step choose_for_count(const struct kl_scope *scope, const struct kl_sample *sample)
+{
+    const struct kl_model *model = scope->model;
+    double scores[KL_SAMPLE_SIZE];
+    for (size_t i = 0; i < sample->count; i++) {
+        scores[i] = sample->items[i].cost;
+    }
+    for (enum kl_measure measure = KL_MEASURE_BYTES; measure <= KL_MEASURE_WRITES; measure++) {
+        const double typical = kl_typical_amount(model, measure);
+        const struct kl_level from = projected_level(model, measure, sample->items[0].from);
+        const struct kl_level to = projected_level(model, measure, sample->items[0].to);
+        for (size_t i = 0; i < sample->count; i++) {
+            const double beyond_typical =
+                (double)sample->items[i].partition->amount[measure] - typical;
+            scores[i] -= kl_level_gain(&from, &to, beyond_typical) / (typical * typical);
+        }
+    }
+    size_t best = 0;
+    int best_copies = added_copies(&sample->items[0]);
+    for (size_t i = 1; i < sample->count; i++) {
+        const int copies = added_copies(&sample->items[i]);
+        if (copies < best_copies || (copies == best_copies && scores[i] < scores[best])) {
+            best = i;
+            best_copies = copies;
+        }
+    }
+    return sample->items[best];
+}
+
+/* Removing an entry moves only the list's last one. So the position of an exchange's second step,
+ * which is in the list that the first step appends to, stays right. */
+static void apply(struct kl_scope *scope, const struct kl_step *step)
+{
+    struct kl_scope_broker *from = &scope->brokers[step->from];
+    from->partitions.items[step->position] = from->partitions.items[--from->partitions.count];
+    KL_VEC_PUSH(&scope->brokers[step->to].partitions, step->partition);
+    kl_model_move(scope->model, step->partition, step->from, step->to, step->dir,
+                  kl_measure_goal(scope->measure));
+    kl_scope_record(scope, step);
+}
+
+static bool is_above(const struct kl_scope *scope, int32_t broker)
+{
+    return kl_level_surplus(&scope->brokers[broker].level) > 0;
+}
+
+/* The step's brokers, from the one with more to the one with less. */
+static struct kl_step between(const struct kl_scope *scope, int32_t broker, int32_t partner)
+{
+    return is_above(scope, broker) ? (struct kl_step){ .from = broker, .to = partner }
+                                   : (struct kl_step){ .from = partner, .to = broker };
+}
+
+/* Lists partners in turn, those furthest to the other side first. Start with KL_MODEL_NONE. */
+static int32_t next_partner(const struct kl_scope *scope, int32_t broker, int32_t previous)
+{
+    const double sign = is_above(scope, broker) ? 1 : -1;
+    const double previous_key =
+        previous == KL_MODEL_NONE ? 0 : sign * kl_scope_surplus(scope, previous);
+    int32_t best = KL_MODEL_NONE;
+    double best_key = 0;
+    for (int32_t i = 0; i < scope->model->broker_count; i++) {
+        const double key = sign * kl_scope_surplus(scope, i);
+        const bool is_later = previous == KL_MODEL_NONE || key > previous_key ||
+                              (key == previous_key && i > previous);
+        if (is_later && i != broker && scope->brokers[i].takes_part &&
+            (best == KL_MODEL_NONE || key < best_key)) {
+            best = i;
+            best_key = key;
+        }
+    }
+    return best;
+}
+
+static bool improve(struct kl_scope *scope, int32_t broker)
+{
+    const bool is_count = scope->measure == KL_MEASURE_REPLICAS;
+    int32_t partner = KL_MODEL_NONE;
+    for (int tried = 0; tried < MAX_PARTNERS;) {
+        partner = next_partner(scope, broker, partner);
+        if (partner == KL_MODEL_NONE) {
+            break;
+        }
+        const struct kl_step pair = between(scope, broker, partner);
+        const struct kl_level *from = &scope->brokers[pair.from].level;
+        const struct kl_level *to = &scope->brokers[pair.to].level;
+        if (!kl_levels_differ(from, to) || (is_count && kl_level_gain(from, to, 1) <= 0)) {
+            tried++;
+            continue;
+        }
+        struct kl_sample forth;
+        take_sample(scope, pair.from, pair.to, &forth);
+        if (forth.count == 0) {
+            continue;
+        }
+        struct kl_step chosen[2];
+        size_t count = 1;
+        if (is_count) {
+            chosen[0] = choose_for_count(scope, &forth);
+        } else {
+            struct kl_sample back;
+            take_sample(scope, pair.to, pair.from, &back);
+            count = kl_choose_exchange(scope, &forth, &back, chosen);
+        }
+        for (size_t i = 0; i < count; i++) {
+            apply(scope, &chosen[i]);
+        }
+        if (count > 0) {
+            return true;
+        }
+        tried++;
+    }
+    return false;
+}
+
+/* The most common obstacle between the broker and its best partner. */
+static enum kl_refusal explain(struct kl_scope *scope, int32_t broker)
+{
+    const int32_t partner = next_partner(scope, broker, KL_MODEL_NONE);
+    if (partner == KL_MODEL_NONE) {
+        return KL_REFUSED_TOO_FEW_BROKERS;
+    }
+    struct kl_step step = between(scope, broker, partner);
+    int32_t counts[KL_REFUSAL_COUNT] = { 0 };
+    KL_EACH(partition, scope->brokers[step.from].partitions) {
+        step.partition = *partition;
+        if (!kl_assignment_find(&step.partition->now, step.to)) {
+            counts[check_step(scope->model, &step)]++;
+        }
+    }
+    return kl_commonest_refusal(counts);
+}
+
+void kl_even_replicas(struct kl_model *model, struct kl_failures *failures)
+{
+    static const struct kl_strategy strategy = { KL_ROLE_REPLICA, improve, explain };
+    kl_even_role(model, &strategy, model->options.goals, model->options.trigger_percent, failures);
+}

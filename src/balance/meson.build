@@ -1,0 +1,16 @@
+balance_dep = declare_dependency(
+  link_with: static_library('balance',
+    'even_dirs.c',
+    'even_leaders.c',
+    'even_replicas.c',
+    'model.c',
+    'planner.c',
+    'repair.c',
+    'rules.c',
+    'scope.c',
+    'shares.c',
+    'unmet.c',
+    dependencies: base_dep,
+  ),
+  dependencies: base_dep,
+)
