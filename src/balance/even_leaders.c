@@ -228,7 +228,10 @@ static enum kl_balance_goal reason_to_elect(const struct kl_model *model,
         partition->preferred != partition->now.leader) {
         return KL_BALANCE_UNDRAIN;
     }
-    return partition->leader_may_change || (goals & LEADER_GOALS) ? KL_BALANCE_LEADERS : 0;
+    if (partition->leader_may_change || (goals & KL_BALANCE_LEADERS)) {
+        return KL_BALANCE_LEADERS;
+    }
+    return goals & KL_BALANCE_TRAFFIC;
 }
 
 /* Gives the partition its preferred leader or, if that cannot lead, any that can. */
@@ -261,7 +264,7 @@ static void elect(struct kl_model *model, struct kl_model_partition *partition,
     } else {
         partition->leader_may_change = true;
     }
-    if (refusal && goal != KL_BALANCE_LEADERS) {
+    if (refusal && !(goal & LEADER_GOALS)) {
         kl_fail_partition(failures, model, partition, goal, refusal);
     }
 }

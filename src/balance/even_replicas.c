@@ -62,13 +62,13 @@ static struct kl_level projected_level(const struct kl_model *model, enum kl_mea
 }
 
 /* Any replica evens out the count, so choose the one that adds no copy, then the one that leaves
- * least to do for bytes and writes, and then the smallest. */
+ * least to do for bytes and writes, and then a small one whose topic it spreads. */
 static struct kl_step choose_for_count(const struct kl_scope *scope, const struct kl_sample *sample)
 {
     const struct kl_model *model = scope->model;
     double scores[KL_SAMPLE_SIZE];
     for (size_t i = 0; i < sample->count; i++) {
-        scores[i] = sample->items[i].cost;
+        scores[i] = sample->items[i].cost - sample->items[i].topic_gap;
     }
     for (enum kl_measure measure = KL_MEASURE_BYTES; measure <= KL_MEASURE_WRITES; measure++) {
         const double typical = kl_typical_amount(model, measure);

@@ -173,7 +173,7 @@ static void read_dirs(struct kl_model *model, struct kl_model_broker *broker)
 {
     for (size_t i = 0; i < broker->given.dir_count; i++) {
         struct kl_model_dir *dir = &model->dirs[broker->first_dir + i];
-        dir->capacity_bytes = dir->used_bytes + KL_MAX(broker->given.dirs[i].free_bytes, 0);
+        dir->capacity_bytes = KL_MAX(dir->used_bytes + broker->given.dirs[i].free_bytes, 0);
         dir->limit_bytes =
             (int64_t)((double)dir->capacity_bytes * model->options.fill_limit_percent / 100);
         dir->cordoned = broker->given.dirs[i].cordoned || dir->capacity_bytes == 0;

@@ -107,6 +107,7 @@ struct kl_model {
     int32_t partition_count;
     int32_t rack_count;
     int64_t total[KL_MEASURE_COUNT]; /* On the brokers that have a weight. */
+    int32_t weighted_broker_count;   /* Those with a weight for replicas. */
     uint64_t change_count;
 };
 

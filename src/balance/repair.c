@@ -40,7 +40,7 @@ static double topic_surplus(const struct kl_model *model,
 {
     const struct kl_level level =
         kl_topic_level(model, partition->topic, KL_ROLE_REPLICA, broker, 0);
-    return level.load - level.low;
+    return level.load - (double)(int64_t)level.share;
 }
 
 /* Moves the replica on broker from, or a new one for KL_MODEL_NONE, to the best broker. */

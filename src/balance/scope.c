@@ -88,11 +88,13 @@ void kl_step_weigh_topic(const struct kl_scope *scope, struct kl_step *step)
     const int32_t topic = step->partition->topic;
     const int32_t percent = model->options.tolerance_percent;
     step->topic_gain = 0;
+    step->topic_gap = 1;
     if (scope->topic == KL_MODEL_NONE && model->topics[topic].partition_count > 1) {
         const enum kl_role role = scope->strategy->role;
         const struct kl_level from = kl_topic_level(model, topic, role, step->from, percent);
         const struct kl_level to = kl_topic_level(model, topic, role, step->to, percent);
         step->topic_gain = kl_level_gain(&from, &to, 1);
+        step->topic_gap = kl_level_surplus(&from) - kl_level_surplus(&to);
     }
 }
 

@@ -13,10 +13,11 @@ struct kl_step {
     struct kl_model_partition *partition;
     int32_t from;
     int32_t to;
-    int32_t dir;     /* For a replica: its new directory. */
-    size_t position; /* For a replica: its place among from's partitions in the scope. */
-    double cost;     /* Zero or less if the step only revises an earlier one. */
-    double topic_gain;
+    int32_t dir;       /* For a replica: its new directory. */
+    size_t position;   /* For a replica: its place among from's partitions in the scope. */
+    double cost;       /* Zero or less if the step only revises an earlier one. */
+    double topic_gain; /* How much more even it makes the partition's topic. */
+    double topic_gap;  /* How many more of the topic from has than to, beyond their shares. */
 };
 
 struct kl_sample {
@@ -79,7 +80,7 @@ static inline bool kl_scan_next(struct kl_scan *scan)
     return true;
 }
 
-/* Sets step->topic_gain: how much more even the step makes the partition's topic. */
+/* Sets step->topic_gain and step->topic_gap. */
 void kl_step_weigh_topic(const struct kl_scope *scope, struct kl_step *step);
 
 /* For a measure that is not a count: finds the step among forth, alone or in exchange for one among

@@ -35,10 +35,12 @@ static void set_weights(struct kl_model *model)
 {
     double total_bytes = 1; /* Not zero, so that an empty cluster has equal shares. */
     double usable_bytes = 0;
+    model->weighted_broker_count = 0;
     for (int32_t i = 0; i < model->broker_count; i++) {
         if (kl_broker_takes_replicas(&model->brokers[i])) {
             total_bytes += (double)model->brokers[i].load[KL_MEASURE_BYTES];
             usable_bytes += (double)model->brokers[i].usable_bytes;
+            model->weighted_broker_count++;
         }
     }
     const double fill = KL_MAX(total_bytes / KL_MAX(usable_bytes, 1), EQUAL_SHARES_UP_TO_FILL);

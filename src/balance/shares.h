@@ -47,13 +47,23 @@ static inline struct kl_level kl_broker_level(const struct kl_model *model, enum
                        percent);
 }
 
-/* The level of the broker's replicas or leaders of one topic. */
-static inline struct kl_level kl_topic_level(const struct kl_model *model, int32_t topic,
+/* The level of the broker's replicas or leaders of one topic.
+ *
+ * The controller stripes a topic over neighbouring brokers. One with fewer partitions than there
+ * are brokers therefore has no replica on some, and as many as its replication factor on others.
+ * That counts as even, or the first plan would copy most of every small topic. */
+static inline struct kl_level kl_topic_level(const struct kl_model *model, int32_t index,
                                              enum kl_role role, int32_t broker, int32_t percent)
 {
-    return kl_level_of(
-        model, kl_role_measure(role), kl_model_topic_count(model, topic, broker, role),
-        (double)model->topics[topic].total[role] * model->brokers[broker].weight[role], percent);
+    const struct kl_model_topic *topic = &model->topics[index];
+    struct kl_level level =
+        kl_level_of(model, kl_role_measure(role), kl_model_topic_count(model, index, broker, role),
+                    (double)topic->total[role] * model->brokers[broker].weight[role], percent);
+    if (role == KL_ROLE_REPLICA && topic->partition_count < model->weighted_broker_count) {
+        level.low = 0;
+        level.high = KL_MAX(level.high, model->partitions[topic->first_partition].now.count);
+    }
+    return level;
 }
 
 /* Positive above the share, and negative below it. */
