@@ -44,7 +44,7 @@ public_headers = include_directories('include')
 # Lowest layer first. Each area declares <area>_dep.
 foreach area : [
   'base',
-  'protocol', 'config', 'metrics',
+  'protocol', 'config', 'metrics', 'balance',
   'record',
   'metadata', 'log',
   'security', 'telemetry',

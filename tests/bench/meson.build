@@ -6,3 +6,9 @@ foreach name : ['generator', 'locks']
     build_by_default: false,
   )
 endforeach
+
+executable('planner', 'planner.c', '../unit/balance/sample_cluster.c',
+  include_directories: include_directories('../unit/balance'),
+  dependencies: balance_dep,
+  build_by_default: false,
+)

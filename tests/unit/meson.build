@@ -15,6 +15,7 @@ foreach area : [
   'protocol',
   'config',
   'metrics',
+  'balance',
   'record',
   'metadata',
   'log',
