@@ -17,24 +17,39 @@ static int added_copies(const struct kl_step *step)
     return !kl_assignment_find(start, step->to) - !kl_assignment_find(start, step->from);
 }
 
-static enum kl_refusal check_step(const struct kl_model *model, struct kl_step *step)
+/* While many steps remain, the later ones can make up for a poorer choice. */
+static size_t sample_size(const struct kl_scope *scope, int32_t from, int32_t to)
 {
-    const enum kl_refusal refusal = kl_check_source(step->partition, step->from);
-    return refusal ? refusal
-                   : kl_check_target(model, step->partition, step->from, step->to, &step->dir);
+    const double excess = KL_MAX(kl_level_excess(&scope->brokers[from].level, 0),
+                                 kl_level_excess(&scope->brokers[to].level, 0));
+    const bool is_far = scope->measure == KL_MEASURE_REPLICAS && excess > KL_SAMPLE_SIZE;
+    return is_far ? KL_SAMPLE_SIZE / 4 : KL_SAMPLE_SIZE;
 }
 
-static void take_sample(const struct kl_scope *scope, int32_t from, int32_t to,
-                        struct kl_sample *sample)
+static void take_sample(struct kl_scope *scope, int32_t from, int32_t to, struct kl_sample *sample)
 {
-    const double typical_bytes = kl_typical_amount(scope->model, KL_MEASURE_BYTES);
+    const struct kl_model *model = scope->model;
+    struct kl_scope_broker *source = &scope->brokers[from];
+    const int32_t rack = model->brokers[to].rack;
+    const uint64_t rack_bit = rack < 64 ? (uint64_t)1 << rack : 0;
+    sample->count = 0;
+    if (source->closed_racks & rack_bit) {
+        return;
+    }
+    const double typical_bytes = kl_typical_amount(model, KL_MEASURE_BYTES);
+    const size_t wanted = sample_size(scope, from, to);
+    bool is_rack_open = false;
     struct kl_scan scan = kl_scan_begin(scope, from, to);
     scan.left = KL_MIN(scan.left, MAX_SCANNED);
-    sample->count = 0;
-    while (sample->count < KL_SAMPLE_SIZE && kl_scan_next(&scan)) {
-        struct kl_step step = { scope->brokers[from].partitions.items[scan.position], from, to,
+    while (sample->count < wanted && kl_scan_next(&scan)) {
+        struct kl_step step = { source->partitions.items[scan.position], from, to,
                                 .position = scan.position };
-        if (check_step(scope->model, &step)) {
+        if (kl_check_source(step.partition, from) ||
+            kl_check_racks(model, step.partition, from, to)) {
+            continue;
+        }
+        is_rack_open = true;
+        if (kl_check_target(model, step.partition, from, to, &step.dir)) {
             continue;
         }
         kl_step_weigh_topic(scope, &step);
@@ -45,6 +60,7 @@ static void take_sample(const struct kl_scope *scope, int32_t from, int32_t to,
             sample->items[sample->count++] = step;
         }
     }
+    source->closed_racks |= is_rack_open ? 0 : rack_bit;
 }
 
 /* The level that the broker's bytes or writes would reach if typical replicas made its count even.
@@ -188,9 +204,11 @@ static enum kl_refusal explain(struct kl_scope *scope, int32_t broker)
     struct kl_step step = between(scope, broker, partner);
     int32_t counts[KL_REFUSAL_COUNT] = { 0 };
     KL_EACH(partition, scope->brokers[step.from].partitions) {
-        step.partition = *partition;
-        if (!kl_assignment_find(&step.partition->now, step.to)) {
-            counts[check_step(scope->model, &step)]++;
+        if (!kl_assignment_find(&(*partition)->now, step.to)) {
+            const enum kl_refusal refusal = kl_check_source(*partition, step.from);
+            counts[refusal ? refusal
+                           : kl_check_target(scope->model, *partition, step.from, step.to,
+                                             &step.dir)]++;
         }
     }
     return kl_commonest_refusal(counts);

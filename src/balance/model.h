@@ -88,6 +88,7 @@ struct kl_model_topic {
     int32_t first_partition;
     int32_t partition_count;
     int32_t preferred_rack;
+    int32_t replication_factor;   /* The highest among its partitions. */
     int64_t total[KL_ROLE_COUNT]; /* On the brokers that have a weight. */
     int32_t *counts;              /* For each broker and role; NULL for a small topic. */
 };

@@ -54,11 +54,12 @@ static bool has_spare_rack(const struct kl_model *model, const struct kl_model_p
     return false;
 }
 
-static enum kl_refusal check_racks(const struct kl_model *model,
-                                   const struct kl_model_partition *partition,
-                                   const struct kl_model_broker *from,
-                                   const struct kl_model_broker *to)
+enum kl_refusal kl_check_racks(const struct kl_model *model,
+                               const struct kl_model_partition *partition, int32_t from_broker,
+                               int32_t to_broker)
 {
+    const struct kl_model_broker *from = &model->brokers[from_broker];
+    const struct kl_model_broker *to = &model->brokers[to_broker];
     if (from->rack == to->rack) {
         return KL_ALLOWED;
     }
@@ -121,8 +122,7 @@ enum kl_refusal kl_check_target(const struct kl_model *model,
         return KL_REFUSED_TOO_FEW_BROKERS;
     }
     if (from != KL_MODEL_NONE) {
-        const enum kl_refusal refusal =
-            check_racks(model, partition, &model->brokers[from], target);
+        const enum kl_refusal refusal = kl_check_racks(model, partition, from, to);
         if (refusal) {
             return refusal;
         }

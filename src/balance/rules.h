@@ -46,6 +46,11 @@ static inline enum kl_refusal kl_check_partition(const struct kl_model_partition
  * replicas are in sync, so the replicas that stay must be. */
 enum kl_refusal kl_check_source(const struct kl_model_partition *partition, int32_t from);
 
+/* Whether the replica on broker from may go to the rack of broker to. */
+enum kl_refusal kl_check_racks(const struct kl_model *model,
+                               const struct kl_model_partition *partition, int32_t from,
+                               int32_t to);
+
 /* Whether broker to may take the replica on broker from, or a new replica if from is
  * KL_MODEL_NONE. If so, sets *dir to its emptiest directory. */
 enum kl_refusal kl_check_target(const struct kl_model *model,

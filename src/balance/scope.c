@@ -44,6 +44,7 @@ static bool set_levels(struct kl_scope *scope, int32_t percent)
                 : kl_topic_level(model, scope->topic, scope->strategy->role, i, percent);
         broker->takes_part = takes_part(scope, i);
         broker->is_stuck = false;
+        broker->closed_racks = 0;
         is_uneven |= broker->takes_part && kl_level_excess(&broker->level, 0) > 0;
     }
     return is_uneven;

@@ -28,6 +28,7 @@ struct kl_sample {
 struct kl_scope_broker {
     KL_VEC(struct kl_model_partition *) partitions; /* Those of which it has a replica. */
     struct kl_level level;
+    uint64_t closed_racks; /* A bit for each rack to which none of its replicas could go. */
     bool takes_part;
     bool is_stuck; /* No step was found for it. */
 };

@@ -84,8 +84,10 @@ void kl_shares_update(struct kl_model *model)
     for (int32_t t = 0; t < model->topic_count; t++) {
         struct kl_model_topic *topic = &model->topics[t];
         topic->total[KL_ROLE_REPLICA] = topic->total[KL_ROLE_LEADER] = 0;
+        topic->replication_factor = 0;
         for (int32_t p = 0; p < topic->partition_count; p++) {
             const struct kl_assignment *now = &model->partitions[topic->first_partition + p].now;
+            topic->replication_factor = KL_MAX(topic->replication_factor, now->count);
             topic->total[KL_ROLE_LEADER] += takes_part(model, now->leader, KL_ROLE_LEADER);
             for (int32_t r = 0; r < now->count; r++) {
                 topic->total[KL_ROLE_REPLICA] +=

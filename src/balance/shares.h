@@ -49,9 +49,9 @@ static inline struct kl_level kl_broker_level(const struct kl_model *model, enum
 
 /* The level of the broker's replicas or leaders of one topic.
  *
- * The controller stripes a topic over neighbouring brokers. One with fewer partitions than there
- * are brokers therefore has no replica on some, and as many as its replication factor on others.
- * That counts as even, or the first plan would copy most of every small topic. */
+ * Kafka's controller stripes a topic over neighbouring brokers. One with fewer partitions than
+ * there are brokers therefore has no replica on some, and as many as its replication factor on
+ * others. That counts as even, or the first plan would copy most of every small topic. */
 static inline struct kl_level kl_topic_level(const struct kl_model *model, int32_t index,
                                              enum kl_role role, int32_t broker, int32_t percent)
 {
@@ -61,7 +61,7 @@ static inline struct kl_level kl_topic_level(const struct kl_model *model, int32
                     (double)topic->total[role] * model->brokers[broker].weight[role], percent);
     if (role == KL_ROLE_REPLICA && topic->partition_count < model->weighted_broker_count) {
         level.low = 0;
-        level.high = KL_MAX(level.high, model->partitions[topic->first_partition].now.count);
+        level.high = KL_MAX(level.high, topic->replication_factor);
     }
     return level;
 }
