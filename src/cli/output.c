@@ -33,7 +33,7 @@ static bool is_size(const char *key)
     return kl_str_ends_with(kl_str_from(key), KL_STR("_bytes"));
 }
 
-static void write_size(struct kl_buf *out, double size)
+void kl_output_size(struct kl_buf *out, double size)
 {
     static const char *const units[] = { "B", "KiB", "MiB", "GiB", "TiB", "PiB" };
     size_t unit = 0;
@@ -51,7 +51,7 @@ static void write_value(struct kl_buf *out, const char *key, const json_t *value
     } else if (json_is_string(value)) {
         kl_buf_printf(out, "\"\"");
     } else if (json_is_integer(value) && is_size(key)) {
-        write_size(out, json_number_value(value));
+        kl_output_size(out, json_number_value(value));
     } else if (json_is_integer(value)) {
         kl_buf_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
     } else if (json_is_boolean(value)) {

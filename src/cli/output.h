@@ -30,6 +30,9 @@ void kl_output_stream(struct kl_cli *cli, const char *indent, json_t *item);
 /* Prints the document, and reports a failure to write anything so far. */
 void kl_output_finish(struct kl_cli *cli);
 
+/* Appends a number of bytes with its unit, such as "1.5 GiB". */
+void kl_output_size(struct kl_buf *out, double size);
+
 /* Appends text with its control characters escaped. */
 void kl_output_escape(struct kl_buf *out, struct kl_str text);
 

@@ -305,6 +305,37 @@ void *kl_admin_ask(struct kl_admin *admin, int32_t broker_id, const struct kl_ap
     return response;
 }
 
+static void note_retriable_controller_error(enum kl_wire_error error, void *should_retry)
+{
+    *(bool *)should_retry |= error == KL_WIRE_NOT_CONTROLLER || error == KL_WIRE_REQUEST_TIMED_OUT;
+}
+
+void *kl_admin_poll(struct kl_admin *admin, const struct kl_api_schema *api, const void *request)
+{
+    bootstrap(admin);
+    int64_t deadline_ms = 0;
+    struct peer *peer = admin->bootstrap;
+    for (size_t failures = 0;; peer = admin->peers.items[failures++ % admin->peers.count]) {
+        const struct answer answer = exchange(admin, peer, api, request);
+        bool should_retry = !answer.body;
+        if (answer.body) {
+            admin->bootstrap = peer;
+            kl_message_each_error(&api->response, answer.version, answer.body,
+                                  note_retriable_controller_error, &should_retry);
+        }
+        /* The timeout starts at the first failure, which may itself have taken as long. */
+        deadline_ms = failures == 0 ? kl_admin_deadline_ms(admin) : deadline_ms;
+        if (should_retry && kl_admin_may_retry(admin, deadline_ms)) {
+            continue;
+        }
+        if (!answer.body) {
+            kl_cli_die(admin->cli, status_for(answer.outcome), "%s. %s", answer.cause,
+                       advice_for(peer, answer.outcome));
+        }
+        return answer.body;
+    }
+}
+
 static void note_retriable_coordinator_error(enum kl_wire_error error, void *should_retry)
 {
     *(bool *)should_retry |= error == KL_WIRE_NOT_COORDINATOR ||

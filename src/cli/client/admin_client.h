@@ -34,6 +34,11 @@ void *kl_admin_ask(struct kl_admin *admin, int32_t broker_id, const struct kl_ap
 void *kl_admin_try(struct kl_admin *admin, int32_t broker_id, const struct kl_api_schema *api,
                    const void *request);
 
+/* For a request that is safe to repeat, from a command that outlasts the restart of a broker or a
+ * controller. Tries each known broker in turn, and retries while there is no active controller.
+ * Exits the process if no broker answers within the timeout. */
+void *kl_admin_poll(struct kl_admin *admin, const struct kl_api_schema *api, const void *request);
+
 /* Sends a request to the group's coordinator, and retries while the coordinator moves or loads.
  * Returns NULL after reporting an error. */
 void *kl_admin_ask_coordinator(struct kl_admin *admin, struct kl_str group,
