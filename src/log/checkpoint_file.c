@@ -16,7 +16,7 @@ static bool next_line(struct kl_str *rest, struct kl_str *line)
     return false;
 }
 
-static bool parse(struct kl_str text, bool (*take)(void *, struct kl_str), void *arg)
+bool kl_checkpoint_parse(struct kl_str text, bool (*take)(void *, struct kl_str), void *arg)
 {
     struct kl_str line;
     int64_t count;
@@ -40,7 +40,7 @@ enum kl_status kl_checkpoint_read(const char *path, bool (*take)(void *, struct 
     enum kl_status status = kl_path_read(path, MAX_CHECKPOINT_BYTES, &text, error);
     if (status == KL_OK && text.size == 0) {
         status = kl_fail(error, KL_NOT_FOUND, "%s is empty", path);
-    } else if (status == KL_OK && !parse(kl_buf_str(&text), take, arg)) {
+    } else if (status == KL_OK && !kl_checkpoint_parse(kl_buf_str(&text), take, arg)) {
         status = kl_fail(error, KL_CORRUPT, "%s is malformed", path);
     }
     kl_buf_fini(&text);

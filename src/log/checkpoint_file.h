@@ -13,6 +13,10 @@ KL_MUST_USE enum kl_status kl_checkpoint_read(const char *path,
                                               bool (*take)(void *arg, struct kl_str line),
                                               void *arg, struct kl_error *error);
 
+/* The same for the text of a file. Returns false if it is malformed. */
+bool kl_checkpoint_parse(struct kl_str text, bool (*take)(void *arg, struct kl_str line),
+                         void *arg);
+
 /* Appends the text of a whole checkpoint file to out. lines holds the count entries. */
 void kl_checkpoint_format(struct kl_buf *out, size_t count, struct kl_str lines);
 

@@ -2,6 +2,7 @@
  * and producer state have headers of their own. The offsets always satisfy:
  *
  *     log start offset <= last stable offset <= high watermark <= log end offset
+ *     log start offset <= local start offset <= high watermark
  *
  * The log manager owns a log's files; a reference only keeps the object alive. Any call that uses
  * files may return KL_CLOSED once the log is deleted or closed, KL_IO once its log directory is
@@ -58,7 +59,9 @@ enum kl_disk_work {
 /* The executor of the log's current directory, on which to call the functions that block. */
 struct kl_executor *kl_log_executor(const struct kl_log *log, enum kl_disk_work work);
 
-/* Copies config, which applies from the next append or cleanup. */
+/* Copies config, which applies from the next append or cleanup. Unless config is tiered, the log
+ * start offset rises to the local start offset. A loaded log counts as not tiered, but keeps what
+ * it knows of the remote tier until the first call. */
 void kl_log_configure(struct kl_log *log, const struct kl_log_config *config);
 
 struct kl_log_offsets {
@@ -92,9 +95,9 @@ bool kl_log_is_stalled(const struct kl_log *log);
 /* Whether it has stalled, or a write or a sync in it has been blocked for a moment. */
 bool kl_log_is_slow(const struct kl_log *log);
 
-/* Both functions clamp offset between the log start offset and the log end offset. The first never
- * lowers the high watermark, and returns whether it moved. The second is for followers, and may
- * lower it. */
+/* Both functions clamp offset between the local start offset and the log end offset. The first
+ * never lowers the high watermark, and returns whether it moved. The second is for followers, and
+ * may lower it. */
 bool kl_log_raise_high_watermark(struct kl_log *log, int64_t offset);
 void kl_log_set_high_watermark(struct kl_log *log, int64_t offset);
 
@@ -179,7 +182,9 @@ KL_MUST_USE enum kl_status kl_log_roll(struct kl_log *log, struct kl_error *erro
 /* Durably removes the records from offset on, including the whole of a batch that spans offset.
  * Lowers the log's other offsets, and restores the leader epochs and the producer state to match.
  * If an extent from an earlier read covers removed bytes, its pin's intact_size is lowered. At or
- * beyond the log end offset, this only drops leader epochs that have no records. */
+ * beyond the log end offset, this only drops leader epochs that have no records. A tiered log that
+ * loses all its local segments restarts at its log start offset, because it has no producer state
+ * for an offset in the remote tier. */
 KL_MUST_USE enum kl_status kl_log_truncate(struct kl_log *log, int64_t offset,
                                            struct kl_error *error);
 

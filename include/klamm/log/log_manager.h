@@ -35,7 +35,8 @@ struct kl_log_manager_options {
      * message to an event loop. From then on, the directory's logs return KL_IO. May be NULL. */
     void (*on_dir_failed)(void *arg, size_t dir_index);
 
-    /* Called, with no lock held, when retention has raised a log start offset. May be NULL. */
+    /* Called, with no lock held, when retention has raised a log's local start offset, or has
+     * rolled the active segment of a tiered log. May be NULL. */
     void (*on_start_raised)(void *arg, struct kl_log *log);
 
     /* Called, with no lock held, when a log has moved to another directory or the scrubber has

@@ -40,6 +40,11 @@ struct kl_read_request {
     size_t max_copy_bytes;
 };
 
+static inline bool kl_read_lists_aborted(const struct kl_read_request *read)
+{
+    return read->list_aborted || read->bound == KL_READ_TO_LAST_STABLE;
+}
+
 /* A response with copied batches grows only to about this size, so that clients that do not read
  * hold little memory. */
 #define KL_MAX_RESPONSE_COPY_BYTES KL_MIB
@@ -51,12 +56,28 @@ struct kl_aborted_txn {
     int64_t last_stable; /* The last stable offset when the marker was written. */
 };
 
+/* Keeps batches in memory for as long as read results refer to them. Threads: any. */
+struct kl_read_buffer {
+    struct kl_ref ref;
+    void (*on_released)(struct kl_read_buffer *buffer);
+};
+
+static inline void kl_read_buffer_release(struct kl_read_buffer *buffer)
+{
+    if (kl_ref_release(&buffer->ref)) {
+        buffer->on_released(buffer);
+    }
+}
+
 struct kl_read_result {
     /* Whole batches from one segment, already in the page cache. They start with the batch that
      * holds the requested offset, or with the next batch if that offset is in a gap. The pin is
-     * NULL when the size is 0, or the batches are in copy. */
+     * NULL when the size is 0, or the batches are in memory: in copy or, from the remote tier, in
+     * buffered, which buffer keeps alive. */
     struct kl_extent extent;
     struct kl_buf copy;
+    struct kl_bytes buffered;
+    struct kl_read_buffer *buffer;
     int64_t next_offset; /* The offset at which the next read should start. */
     bool has_more;       /* More batches exist below the bound. */
 
@@ -66,11 +87,17 @@ struct kl_read_result {
     struct kl_log_offsets offsets; /* At the time of the read. Also set with KL_NOT_FOUND. */
 };
 
+/* The result's batches, if its extent has no pin. */
+static inline struct kl_bytes kl_read_result_bytes(const struct kl_read_result *result)
+{
+    return result->buffer ? result->buffered : kl_buf_bytes(&result->copy);
+}
+
 /* Reads batches from read->offset on. A read between the bound and the log end offset returns no
  * records and no error, and only takes the log's mutex. Recently appended batches are located
  * without a system call.
  *
- * KL_NOT_FOUND: the offset is below the log start offset or above the log end offset.
+ * KL_NOT_FOUND: the offset is below the local start offset or above the log end offset.
  * KL_AGAIN: may_block is false, and the read needs the disk. Repeat it on a worker thread with
  * may_block. The first read that lists aborted transactions among records from before a restart
  * always needs the disk.
@@ -81,7 +108,10 @@ struct kl_read_result {
 KL_MUST_USE enum kl_status kl_log_read(struct kl_log *log, const struct kl_read_request *read,
                                        struct kl_read_result *result, struct kl_error *error);
 
-/* Releases the extent's pin, and frees the copy and the list of aborted transactions. */
+void kl_read_result_sort_aborted(struct kl_read_result *result);
+
+/* Releases the extent's pin and the buffer, and frees the copy and the list of aborted
+ * transactions. */
 void kl_read_result_fini(struct kl_read_result *result);
 
 /* kl_log_read for callers that parse the batches. It appends their bytes to out, and the result's
@@ -97,13 +127,13 @@ struct kl_timed_offset {
     int32_t leader_epoch;
 };
 
-/* Finds the first record, between the log start offset and the bound, whose timestamp is at least
+/* Finds the first record, between the local start offset and the bound, whose timestamp is at least
  * the given timestamp. Blocks. */
 KL_MUST_USE enum kl_status kl_log_find_time(struct kl_log *log, int64_t timestamp,
                                             enum kl_read_bound bound, struct kl_timed_offset *found,
                                             struct kl_error *error);
 
-/* Finds the first record with the largest timestamp between the log start offset and the bound
+/* Finds the first record with the largest timestamp between the local start offset and the bound
  * (KIP-734). Blocks. */
 KL_MUST_USE enum kl_status kl_log_find_max_time(struct kl_log *log, enum kl_read_bound bound,
                                                 struct kl_timed_offset *found,

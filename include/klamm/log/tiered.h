@@ -11,6 +11,8 @@
 #include "klamm/base/file.h"
 #include "klamm/log/read.h"
 
+bool kl_log_is_tiered(struct kl_log *log);
+
 /* The start offset of each leader epoch, ascending. */
 struct kl_epoch_history {
     KL_VEC(struct kl_epoch_offset) starts;

@@ -81,7 +81,7 @@ enum kl_status kl_cleaner_walk(struct kl_cleaner_round *round, int64_t from, int
                                void *arg)
 {
     const struct walk walk = { round, until, visit, arg };
-    const int64_t start = kl_log_offsets(round->log).start;
+    const int64_t start = kl_log_offsets(round->log).local_start;
     struct kl_read_request read = { .offset = KL_MAX(from, start),
                                     .max_bytes = CHUNK_BYTES,
                                     .at_least_one = true,

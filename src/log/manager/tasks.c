@@ -1,6 +1,7 @@
 /* The periodic tasks of a log directory: what each does, and how often. scheduler.c runs them. */
 #include "cleaner/selection.h"
 #include "klamm/base/clock.h"
+#include "klamm/log/tiered.h"
 #include "manager/internal.h"
 #include "move/move.h"
 
@@ -21,10 +22,13 @@ static void for_each_log(struct kl_log_dir *dir, void (*visit)(struct kl_log *, 
 static void apply_retention_to(struct kl_log *log, int64_t now_ms)
 {
     struct kl_log_manager *manager = kl_log_manager_of(log);
-    const int64_t start = kl_log_offsets(log).start;
+    const int64_t local_start = kl_log_offsets(log).local_start;
+    const size_t segment_count = kl_log_stats(log).segment_count;
     struct kl_error error;
     kl_log_apply_retention(log, now_ms, &error);
-    if (manager->on_start_raised && kl_log_offsets(log).start > start) {
+    const bool has_rolled =
+        kl_log_is_tiered(log) && kl_log_stats(log).segment_count > segment_count;
+    if (manager->on_start_raised && (has_rolled || kl_log_offsets(log).local_start > local_start)) {
         manager->on_start_raised(manager->arg, log);
     }
 }

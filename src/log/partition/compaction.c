@@ -23,7 +23,7 @@ static bool exceeds_max_lag(const struct kl_log *log, const struct kl_segment *s
 static bool fill_plan(struct kl_log *log, int64_t now_ms, struct kl_compaction_plan *plan)
 {
     const struct kl_log_config *config = &log->config;
-    const int64_t dirty_offset = KL_MAX(log->first_dirty_offset, log->start);
+    const int64_t dirty_offset = KL_MAX(log->first_dirty_offset, log->local_start);
     /* Compaction stops at the last stable offset, because later transactions may be undecided. It
      * also stops at the recovery point, because recovery takes an offset gap after that for lost
      * records. */
@@ -63,7 +63,7 @@ static bool fill_plan(struct kl_log *log, int64_t now_ms, struct kl_compaction_p
         .end_offset = end_offset,
         .urgency = ratio + is_overdue,
     };
-    return end_offset > log->start &&
+    return end_offset > log->local_start &&
            (is_overdue || (dirty_bytes > 0 && ratio >= config->min_cleanable_dirty_ratio));
 }
 

@@ -18,6 +18,7 @@
  * reads only the batches after the recovery point. */
 #pragma once
 
+#include "klamm/log/tiered.h"
 #include "manager/manager.h"
 #include "partition/leader_epoch_cache.h"
 #include "partition/log.h"
@@ -86,6 +87,7 @@ struct kl_log {
     KL_VEC(struct kl_segment *) segments; /* Never empty. The last is the active segment. */
     int64_t size_bytes;
     int64_t start;
+    int64_t local_start; /* The larger of start and the first segment's base offset. */
     int64_t high_watermark;
     int64_t end;
     int64_t synced;
@@ -94,11 +96,18 @@ struct kl_log {
     struct kl_epoch_cache epochs;
     int32_t fence_epoch; /* Appends for an older leader epoch are rejected. */
 
+    /* The checkpointed log start offset of a loaded log, which may be below local_start if the log
+     * turns out to be tiered. -1 once the log is configured. */
+    int64_t loaded_start;
+    struct kl_epoch_offset copied_end; /* See kl_log_set_copied_end. */
+
     /* See partition/txn_index.h. This process has itself indexed every abort marker from
      * txn_indexes_trusted_from on. The unchecked ranges lie below that offset, in ascending
      * order. */
     int64_t txn_indexes_trusted_from;
     KL_VEC(struct kl_offset_range) unchecked;
+    /* The transactions that began below this offset and ended after it have been checked. */
+    int64_t checked_boundary;
 
     enum kl_log_state state; /* Changed only by the holder of layout_mutex. */
     uint64_t truncation_count;
@@ -165,10 +174,13 @@ size_t kl_log_segment_index(const struct kl_log *log, int64_t offset);
 /* The segment with exactly that base offset, or NULL. */
 struct kl_segment *kl_log_find_segment(const struct kl_log *log, int64_t base_offset);
 
-/* Hold the mutex for the next three functions. */
+/* Hold the mutex for the next four functions. */
 
 struct kl_log_offsets kl_log_offsets_locked(const struct kl_log *log);
 bool kl_log_raise_start_locked(struct kl_log *log, int64_t offset);
+
+/* Drops the leader epochs below both the log start offset and the first segment. */
+void kl_log_trim_epochs(struct kl_log *log);
 
 /* Frees count segments from that index on, and inserts replacement, unless it is NULL, in their
  * place. */
@@ -228,6 +240,10 @@ KL_MUST_USE enum kl_status kl_log_write_indexes(struct kl_log *log, struct kl_se
 KL_MUST_USE enum kl_status kl_log_write_epochs(struct kl_log *log, bool sync,
                                                struct kl_error *error);
 
+KL_MUST_USE enum kl_status kl_log_write_snapshot(struct kl_log *log, int64_t offset,
+                                                 struct kl_bytes snapshot, bool sync,
+                                                 struct kl_error *error);
+
 /* Deletes the producer snapshots whose offsets are in (above, up_to]. With keep_boundaries, keeps
  * those at a segment's base offset. The deletions are durable if up_to is INT64_MAX and
  * keep_boundaries is false. */
@@ -261,3 +277,11 @@ KL_MUST_USE enum kl_status kl_log_link_damaged_segments(struct kl_log *log, size
  * failure takes the log directory offline. */
 KL_MUST_USE enum kl_status kl_log_truncate_fully_locked(struct kl_log *log, int64_t offset,
                                                         struct kl_error *error);
+
+/* tiered.c */
+
+/* Creates a producer table from the snapshot of state. KL_CORRUPT if that is damaged. */
+KL_MUST_USE enum kl_status kl_remote_log_state_producers(struct kl_log *log,
+                                                         const struct kl_remote_log_state *state,
+                                                         struct kl_producer_table **table,
+                                                         struct kl_error *error);

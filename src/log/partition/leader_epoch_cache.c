@@ -121,6 +121,11 @@ enum kl_status kl_epoch_cache_read(struct kl_epoch_cache *epochs, const char *pa
     return status;
 }
 
+bool kl_epoch_cache_parse(struct kl_epoch_cache *epochs, struct kl_str text)
+{
+    return kl_checkpoint_parse(text, take_entry, epochs);
+}
+
 void kl_epoch_cache_format(const struct kl_epoch_cache *epochs, struct kl_buf *out)
 {
     struct kl_buf lines = { 0 };

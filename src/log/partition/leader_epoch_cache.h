@@ -44,4 +44,7 @@ struct kl_epoch_offset kl_epoch_cache_end_of(const struct kl_epoch_cache *epochs
 /* Loads the checkpoint file. Leaves the cache empty on failure. Blocks. */
 KL_MUST_USE enum kl_status kl_epoch_cache_read(struct kl_epoch_cache *epochs, const char *path,
                                                struct kl_error *error);
+
+/* Adds the entries in the text of a checkpoint file. Returns false if it is malformed. */
+bool kl_epoch_cache_parse(struct kl_epoch_cache *epochs, struct kl_str text);
 void kl_epoch_cache_format(const struct kl_epoch_cache *epochs, struct kl_buf *out);

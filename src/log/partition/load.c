@@ -194,7 +194,8 @@ static enum kl_status init_offsets(struct kl_log *log, const int64_t *saved, str
     KL_EACH(segment, log->segments) {
         log->size_bytes += (*segment)->size;
     }
-    log->start = KL_MAX(saved[KL_CHECKPOINT_START], log->segments.items[0]->base_offset);
+    log->start = log->local_start =
+        KL_MAX(saved[KL_CHECKPOINT_START], log->segments.items[0]->base_offset);
     if (log->start > log->end) {
         KL_WARN(STORAGE,
                 "%s ends at offset %" PRId64 ", below its start, and goes on from %" PRId64,
@@ -210,7 +211,13 @@ static enum kl_status init_offsets(struct kl_log *log, const int64_t *saved, str
     }
     log->unsynced_since_ms = kl_monotonic_ms();
     kl_producer_table_set_high_watermark(log->producers, log->high_watermark);
-    kl_epoch_cache_truncate_from_start(&log->epochs, log->segments.items[0]->base_offset);
+    /* Only the topic's config tells whether the records from the checkpointed log start offset up
+     * to the first segment are in the remote tier, or were deleted after the checkpoint. */
+    if (log->is_metadata) {
+        kl_log_trim_epochs(log);
+    } else {
+        log->loaded_start = saved[KL_CHECKPOINT_START];
+    }
     return kl_log_remove_snapshots(log, -1, log->segments.items[0]->base_offset - 1, false, error);
 }
 

@@ -24,6 +24,8 @@ struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t p
     log->config = kl_log_config_default();
     log->producers = kl_producer_table_new(kl_log_manager_producer_budget(kl_log_dir_manager(dir)));
     log->fence_epoch = -1;
+    log->loaded_start = -1;
+    log->copied_end = (struct kl_epoch_offset){ -1, -1 };
     log->suspect_offset = -1;
     log->requested_roll_offset = -1;
     log->requested_start_offset = -1;
@@ -219,10 +221,43 @@ struct kl_executor *kl_log_executor(const struct kl_log *log, enum kl_disk_work 
     return kl_log_dir_executor(log->dir, work);
 }
 
+void kl_log_trim_epochs(struct kl_log *log)
+{
+    kl_epoch_cache_truncate_from_start(&log->epochs,
+                                       KL_MIN(log->start, log->segments.items[0]->base_offset));
+}
+
+static int64_t start_to_checkpoint(const struct kl_log *log)
+{
+    return log->loaded_start >= 0 ? KL_MIN(log->loaded_start, log->start) : log->start;
+}
+
+/* Sets the log start offset according to whether the log is tiered. */
+static void settle_start(struct kl_log *log)
+{
+    const int64_t checkpointed = start_to_checkpoint(log);
+    log->start = log->config.is_tiered ? checkpointed : log->local_start;
+    log->loaded_start = -1;
+    if (!log->config.is_tiered) {
+        log->copied_end = (struct kl_epoch_offset){ -1, -1 };
+    }
+    if (log->start != checkpointed) {
+        kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_START);
+    }
+    /* A log that is being created has no segment, and a frozen one may be replacing them. */
+    if (log->segments.count > 0 && log->state != KL_LOG_FROZEN) {
+        kl_log_trim_epochs(log);
+    }
+}
+
 void kl_log_configure(struct kl_log *log, const struct kl_log_config *config)
 {
     pthread_mutex_lock(&log->mutex);
+    const bool is_unsettled = log->loaded_start >= 0 || log->config.is_tiered != config->is_tiered;
     log->config = *config;
+    if (is_unsettled) {
+        settle_start(log);
+    }
     log->is_uncleanable = false;
     pthread_mutex_unlock(&log->mutex);
 
@@ -239,6 +274,7 @@ struct kl_log_offsets kl_log_offsets_locked(const struct kl_log *log)
         .high_watermark = log->high_watermark,
         .end = log->end,
         .synced = log->synced,
+        .local_start = log->local_start,
     };
 }
 
@@ -267,7 +303,7 @@ static bool move_high_watermark(struct kl_log *log, int64_t offset, bool may_low
 {
     pthread_mutex_lock(&log->mutex);
     offset = KL_MIN(offset, log->end);
-    offset = KL_MAX(offset, may_lower ? log->start : log->high_watermark);
+    offset = KL_MAX(offset, may_lower ? log->local_start : log->high_watermark);
     const bool moved = offset != log->high_watermark;
     if (moved) {
         log->high_watermark = offset;
@@ -297,6 +333,8 @@ bool kl_log_raise_start_locked(struct kl_log *log, int64_t offset)
         return false;
     }
     log->start = offset;
+    log->local_start = KL_MAX(log->local_start, offset);
+    log->loaded_start = -1;
     if (!log->is_metadata) {
         kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_START);
     }
@@ -376,7 +414,7 @@ int64_t kl_log_checkpoint_offset(struct kl_log *log, enum kl_checkpoint checkpoi
     const int64_t offsets[KL_CHECKPOINT_COUNT] = {
         [KL_CHECKPOINT_RECOVERY_POINT] = log->recovery_point,
         [KL_CHECKPOINT_HIGH_WATERMARK] = log->high_watermark,
-        [KL_CHECKPOINT_START] = log->start,
+        [KL_CHECKPOINT_START] = start_to_checkpoint(log),
         [KL_CHECKPOINT_CLEANER] = log->first_dirty_offset,
     };
     pthread_mutex_unlock(&log->mutex);

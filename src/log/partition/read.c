@@ -104,10 +104,10 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
     result->has_more = false;
     result->next_offset = read->offset;
     result->offsets = kl_log_offsets_locked(access->log);
-    if (read->offset < result->offsets.start || read->offset > result->offsets.end) {
+    if (read->offset < result->offsets.local_start || read->offset > result->offsets.end) {
         return kl_fail(access->error, KL_NOT_FOUND,
                        "offset %" PRId64 " is outside %s, which spans %" PRId64 " to %" PRId64,
-                       read->offset, access->log->name.data, result->offsets.start,
+                       read->offset, access->log->name.data, result->offsets.local_start,
                        result->offsets.end);
     }
     const int64_t bound = kl_read_bound_offset(result->offsets, read->bound);
@@ -119,7 +119,7 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
         return KL_OK;
     }
 
-    const bool lists_aborted = read->list_aborted || read->bound == KL_READ_TO_LAST_STABLE;
+    const bool lists_aborted = kl_read_lists_aborted(read);
     size_t index;
     struct kl_batch_location first;
     KL_TRY(find_first(access, read->offset, &index, &first));
@@ -144,7 +144,8 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
     /* A read that lists aborted transactions stops at the first offset whose transaction index is
      * unchecked. A check starts at the base offset of the first batch, so that it leaves no gap
      * after the previous check. */
-    const int64_t from = KL_MAX(KL_MIN(read->offset, first.first_offset), result->offsets.start);
+    const int64_t from =
+        KL_MAX(KL_MIN(read->offset, first.first_offset), result->offsets.local_start);
     const int64_t unchecked = lists_aborted ? kl_log_first_unchecked(access->log, from) : INT64_MAX;
     if (unchecked <= first.last_offset) {
         reading->unchecked_offset = unchecked;
@@ -169,6 +170,14 @@ static int compare_aborted(const void *a, const void *b)
     const int64_t left = ((const struct kl_aborted_txn *)a)->first_offset;
     const int64_t right = ((const struct kl_aborted_txn *)b)->first_offset;
     return (left > right) - (left < right);
+}
+
+void kl_read_result_sort_aborted(struct kl_read_result *result)
+{
+    if (result->aborted.count > 1) {
+        qsort(result->aborted.items, result->aborted.count, sizeof(*result->aborted.items),
+              compare_aborted);
+    }
 }
 
 /* Copies the extent into the free space at the end of reading->out. If that is NULL, only makes
@@ -214,10 +223,7 @@ static enum kl_status read_once(struct kl_log *log, const struct kl_read_request
         return KL_AGAIN;
     }
     KL_TRY(kl_log_dir_report(log->dir, status, error));
-    if (result->aborted.count > 1) {
-        qsort(result->aborted.items, result->aborted.count, sizeof(*result->aborted.items),
-              compare_aborted);
-    }
+    kl_read_result_sort_aborted(result);
     if (reading.out) {
         reading.out->size += result->extent.size;
         kl_pin_release(result->extent.pin);
@@ -250,10 +256,45 @@ enum kl_status kl_log_read(struct kl_log *log, const struct kl_read_request *rea
     return kl_log_read_into(log, read, NULL, result, error);
 }
 
+struct collection {
+    int64_t marker_offset;
+    struct kl_read_result *result;
+    size_t earlier_count; /* The transactions that the result already had. */
+};
+
+static enum kl_status collect_aborted(struct kl_log_access *access, void *arg)
+{
+    const struct collection *collection = arg;
+    const struct kl_log *log = access->log;
+    collection->result->aborted.count = collection->earlier_count;
+    if (collection->marker_offset < log->local_start) {
+        return kl_fail(access->error, KL_NOT_FOUND, "offset %" PRId64 " of %s is no longer local",
+                       collection->marker_offset, log->name.data);
+    }
+    return list_aborted(access, kl_log_segment_index(log, collection->marker_offset),
+                        collection->marker_offset, collection->result);
+}
+
+enum kl_status kl_log_collect_aborted(struct kl_log *log, int64_t marker_offset,
+                                      struct kl_read_result *result, struct kl_error *error)
+{
+    struct kl_error own_error;
+    error = error ? error : &own_error;
+    struct collection collection = { marker_offset, result, result->aborted.count };
+    KL_TRY(kl_log_check_txns_begun_remotely(log, error));
+    KL_TRY(kl_access_run(log, true, collect_aborted, &collection, error));
+    kl_read_result_sort_aborted(result);
+    return KL_OK;
+}
+
 void kl_read_result_fini(struct kl_read_result *result)
 {
     if (result->extent.pin) {
         kl_pin_release(result->extent.pin);
+    }
+    if (result->buffer) {
+        kl_read_buffer_release(result->buffer);
+        result->buffer = NULL;
     }
     result->extent = (struct kl_extent){ 0 };
     kl_buf_fini(&result->copy);

@@ -165,6 +165,14 @@ static void note_snapshot(struct kl_log *log, int64_t offset)
     }
 }
 
+enum kl_status kl_log_write_snapshot(struct kl_log *log, int64_t offset, struct kl_bytes snapshot,
+                                     bool sync, struct kl_error *error)
+{
+    note_snapshot(log, offset);
+    return kl_path_write(kl_path_at_offset(log->identity.path, offset, KL_SNAPSHOT_SUFFIX).text,
+                         KL_FILE_REPLACE, 0, snapshot, sync, error);
+}
+
 /* The segment at that index if it starts below offset, or else NULL. Sets *is_rolled unless it is
  * the active segment. */
 static struct kl_segment *segment_below(struct kl_log *log, size_t index, int64_t offset,
@@ -217,9 +225,7 @@ static enum kl_status flush_up_to(struct kl_log *log, int64_t offset, struct kl_
         KL_TRY(kl_dir_sync(log->identity.path, error));
     }
     if (snapshot.size > 0) {
-        note_snapshot(log, offset);
-        KL_TRY(kl_path_write(kl_path_at_offset(log->identity.path, offset, KL_SNAPSHOT_SUFFIX).text,
-                             KL_FILE_REPLACE, 0, snapshot, sync, error));
+        KL_TRY(kl_log_write_snapshot(log, offset, snapshot, sync, error));
     }
     if (sync) {
         KL_TRY(kl_dir_sync(log->identity.path, error));

@@ -1,4 +1,9 @@
-/* Deletes segments from the start of a log, for retention.ms, retention.bytes and DeleteRecords. */
+/* Deletes segments from the start of a log, for retention.ms, retention.bytes and DeleteRecords.
+ *
+ * A tiered log's total retention is enforced in the remote tier, which raises the log start offset.
+ * Here it loses the segments below that offset, and the copied segments that are past
+ * local.retention.ms or local.retention.bytes. Deleting those leaves the log start offset as it is.
+ */
 #include <inttypes.h>
 
 #include "klamm/base/clock.h"
@@ -15,20 +20,10 @@ struct expiry {
     const char *reason;
 };
 
-static const char *reason_to_delete(const struct kl_log *log, size_t index, int64_t kept_bytes,
-                                    int64_t now_ms)
+static const char *past_total_retention(const struct kl_log *log, const struct kl_segment *segment,
+                                        int64_t kept_bytes, int64_t now_ms)
 {
     const struct kl_log_config *config = &log->config;
-    const struct kl_segment *segment = log->segments.items[index];
-    const int64_t end = kl_log_segment_end(log, index);
-    /* The log start offset must not pass the high watermark, or replicas could lose committed
-     * records. */
-    if (end > log->high_watermark || end == segment->base_offset) {
-        return NULL;
-    }
-    if (end <= log->start) {
-        return "the log's start";
-    }
     if (!config->cleanup_delete || log->is_metadata) {
         return NULL;
     }
@@ -40,6 +35,64 @@ static const char *reason_to_delete(const struct kl_log *log, size_t index, int6
         return "retention.ms";
     }
     return NULL;
+}
+
+static const char *past_local_retention(const struct kl_log *log, const struct kl_segment *segment,
+                                        int64_t kept_bytes, int64_t now_ms)
+{
+    const struct kl_log_config *config = &log->config;
+    if (config->local_retention_bytes >= 0 &&
+        kept_bytes - segment->size >= config->local_retention_bytes) {
+        return "local.retention.bytes";
+    }
+    /* A record with a timestamp in the future must not keep its segment on the disk. */
+    const int64_t newest_ms = KL_MIN(kl_segment_newest_ms(segment), segment->modified_ms);
+    if (config->local_retention_ms >= 0 && now_ms - newest_ms > config->local_retention_ms) {
+        return "local.retention.ms";
+    }
+    return NULL;
+}
+
+/* Whether the segment's records stay in the log, in the remote tier, when it is deleted. */
+static bool is_kept_remotely(const struct kl_log *log, size_t index)
+{
+    return log->config.is_tiered && kl_log_segment_end(log, index) <= log->copied_end.offset;
+}
+
+static const char *reason_to_delete(const struct kl_log *log, size_t index, int64_t kept_bytes,
+                                    int64_t now_ms)
+{
+    const struct kl_segment *segment = log->segments.items[index];
+    const int64_t end = kl_log_segment_end(log, index);
+    /* The log start offset must not pass the high watermark, or replicas could lose committed
+     * records. */
+    if (end > log->high_watermark || end == segment->base_offset) {
+        return NULL;
+    }
+    if (end <= log->start) {
+        return "the log's start";
+    }
+    if (is_kept_remotely(log, index)) {
+        const char *reason = past_local_retention(log, segment, kept_bytes, now_ms);
+        /* Producers are refused while the disk is full, so each pass frees a closed segment. */
+        const bool frees_disk =
+            index == 0 && log->segments.count > 1 && kl_log_dir_is_full(log->dir);
+        return !reason && frees_disk ? "a full disk" : reason;
+    }
+    /* With remote.log.copy.disable, a segment that was never copied expires as in any log. That
+     * raises the log start offset, so the remote records before it must have expired first. */
+    const bool awaits_remote_tier =
+        log->config.is_tiered && (!log->config.is_copy_disabled || log->start < log->local_start);
+    return awaits_remote_tier ? NULL : past_total_retention(log, segment, kept_bytes, now_ms);
+}
+
+/* Whether the active segment of a tiered log is past local retention, and must be closed so that it
+ * can be copied. */
+static bool is_active_overdue(const struct kl_log *log, int64_t now_ms)
+{
+    const struct kl_segment *active = kl_log_active_segment(log);
+    return log->config.is_tiered && !log->config.is_copy_disabled && active->size > 0 &&
+           past_local_retention(log, active, active->size, now_ms);
 }
 
 /* Hold the mutex and sync_mutex. Holding sync_mutex keeps other threads from freezing the log. */
@@ -60,16 +113,25 @@ static struct expiry find_expired(const struct kl_log *log, size_t max_count, in
 
 /* Deletes the oldest segment. Its .log is durably removed before its indexes and before the next
  * segment, so that a crash leaves neither a gap in the log nor a segment without its transaction
- * index. */
+ * index. KL_CANCELLED if it is no longer due, as after a change of the config or the copied end. */
 static enum kl_status delete_oldest(struct kl_log *log, int64_t now_ms, struct kl_error *error)
 {
     pthread_mutex_lock(&log->layout_mutex);
     pthread_mutex_lock(&log->mutex);
+    if (!reason_to_delete(log, 0, log->size_bytes, now_ms)) {
+        pthread_mutex_unlock(&log->mutex);
+        pthread_mutex_unlock(&log->layout_mutex);
+        return KL_CANCELLED;
+    }
     const int64_t base_offset = log->segments.items[0]->base_offset;
+    const int64_t end = kl_log_segment_end(log, 0);
+    if (!is_kept_remotely(log, 0)) {
+        kl_log_raise_start_locked(log, end);
+    }
+    log->local_start = KL_MAX(log->local_start, end);
     kl_metric_add(&deleted_bytes, log->segments.items[0]->size);
     kl_log_replace_segments(log, 0, 1, NULL);
-    kl_log_raise_start_locked(log, log->segments.items[0]->base_offset);
-    kl_epoch_cache_truncate_from_start(&log->epochs, log->segments.items[0]->base_offset);
+    kl_log_trim_epochs(log);
     const int64_t due_ms = kl_deadline_ms(now_ms, log->config.file_delete_delay_ms);
     pthread_mutex_unlock(&log->mutex);
     pthread_mutex_unlock(&log->layout_mutex);
@@ -89,16 +151,23 @@ static enum kl_status delete_expired(struct kl_log *log, bool includes_unflushed
     const size_t max_count = kl_log_segment_index(log, log->recovery_point) + includes_unflushed;
     const struct expiry expiry =
         find_expired(log, KL_MIN(max_count, log->segments.count - 1), now_ms);
-    const int64_t first_offset = log->segments.items[expiry.count]->base_offset;
     pthread_mutex_unlock(&log->mutex);
-    if (expiry.count == 0) {
+    size_t deleted_count = 0;
+    for (; deleted_count < expiry.count; deleted_count++) {
+        const enum kl_status status = delete_oldest(log, now_ms, error);
+        if (status == KL_CANCELLED) {
+            break;
+        }
+        KL_TRY(status);
+    }
+    if (deleted_count == 0) {
         return KL_OK;
     }
-    for (size_t i = 0; i < expiry.count; i++) {
-        KL_TRY(delete_oldest(log, now_ms, error));
-    }
+    pthread_mutex_lock(&log->mutex);
+    const int64_t first_offset = log->segments.items[0]->base_offset;
+    pthread_mutex_unlock(&log->mutex);
     KL_INFO(STORAGE, "deleted %zu segments of %s below offset %" PRId64 ", because of %s",
-            expiry.count, log->name.data, first_offset, expiry.reason);
+            deleted_count, log->name.data, first_offset, expiry.reason);
     return kl_log_remove_snapshots(log, -1, first_offset - 1, false, error);
 }
 
@@ -114,13 +183,15 @@ static enum kl_status flush_rolled(struct kl_log *log, bool needs_roll, struct k
 }
 
 /* Whether the first segment has expired, and the producer snapshot at its end is not yet
- * written. */
+ * written. A segment that stays in the remote tier does not count, because its leader epochs may
+ * not be on disk either. */
 static bool is_first_expired_and_unflushed(struct kl_log *log, int64_t now_ms)
 {
     pthread_mutex_lock(&log->mutex);
     const bool result = log->segments.count > 1 &&
                         log->recovery_point < log->segments.items[1]->base_offset &&
-                        find_expired(log, 1, now_ms).count == 1;
+                        find_expired(log, 1, now_ms).count == 1 &&
+                        (kl_log_segment_end(log, 0) <= log->start || !is_kept_remotely(log, 0));
     pthread_mutex_unlock(&log->mutex);
     return result;
 }
@@ -204,14 +275,15 @@ static enum kl_status apply(struct kl_log *log, int64_t now_ms, struct kl_error 
     pthread_mutex_lock(&log->mutex);
     const size_t segment_count = log->segments.count;
     const size_t expired_count = find_expired(log, segment_count, now_ms).count;
+    const bool needs_roll = expired_count == segment_count ||
+                            (expired_count + 1 == segment_count && is_active_overdue(log, now_ms));
     const bool has_unflushed = log->recovery_point < kl_log_active_segment(log)->base_offset;
     pthread_mutex_unlock(&log->mutex);
     /* Go on if there are unflushed segments, even if none has expired. A worker thread normally
      * flushes them, but may have failed for lack of space or file descriptors. */
-    if (expired_count == 0 && !has_unflushed) {
+    if (expired_count == 0 && !has_unflushed && !needs_roll) {
         return KL_OK;
     }
-    const bool needs_roll = expired_count == segment_count;
     enum kl_status status = flush_rolled(log, needs_roll, error);
     if (status == KL_NO_SPACE) {
         status = expired_count > 0 ? flush_on_full_disk(log, needs_roll, now_ms, error) : KL_OK;

@@ -92,7 +92,8 @@ static enum kl_status scan(struct search *search, struct kl_timed_offset *best,
         if (status == KL_NOT_FOUND) {
             /* Retention or a truncation removed the offset during the search. */
             status = KL_OK;
-            read.offset = read.offset < result.offsets.start ? result.offsets.start : INT64_MAX;
+            read.offset =
+                read.offset < result.offsets.local_start ? result.offsets.local_start : INT64_MAX;
         } else if (status == KL_OK && consider_chunk(search, kl_buf_bytes(&chunk), best) != KL_OK) {
             status = kl_fail(error, KL_CORRUPT, "%s is damaged at or after offset %" PRId64,
                              search->log->identity.path, read.offset);
@@ -145,7 +146,7 @@ static void narrow_to_log(struct search *search)
 {
     const struct kl_log_offsets offsets = kl_log_offsets_locked(search->log);
     const int64_t bound = kl_read_bound_offset(offsets, search->bound);
-    search->low = KL_MAX(search->low, offsets.start);
+    search->low = KL_MAX(search->low, offsets.local_start);
     search->high = KL_MIN(search->high, bound);
 }
 
@@ -219,7 +220,7 @@ enum kl_status kl_log_find_max_time(struct kl_log *log, enum kl_read_bound bound
         KL_TRY(scan(&search, &best, error));
         if (best.timestamp < search.indexed_timestamp &&
             search.indexed_timestamp >= search.timestamp) {
-            /* The record with the indexed timestamp is below the log start offset, so scan all of
+            /* The record with the indexed timestamp is below the local start offset, so scan all of
              * the segment's remaining records. */
             search.from = search.segment_low;
             search.until = search.segment_high;

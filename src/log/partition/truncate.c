@@ -47,6 +47,10 @@ static enum kl_status lower_offsets(struct kl_log *log, int64_t offset, int64_t 
     log->synced = KL_MIN(log->synced, offset);
     log->high_watermark = KL_MIN(log->high_watermark, offset);
     log->start = KL_MIN(log->start, offset);
+    log->local_start = KL_MIN(log->local_start, offset);
+    if (log->copied_end.offset > offset) {
+        log->copied_end = (struct kl_epoch_offset){ -1, -1 };
+    }
     log->requested_roll_offset = log->requested_start_offset = -1;
     log->truncation_count++;
     log->suspect_offset = -1;
@@ -84,7 +88,9 @@ static void use_producers(struct kl_log *log, struct kl_producer_table *table)
     kl_producer_table_free(old);
 }
 
-static enum kl_status restart(struct kl_log *log, int64_t offset, struct kl_error *error)
+/* Removes the files of all segments and producer snapshots, for a log that will restart at or after
+ * offset. */
+static enum kl_status remove_all_files(struct kl_log *log, int64_t offset, struct kl_error *error)
 {
     const int64_t first_offset = log->segments.items[0]->base_offset;
     pthread_mutex_lock(&log->mutex);
@@ -93,19 +99,33 @@ static enum kl_status restart(struct kl_log *log, int64_t offset, struct kl_erro
     pthread_mutex_unlock(&log->mutex);
     KL_TRY(lower_offsets(log, start, KL_MIN(first_offset, offset), error));
     KL_TRY(kl_log_remove_snapshots(log, -1, INT64_MAX, false, error));
+    return remove_files_from(log, 0, error);
+}
+
+/* Replaces the segments, whose files are gone, with an empty one at offset. */
+static enum kl_status start_at(struct kl_log *log, int64_t start, int64_t offset,
+                               struct kl_error *error)
+{
     const size_t old_count = log->segments.count;
-    KL_TRY(remove_files_from(log, 0, error));
-    use_producers(log, kl_producer_table_new(kl_log_manager_producer_budget(log->manager)));
     KL_TRY(kl_log_add_segment(log, offset, error));
 
     pthread_mutex_lock(&log->mutex);
     kl_log_replace_segments(log, 0, old_count, NULL);
     kl_buf_fini(&log->segments.items[0]->unwritten_snapshot);
-    log->start = log->high_watermark = log->synced = log->recovery_point = offset;
+    log->start = log->config.is_tiered ? start : offset;
+    log->local_start = log->high_watermark = log->synced = log->recovery_point = offset;
+    log->loaded_start = -1;
     pthread_mutex_unlock(&log->mutex);
     KL_TRY(kl_log_sync_segments(log, offset, error));
     KL_TRY(kl_log_write_epochs(log, true, error));
     return write_checkpoints(log, BIT(START), error);
+}
+
+static enum kl_status restart(struct kl_log *log, int64_t offset, struct kl_error *error)
+{
+    KL_TRY(remove_all_files(log, offset, error));
+    use_producers(log, kl_producer_table_new(kl_log_manager_producer_budget(log->manager)));
+    return start_at(log, offset, offset, error);
 }
 
 enum kl_status kl_log_truncate_fully_locked(struct kl_log *log, int64_t offset,
@@ -242,6 +262,7 @@ static enum kl_status truncate_to(struct kl_log *log, int64_t offset, bool keeps
 {
     pthread_mutex_lock(&log->mutex);
     const int64_t end = log->end;
+    const int64_t start = log->start;
     const bool takes_all = offset < log->segments.items[0]->base_offset ||
                            is_damaged_segment_at(log->segments.items[0], offset);
     if (offset >= end) {
@@ -257,7 +278,7 @@ static enum kl_status truncate_to(struct kl_log *log, int64_t offset, bool keeps
         if (keeps_records) {
             KL_TRY(kl_log_keep_truncated(log, 0, -1, error));
         }
-        return kl_log_truncate_fully_locked(log, offset, error);
+        return kl_log_truncate_fully_locked(log, KL_MIN(offset, start), error);
     }
     struct cut cut = { 0 };
     enum kl_status status = plan_cut(log, offset, &cut, error);
@@ -318,6 +339,75 @@ enum kl_status kl_log_truncate_fully(struct kl_log *log, int64_t offset, struct 
 {
     KL_INFO(STORAGE, "emptying %s, which goes on from offset %" PRId64, log->name.data, offset);
     return run_frozen(log, offset, kl_log_truncate_fully_locked, error);
+}
+
+/* The segment is created last. Without one, loading discards the epochs and the snapshot, and gives
+ * an empty log at the log start offset. Consumes producers. */
+static enum kl_status restart_after_remote(struct kl_log *log,
+                                           const struct kl_remote_log_state *state,
+                                           struct kl_producer_table *producers,
+                                           struct kl_error *error)
+{
+    enum kl_status status = remove_all_files(log, state->start_offset, error);
+    struct kl_buf snapshot = { 0 };
+    kl_producer_table_encode(producers, &snapshot);
+    use_producers(log, producers);
+    if (status == KL_OK) {
+        status = kl_log_write_snapshot(log, state->offset, kl_buf_bytes(&snapshot), true, error);
+    }
+    kl_buf_fini(&snapshot);
+    KL_TRY(status);
+
+    pthread_mutex_lock(&log->mutex);
+    log->start = log->local_start = log->high_watermark = log->end = state->start_offset;
+    KL_EACH(start, state->epochs.starts) {
+        if (start->offset < state->offset) {
+            kl_epoch_cache_assign(&log->epochs, start->epoch, start->offset);
+        }
+    }
+    kl_epoch_cache_truncate_from_start(&log->epochs, state->start_offset);
+    log->epochs.is_dirty = true;
+    pthread_mutex_unlock(&log->mutex);
+    KL_TRY(kl_log_write_epochs(log, true, error));
+    KL_TRY(write_checkpoints(log, BIT(START), error));
+    KL_TRY(start_at(log, state->start_offset, state->offset, error));
+    return write_checkpoints(log, BIT(RECOVERY_POINT) | BIT(HIGH_WATERMARK), error);
+}
+
+static enum kl_status start_after_remote(struct kl_log *log,
+                                         const struct kl_remote_log_state *state,
+                                         struct kl_error *error)
+{
+    KL_TRY(kl_log_check_usable(log, error));
+    if (!kl_log_is_tiered(log)) {
+        return kl_fail(error, KL_INVALID, "%s is not tiered", log->name.data);
+    }
+    if (state->start_offset < 0 || state->start_offset > state->offset) {
+        return kl_fail(error, KL_INVALID,
+                       "%s cannot start at offset %" PRId64 " and end at %" PRId64, log->name.data,
+                       state->start_offset, state->offset);
+    }
+    struct kl_producer_table *producers;
+    if (kl_remote_log_state_producers(log, state, &producers, error) != KL_OK) {
+        return KL_INVALID;
+    }
+    KL_INFO(STORAGE, "emptying %s, which goes on from offset %" PRId64 ", after the remote tier",
+            log->name.data, state->offset);
+    return kl_log_dir_report(
+        log->dir, fail_as_io_error(restart_after_remote(log, state, producers, error)), error);
+}
+
+enum kl_status kl_log_start_after_remote(struct kl_log *log,
+                                         const struct kl_remote_log_state *state,
+                                         struct kl_error *error)
+{
+    struct kl_error own_error;
+    pthread_mutex_lock(&log->sync_mutex);
+    kl_log_freeze(log);
+    const enum kl_status status = start_after_remote(log, state, error ? error : &own_error);
+    kl_log_unfreeze(log);
+    pthread_mutex_unlock(&log->sync_mutex);
+    return status;
 }
 
 static enum kl_status keep_and_cut(struct kl_log *log, int64_t offset, struct kl_error *error)

@@ -30,6 +30,12 @@ int64_t kl_log_first_unchecked(const struct kl_log *log, int64_t offset);
 KL_MUST_USE enum kl_status kl_log_check_txn_indexes(struct kl_log *log, int64_t offset,
                                                     struct kl_error *error);
 
+/* The same check for the transactions that began in the remote tier and ended in a local segment.
+ * No local batch may show them, so they are taken from the first segment's producer snapshot.
+ * KL_NOT_FOUND if that segment was deleted meanwhile. Hold no lock. Blocks. */
+KL_MUST_USE enum kl_status kl_log_check_txns_begun_remotely(struct kl_log *log,
+                                                            struct kl_error *error);
+
 /* txn_index_rebuild.c */
 
 /* Rebuilds the .txnindex of the segment that holds offset. With uses_snapshot, it replays the log

@@ -3,6 +3,7 @@
 
 #include "klamm/log/read.h"
 #include "klamm/metrics/metrics.h"
+#include "partition/index_repair.h"
 #include "partition/lookup.h"
 #include "partition/txn_index.h"
 
@@ -19,6 +20,7 @@ void kl_log_mark_txn_indexes_unchecked(struct kl_log *log, int64_t offset)
 {
     log->txn_indexes_trusted_from = offset;
     log->unchecked.count = 0;
+    log->checked_boundary = 0;
     const int64_t end = KL_MIN(offset, log->producers->no_txns_from);
     if (end > log->segments.items[0]->base_offset) {
         KL_VEC_PUSH(&log->unchecked, (struct kl_offset_range){ 0, end });
@@ -84,6 +86,22 @@ struct check {
     size_t indexed_count;                  /* How many of those were found in an index. */
 };
 
+static void open_txn(struct check *check, int64_t producer_id, int64_t first_offset)
+{
+    struct open_txn *txn = KL_NEW(struct open_txn);
+    *txn = (struct open_txn){ producer_id, { first_offset, check->scanned.bytes } };
+    kl_map_put(&check->open_txns, KL_BYTES_OF(txn->producer_id), txn);
+}
+
+static void check_fini(struct check *check)
+{
+    KL_MAP_EACH(struct open_txn, txn, &check->open_txns) {
+        free(txn);
+    }
+    kl_map_fini(&check->open_txns);
+    KL_VEC_FINI(&check->aborted);
+}
+
 static void take_batch(struct check *check, const struct kl_stored_batch *parsed)
 {
     const struct kl_batch_header *header = &parsed->header;
@@ -98,10 +116,7 @@ static void take_batch(struct check *check, const struct kl_stored_batch *parsed
         free(txn);
     } else if (header->is_transactional && !header->is_control && header->producer_id >= 0 &&
                !kl_map_get(&check->open_txns, KL_BYTES_OF(header->producer_id))) {
-        struct open_txn *txn = KL_NEW(struct open_txn);
-        *txn =
-            (struct open_txn){ header->producer_id, { header->base_offset, check->scanned.bytes } };
-        kl_map_put(&check->open_txns, KL_BYTES_OF(txn->producer_id), txn);
+        open_txn(check, header->producer_id, header->base_offset);
     }
     check->scanned.offset = kl_stored_batch_last_offset(parsed) + 1;
     check->scanned.bytes += (int64_t)header->size_bytes;
@@ -136,7 +151,7 @@ static enum kl_status look_up_aborted(struct kl_log_access *access, void *arg)
     struct kl_index_cursor cursor = { 0 };
     for (; check->indexed_count < check->aborted.count; check->indexed_count++) {
         const struct kl_aborted_txn *txn = &check->aborted.items[check->indexed_count];
-        if (txn->last_offset < log->start) {
+        if (txn->last_offset < log->local_start) {
             continue;
         }
         struct kl_segment *segment =
@@ -149,7 +164,7 @@ static enum kl_status look_up_aborted(struct kl_log_access *access, void *arg)
         KL_TRY(kl_index_cursor_search(&cursor, kl_entries_up_to(txn->last_offset), &count, &entry));
         if (count == 0 || entry.offset != txn->last_offset ||
             entry.producer_id != txn->producer_id ||
-            entry.first_offset > KL_MAX(txn->first_offset, log->start)) {
+            entry.first_offset > KL_MAX(txn->first_offset, log->local_start)) {
             break;
         }
     }
@@ -249,11 +264,7 @@ enum kl_status kl_log_check_txn_indexes(struct kl_log *log, int64_t offset, stru
         status = check_chunk(&check, &chunk, trusted_from);
     }
     kl_buf_fini(&chunk);
-    KL_MAP_EACH(struct open_txn, txn, &check.open_txns) {
-        free(txn);
-    }
-    kl_map_fini(&check.open_txns);
-    KL_VEC_FINI(&check.aborted);
+    check_fini(&check);
 
     pthread_mutex_lock(&log->mutex);
     const bool has_changed =
@@ -266,4 +277,56 @@ enum kl_status kl_log_check_txn_indexes(struct kl_log *log, int64_t offset, stru
     /* KL_NOT_FOUND means that retention or a truncation removed the offset, which the caller's next
      * read will find. */
     return is_checked || has_changed || status == KL_NOT_FOUND ? KL_OK : status;
+}
+
+/* Starts check at the first segment, with the transactions that are open there. */
+static enum kl_status begin_at_first_segment(struct check *check)
+{
+    struct kl_log *log = check->log;
+    struct kl_producer_table *producers = NULL;
+    pthread_mutex_lock(&log->sync_mutex);
+    pthread_mutex_lock(&log->layout_mutex);
+    enum kl_status status = kl_log_check_usable(log, check->error);
+    if (status == KL_OK) {
+        status = kl_log_restore_producers(log, 0, &producers, &check->scanned.offset, check->error);
+    }
+    pthread_mutex_unlock(&log->layout_mutex);
+    pthread_mutex_unlock(&log->sync_mutex);
+    KL_TRY(kl_log_dir_report(log->dir, status, check->error));
+    KL_MAP_EACH(const struct kl_producer_state, producer, &producers->by_id) {
+        if (kl_producer_txn_first_offset(producer) >= 0) {
+            open_txn(check, producer->id, kl_producer_txn_first_offset(producer));
+        }
+    }
+    kl_producer_table_free(producers);
+    check->checked = before_open_txns(check);
+    return KL_OK;
+}
+
+enum kl_status kl_log_check_txns_begun_remotely(struct kl_log *log, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->mutex);
+    const int64_t trusted_from = log->txn_indexes_trusted_from;
+    const bool is_checked = log->local_start >= trusted_from || log->local_start == log->start ||
+                            log->local_start == log->checked_boundary;
+    pthread_mutex_unlock(&log->mutex);
+    if (is_checked) {
+        return KL_OK;
+    }
+    struct check check = { .log = log, .error = error };
+    enum kl_status status = begin_at_first_segment(&check);
+    const int64_t boundary = check.scanned.offset;
+    struct kl_buf chunk = { 0 };
+    while (status == KL_OK && check.checked.offset < boundary) {
+        status = check_chunk(&check, &chunk, trusted_from);
+    }
+    kl_buf_fini(&chunk);
+    check_fini(&check);
+    KL_TRY(status);
+    pthread_mutex_lock(&log->mutex);
+    if (log->txn_indexes_trusted_from == trusted_from) {
+        log->checked_boundary = boundary;
+    }
+    pthread_mutex_unlock(&log->mutex);
+    return KL_OK;
 }

@@ -12,6 +12,7 @@
  * The first entry in the file has producer id -1, and holds the table's no_txns_from. Its timestamp
  * is -1, so Kafka drops it as expired, and does not copy a stale value into its own snapshots. */
 #include "klamm/base/endian.h"
+#include "klamm/log/tiered.h"
 #include "producer/state_table.h"
 
 #define VERSION 1
@@ -170,14 +171,32 @@ static bool has_offsets_below(struct kl_bytes snapshot, int64_t offset)
     return true;
 }
 
+static bool is_valid(struct kl_bytes snapshot, int64_t offset)
+{
+    return snapshot.size >= HEADER_BYTES && kl_load_i16(snapshot.data) == VERSION &&
+           kl_load_i32(snapshot.data + CRC_AT) == checksum_of(snapshot) &&
+           (int64_t)kl_load_i32(snapshot.data + COUNT_AT) * ENTRY_BYTES ==
+               (int64_t)snapshot.size - HEADER_BYTES &&
+           has_offsets_below(snapshot, offset);
+}
+
+int64_t kl_producer_snapshot_first_open(struct kl_bytes snapshot, int64_t offset)
+{
+    if (!is_valid(snapshot, offset)) {
+        return -1;
+    }
+    int64_t first_open = INT64_MAX;
+    for (size_t at = HEADER_BYTES; at < snapshot.size; at += ENTRY_BYTES) {
+        const int64_t txn_first_offset = kl_load_i64(snapshot.data + at + 38);
+        first_open = txn_first_offset >= 0 ? KL_MIN(first_open, txn_first_offset) : first_open;
+    }
+    return first_open;
+}
+
 bool kl_producer_table_decode(struct kl_producer_table *table, struct kl_bytes snapshot,
                               int64_t offset)
 {
-    if (snapshot.size < HEADER_BYTES || kl_load_i16(snapshot.data) != VERSION ||
-        kl_load_i32(snapshot.data + CRC_AT) != checksum_of(snapshot) ||
-        (int64_t)kl_load_i32(snapshot.data + COUNT_AT) * ENTRY_BYTES !=
-            (int64_t)snapshot.size - HEADER_BYTES ||
-        !has_offsets_below(snapshot, offset)) {
+    if (!is_valid(snapshot, offset)) {
         return false;
     }
     /* Kafka's snapshots do not record no_txns_from, so assume that any earlier record may be

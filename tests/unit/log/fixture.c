@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "klamm/log/tiered.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/record/builder.h"
 
@@ -13,7 +14,7 @@ static void on_dir_failed(void *arg, size_t dir_index)
 
 static void on_start_raised(void *arg, struct kl_log *log)
 {
-    ck_assert_int_gt(kl_log_offsets(log).start, 0);
+    ck_assert(kl_log_offsets(log).start > 0 || kl_log_is_tiered(log));
     atomic_fetch_add(&((struct fixture *)arg)->start_raises, 1);
 }
 
