@@ -13,6 +13,9 @@ enum kl_work_class {
     KL_WORK_PATTERNS,      /* Matching clients' regular expressions. */
     KL_WORK_SETTINGS,      /* Validating and applying settings, which may read files. */
     KL_WORK_DECOMPRESSION, /* Validating batches that are very large when decompressed. */
+    KL_WORK_REMOTE_READS,  /* Reading records from the object store, for fetches. */
+    KL_WORK_REMOTE_SEARCHES,  /* Searching them by time. */
+    KL_WORK_REMOTE_FOLLOWERS, /* Loading a new follower's state from the store. */
     KL_WORK_CLASS_COUNT,
 };
 

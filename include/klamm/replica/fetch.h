@@ -3,8 +3,9 @@
  * A fetch with less than min_bytes waits for changes to its partitions without holding a thread. In
  * a session (KIP-227) it reads only the partitions that the request lists or that have changed. A
  * worker loads the records of each partition that are not in the page cache. If that is slow, the
- * fetch responds without that partition.
- * Threads: any loop; a fetch stays on the loop that started it. */
+ * fetch responds without that partition. Records in the remote tier are loaded apart from the
+ * fetch, which never holds back local records for them; a later fetch finds them loaded. Threads:
+ * any loop; a fetch stays on the loop that started it. */
 #pragma once
 
 #include <stdbool.h>
@@ -30,6 +31,8 @@ struct kl_fetch_options {
     struct kl_arena *arena;
     uint8_t owner;         /* kl_ip_bucket of the client's address, if it asks for a new session. */
     size_t max_partitions; /* A session that grows past this is closed. */
+    /* The response, which holds a copy of any records from the remote tier, must stay small. */
+    bool is_memory_short;
 
     /* The request has a replica id, and the client is authorised to act as a follower. */
     bool is_trusted_follower;

@@ -172,11 +172,11 @@ struct kl_partition_batches {
     int64_t next_offset;
 };
 
-/* Reads the local log, as leader or follower, from offset up to end_offset (INT64_MAX for the log
- * end). It returns about max_bytes, but always at least one batch. Reads that need the disk run on
- * a worker. on_read runs exactly once, on this loop and never inside this call. The batches were in
- * the log at some moment during the read; use a watch to learn whether they have been truncated
- * since. */
+/* Reads the log, in either tier, as leader or follower, from offset up to end_offset (INT64_MAX for
+ * the log end). It returns about max_bytes, but always at least one batch. Reads that need the disk
+ * run on a worker. on_read runs exactly once, on this loop and never inside this call. The batches
+ * were in the log at some moment during the read; use a watch to learn whether they have been
+ * truncated since. */
 void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t end_offset,
                        size_t max_bytes,
                        void (*on_read)(void *arg, const struct kl_partition_batches *result),

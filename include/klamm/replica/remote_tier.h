@@ -5,18 +5,9 @@
 
 #include "klamm/log/tiered.h"
 #include "klamm/protocol/errors.h"
-#include "klamm/replica/partition.h"
+#include "klamm/replica/time_search.h"
 
 struct kl_replica_manager;
-
-/* A search for ListOffsets, among the records that are only in the remote tier and the local ones
- * alike. */
-struct kl_time_search {
-    struct kl_partition *partition;
-    bool wants_max; /* Find the largest timestamp, and ignore the next field. */
-    int64_t timestamp;
-    enum kl_read_bound bound;
-};
 
 /* The record after which a follower wants to start, in its leader's log. */
 struct kl_remote_state_query {
@@ -33,11 +24,11 @@ struct kl_remote_state_query {
 struct kl_remote_tier {
     void *arg;
 
-    /* Reads below the local start offset, as kl_log_read would, but never blocks. Sets all of
-     * result but its offsets. KL_AGAIN means that the records are being loaded; the partition
-     * reports KL_CHANGE_REMOTE_READ when the call is worth repeating, and keeps the records for any
-     * reader. The load is started only if max_load_bytes is above zero, and gives about that much.
-     * KL_LIMIT means that a quota or the memory limit allows no load now. Any other failure is
+    /* Reads below the local start offset, as kl_log_read would, but never blocks. result arrives
+     * empty, with its offsets set. KL_AGAIN means that the records are being loaded; the partition
+     * reports KL_CHANGE_REMOTE_READ when the call is worth repeating, and the records are kept for
+     * any reader. A load gives about max_load_bytes. KL_LIMIT means that none may start now,
+     * because that is zero or because of a quota or the memory limit. Any other failure is
      * temporary. Threads: any, with or without the partition's mutex. */
     enum kl_status (*read)(void *arg, struct kl_partition *partition, struct kl_log *log,
                            const struct kl_read_request *request, size_t max_load_bytes,
@@ -47,7 +38,11 @@ struct kl_remote_tier {
     struct kl_executor *search_executor;
     struct kl_executor *follower_executor;
 
+    /* Given in *found the result of searching the local log, which had these offsets, replaces it
+     * if the records below the local start offset have a better one. Without may_use_store, it does
+     * not block, and returns KL_AGAIN if the index of remote segments cannot tell. */
     enum kl_status (*find_time)(void *arg, struct kl_log *log, const struct kl_time_search *search,
+                                struct kl_log_offsets offsets, bool may_use_store,
                                 struct kl_timed_offset *found, struct kl_error *error);
 
     /* Fills in a zeroed state, which the caller frees whatever the result. */

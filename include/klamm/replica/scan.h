@@ -1,7 +1,7 @@
 /* Finds committed batches on a leader together with their offsets, for a share fetch, which must
  * know what it delivers. Only the batches' headers are read. The batches themselves stay in the
  * page cache, and are sent as a file extent, unless responses already pin all the files that they
- * may. They are then copied.
+ * may. They are then copied, as are batches from the remote tier.
  * Threads: any. */
 #pragma once
 
@@ -42,6 +42,8 @@ struct kl_scan {
     struct kl_buf copy;      /* The extent's bytes, if it has no pin. */
     /* The offsets from the query's up to this one that no batch covers have no record. */
     int64_t end_offset;
+    /* The scan is empty for now. KL_CHANGE_REMOTE_READ follows once the records are loaded. */
+    bool is_loading;
 };
 
 /* Returns false, with nothing to release, if the scan must be repeated on the partition's

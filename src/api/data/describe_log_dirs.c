@@ -47,7 +47,7 @@ static void describe_partition(struct kl_describe_log_dirs_response *response,
          * bytes left to copy. */
         const struct kl_log_offsets offsets = kl_log_offsets(log);
         const double share_left = 1 - (double)copy->partition_size / (double)KL_MAX(size_bytes, 1);
-        copy->offset_lag = (int64_t)((double)(offsets.end - offsets.start) * share_left);
+        copy->offset_lag = (int64_t)((double)(offsets.end - offsets.local_start) * share_left);
     }
 }
 

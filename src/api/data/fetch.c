@@ -132,6 +132,7 @@ void kl_api_fetch(struct kl_request *request)
         .arena = request->arena,
         .owner = body->session_epoch == 0 ? kl_ip_bucket(&kl_call_peer(request->call)->ip) : 0,
         .max_partitions = kl_data_partition_limit(request),
+        .is_memory_short = kl_call_is_under_memory_pressure(request->call),
         .is_trusted_follower = fetch->is_trusted_follower,
         .may_read = may_read,
         .on_done = on_done,

@@ -2,24 +2,11 @@
 #include "klamm/protocol/messages/list_offsets.h"
 
 #include "data.h"
-#include "klamm/base/executor.h"
 #include "klamm/base/map.h"
-#include "klamm/log/read.h"
-
-/* The special timestamps of a ListOffsets request. */
-enum query {
-    LATEST = -1,
-    EARLIEST = -2,
-    MAX_TIMESTAMP = -3,
-    EARLIEST_LOCAL = -4,
-    LATEST_TIERED = -5,
-    EARLIEST_PENDING_UPLOAD = -6,
-};
-
-static const int16_t first_version_of[] = {
-    [-LATEST] = 1,         [-EARLIEST] = 1,      [-MAX_TIMESTAMP] = 7,
-    [-EARLIEST_LOCAL] = 8, [-LATEST_TIERED] = 9, [-EARLIEST_PENDING_UPLOAD] = 11,
-};
+#include "klamm/config/config.h"
+#include "klamm/log/tiered.h"
+#include "klamm/replica/list_offsets.h"
+#include "klamm/replica/time_search.h"
 
 #define CONSUMER_REPLICA_ID (-1)
 #define DEBUGGING_REPLICA_ID (-2)
@@ -27,15 +14,14 @@ static const int16_t first_version_of[] = {
 /* For each request, so that one with many partitions cannot fill an executor's queue. */
 #define MAX_RUNNING_SEARCHES 4
 
-/* A lookup by timestamp, or of the maximum timestamp. It reads from disk, so it runs on the
- * executor of the partition's log directory. */
-struct search {
-    struct search *next;
+/* One partition of the request. */
+struct lookup {
+    struct lookup *next;
     struct listing *listing;
-    struct kl_job job;
-    struct kl_partition *partition; /* Holds a reference. */
+    struct kl_partition *partition; /* A search holds a reference. */
     const struct kl_list_offsets_request_partition *query;
     struct kl_list_offsets_response_partition *reply;
+    struct kl_partition_state state; /* From before the lookup. */
 };
 
 struct listing {
@@ -43,7 +29,9 @@ struct listing {
     struct kl_list_offsets_response response;
     /* Each partition's first response entry, keyed by the partition's pointer. */
     struct kl_map first_replies;
-    struct search *searches; /* Those that have not started. */
+    /* The lookups by timestamp, or of the maximum timestamp, that have not started. */
+    struct lookup *searches;
+    int64_t remote_deadline_ms;
     size_t running_count;
 };
 
@@ -55,94 +43,117 @@ static enum kl_read_bound bound_of(const struct kl_list_offsets_request *body)
     return body->isolation_level == 1 ? KL_READ_TO_LAST_STABLE : KL_READ_TO_HIGH_WATERMARK;
 }
 
-static enum kl_wire_error find_offset(struct kl_log *log, int64_t timestamp,
-                                      enum kl_read_bound bound, int32_t leader_epoch,
-                                      struct kl_timed_offset *found)
+/* The first offset that is not in the remote tier (KIP-1023), or -1 if that is not known yet. */
+static int64_t first_pending_upload(struct kl_log *log, struct kl_log_offsets offsets)
 {
-    const struct kl_log_offsets offsets = kl_log_offsets(log);
-    enum kl_status status = KL_OK;
-    if (timestamp == LATEST) {
-        found->offset = kl_read_bound_offset(offsets, bound);
-        found->leader_epoch = leader_epoch;
-    } else if (timestamp == EARLIEST || timestamp == EARLIEST_LOCAL) {
-        found->offset = offsets.start;
-        found->leader_epoch = kl_log_epoch_at(log, offsets.start);
-    } else if (timestamp == MAX_TIMESTAMP) {
-        status = kl_log_find_max_time(log, bound, found, NULL);
-    } else if (timestamp >= 0) {
-        status = kl_log_find_time(log, timestamp, bound, found, NULL);
+    const int64_t copied_end = kl_log_copied_end(log).offset;
+    if (copied_end >= 0) {
+        return KL_MAX(copied_end, offsets.start);
     }
-    if (status == KL_OK) {
-        return KL_WIRE_NONE;
-    }
-    return status == KL_CLOSED ? KL_WIRE_NOT_LEADER_OR_FOLLOWER : KL_WIRE_KAFKA_STORAGE_ERROR;
+    return kl_log_is_tiered(log) && offsets.start == offsets.local_start ? offsets.start : -1;
 }
 
-static void answer(const struct kl_request *request, struct kl_partition *partition,
-                   const struct kl_list_offsets_request_partition *query,
-                   struct kl_list_offsets_response_partition *reply)
+static struct kl_timed_offset find_special_offset(const struct lookup *lookup, struct kl_log *log)
 {
-    const struct kl_list_offsets_request *body = request->body;
-    const struct kl_partition_access access = { query->current_leader_epoch,
+    const struct kl_log_offsets offsets = kl_log_offsets(log);
+    int64_t offset = -1;
+    switch (lookup->query->timestamp) {
+    case KL_OFFSET_LATEST:
+        offset = kl_read_bound_offset(offsets, bound_of(lookup->listing->request->body));
+        return (struct kl_timed_offset){ offset, -1, lookup->state.leader_epoch };
+    case KL_OFFSET_EARLIEST:
+        offset = offsets.start;
+        break;
+    case KL_OFFSET_EARLIEST_LOCAL:
+        offset = offsets.local_start;
+        break;
+    case KL_OFFSET_LATEST_TIERED:
+        offset = KL_MAX(kl_log_copied_end(log).offset - 1, -1);
+        break;
+    default:
+        offset = first_pending_upload(log, offsets);
+    }
+    return (struct kl_timed_offset){ offset, -1, kl_log_epoch_at(log, offset) };
+}
+
+/* Returns the log, and sets lookup->state. If the replica may not answer, sets the reply's error
+ * and returns NULL. */
+static struct kl_log *begin_lookup(struct lookup *lookup)
+{
+    const struct kl_list_offsets_request *body = lookup->listing->request->body;
+    const struct kl_partition_access access = { lookup->query->current_leader_epoch,
                                                 body->replica_id != DEBUGGING_REPLICA_ID };
-    struct kl_timed_offset found = { -1, -1, -1 };
     enum kl_wire_error error = KL_WIRE_NONE;
-    struct kl_log *log = kl_partition_log(partition, access, &error);
+    struct kl_log *log = kl_partition_log(lookup->partition, access, &error);
     /* The state is read after the log. In the other order, a replica that became leader in between
      * would pass the leader check, and then answer from its earlier state as a follower. */
-    const struct kl_partition_state state = kl_partition_state(partition);
-    if (log && access.needs_leader && state.role != KL_ROLE_LEADER) {
+    lookup->state = kl_partition_state(lookup->partition);
+    if (log && access.needs_leader && lookup->state.role != KL_ROLE_LEADER) {
         error = KL_WIRE_NOT_LEADER_OR_FOLLOWER;
-    } else if (log) {
-        error = find_offset(log, query->timestamp, bound_of(body), state.leader_epoch, &found);
     }
+    lookup->reply->error_code = error;
+    return error == KL_WIRE_NONE ? log : NULL;
+}
+
+static void answer(const struct lookup *lookup, struct kl_timed_offset found)
+{
+    const struct kl_request *request = lookup->listing->request;
+    const struct kl_list_offsets_request *body = request->body;
+    const int64_t timestamp = lookup->query->timestamp;
+    struct kl_list_offsets_response_partition *reply = lookup->reply;
     /* Until a new leader's high watermark reaches the start of its epoch, it may be lower than an
      * offset that the previous leader returned. Consumers get a retriable error rather than an
      * offset that goes backwards (KIP-207). */
-    const bool may_regress = body->replica_id == CONSUMER_REPLICA_ID &&
-                             state.high_watermark < state.epoch_start_offset &&
-                             (query->timestamp == LATEST || query->timestamp == MAX_TIMESTAMP ||
-                              (query->timestamp >= 0 && found.offset == -1));
-    if (error == KL_WIRE_NONE && may_regress) {
-        error = request->version >= 5 ? KL_WIRE_OFFSET_NOT_AVAILABLE : KL_WIRE_LEADER_NOT_AVAILABLE;
+    const bool may_regress =
+        body->replica_id == CONSUMER_REPLICA_ID &&
+        lookup->state.high_watermark < lookup->state.epoch_start_offset &&
+        (timestamp == KL_OFFSET_LATEST || timestamp == KL_OFFSET_MAX_TIMESTAMP ||
+         (timestamp >= 0 && found.offset == -1));
+    if (may_regress) {
+        reply->error_code =
+            request->version >= 5 ? KL_WIRE_OFFSET_NOT_AVAILABLE : KL_WIRE_LEADER_NOT_AVAILABLE;
+        return;
     }
-    reply->error_code = error;
-    if (error == KL_WIRE_NONE) {
-        reply->offset = found.offset;
-        reply->timestamp = found.timestamp;
-        reply->leader_epoch = found.leader_epoch;
-    }
+    reply->offset = found.offset;
+    reply->timestamp = found.timestamp;
+    reply->leader_epoch = found.leader_epoch;
 }
 
-static void run_search(struct kl_job *job)
+static void proceed(struct listing *listing);
+
+static void on_searched(void *arg, enum kl_wire_error error, struct kl_timed_offset found)
 {
-    const struct search *search = KL_CONTAINER_OF(job, struct search, job);
-    if (search->reply->error_code == KL_WIRE_NONE) {
-        answer(search->listing->request, search->partition, search->query, search->reply);
+    const struct lookup *lookup = arg;
+    lookup->reply->error_code = error;
+    if (error == KL_WIRE_NONE) {
+        answer(lookup, found);
     }
+    lookup->listing->running_count--;
+    proceed(lookup->listing);
 }
 
 /* Starts the next searches, or responds if all are done. */
 static void proceed(struct listing *listing)
 {
-    for (; listing->searches && listing->running_count < MAX_RUNNING_SEARCHES;
-         listing->running_count++) {
-        struct search *search = listing->searches;
-        listing->searches = search->next;
-        kl_executor_submit(kl_partition_executor(search->partition, KL_DISK_READS), &search->job,
-                           listing->request->loop);
+    while (listing->searches && listing->running_count < MAX_RUNNING_SEARCHES) {
+        struct lookup *lookup = listing->searches;
+        listing->searches = lookup->next;
+        if (lookup->reply->error_code == KL_WIRE_NONE && begin_lookup(lookup)) {
+            const struct kl_time_search search = {
+                .partition = lookup->partition,
+                .wants_max = lookup->query->timestamp == KL_OFFSET_MAX_TIMESTAMP,
+                .timestamp = lookup->query->timestamp,
+                .bound = bound_of(listing->request->body),
+                .remote_deadline_ms = listing->remote_deadline_ms,
+            };
+            listing->running_count++;
+            kl_partition_find_time(&search, on_searched, lookup);
+        }
+        kl_partition_release(lookup->partition);
     }
     if (listing->running_count == 0) {
         kl_request_finish(listing->request, &listing->response);
     }
-}
-
-static void on_searched(struct kl_job *job)
-{
-    const struct search *search = KL_CONTAINER_OF(job, struct search, job);
-    kl_partition_release(search->partition);
-    search->listing->running_count--;
-    proceed(search->listing);
 }
 
 /* Returns whether the request has listed the partition before. If so, both entries get
@@ -167,7 +178,8 @@ static bool is_repeated(struct listing *listing, struct kl_partition *partition,
 static bool is_supported(int64_t timestamp, int16_t version)
 {
     return timestamp >= 0 ||
-           (timestamp >= EARLIEST_PENDING_UPLOAD && version >= first_version_of[-timestamp]);
+           (timestamp >= KL_OFFSET_EARLIEST_PENDING_UPLOAD &&
+            version >= kl_list_offsets_first_version((enum kl_list_offsets_query)timestamp));
 }
 
 static void list_partition(struct listing *listing, const struct kl_found_topic *topic,
@@ -181,22 +193,18 @@ static void list_partition(struct listing *listing, const struct kl_found_topic 
     if (!partition || is_repeated(listing, partition, reply)) {
         return;
     }
+    struct lookup lookup = { listing->searches, listing, partition, query, reply, { 0 } };
     if (!is_supported(query->timestamp, listing->request->version)) {
         reply->error_code = KL_WIRE_UNSUPPORTED_VERSION;
-    } else if (query->timestamp >= 0 || query->timestamp == MAX_TIMESTAMP) {
-        struct search *search = KL_ARENA_NEW(listing->request->arena, struct search);
-        *search = (struct search){
-            .next = listing->searches,
-            .listing = listing,
-            .job = { .work = run_search, .done = on_searched },
-            .partition = partition,
-            .query = query,
-            .reply = reply,
-        };
-        listing->searches = search;
+    } else if (query->timestamp >= 0 || query->timestamp == KL_OFFSET_MAX_TIMESTAMP) {
+        listing->searches = KL_ARENA_NEW(listing->request->arena, struct lookup);
+        *listing->searches = lookup;
         kl_partition_retain(partition);
     } else {
-        answer(listing->request, partition, query, reply);
+        struct kl_log *log = begin_lookup(&lookup);
+        if (log) {
+            answer(&lookup, find_special_offset(&lookup, log));
+        }
     }
 }
 
@@ -217,6 +225,11 @@ void kl_api_list_offsets(struct kl_request *request)
     }
     struct listing *listing = KL_ARENA_NEW(request->arena, struct listing);
     listing->request = request;
+    const int64_t timeout_ms = body->timeout_ms > 0
+                                   ? body->timeout_ms
+                                   : kl_config_long(kl_request_config(request),
+                                                    KL_SET_REMOTE_LIST_OFFSETS_REQUEST_TIMEOUT_MS);
+    listing->remote_deadline_ms = kl_loop_now_ms(request->loop) + timeout_ms;
     listing->response = kl_list_offsets_response_defaults;
     KL_EACH(wanted, body->topics) {
         const struct kl_found_topic topic = kl_data_topic(request, wanted->name, KL_ACL_DESCRIBE);

@@ -48,6 +48,8 @@ static const struct share shares[] = {
     { KL_SET_KLAMM_MAX_PRODUCER_STATES, .divisor = 4 * KL_KIB, .unit_bytes = 160 },
     { KL_SET_KLAMM_FETCH_SESSION_CACHE_BYTES, .divisor = 16, .most = 128 * KL_MIB,
       .unit_bytes = 1 },
+    { KL_SET_KLAMM_TIERED_FETCH_MAX_MEMORY_BYTES, .divisor = 32, .most = 256 * KL_MIB,
+      .unit_bytes = 1 },
     { KL_SET_LOG_CLEANER_DEDUPE_BUFFER_SIZE, .divisor = 16, .most = 128 * KL_MIB, .unit_bytes = 1 },
 };
 

@@ -23,6 +23,13 @@
 #define SHORT_DISK_WAIT_MS 100
 #define LONG_DISK_WAIT_MS 5000
 
+/* A fetch that has records from the remote tier, and no local ones, waits this long from its start
+ * for its other remote partitions. */
+#define SHORT_REMOTE_WAIT_MS 100
+
+/* One response's records from the remote tier take at most this part of the memory budget. */
+#define REMOTE_BUDGET_DIVISOR 8
+
 /* The most that the running cold reads on one disk will return. Each disk has the whole of
  * max_bytes for these, so that reads which hang on one cannot keep another's from starting. */
 struct disk_reads {
@@ -36,6 +43,10 @@ struct progress {
     size_t bytes;
     /* When the latest disk operation that the fetch should wait for began; INT64_MIN if none. */
     int64_t disk_since_ms;
+    size_t remote_bytes;  /* The part of bytes that comes from the remote tier. */
+    size_t loading_bytes; /* The most that the running loads from there will add. */
+    bool is_loading_remote;
+    bool has_local_answer; /* A partition has something to return that is not from there. */
     bool must_respond;
     bool has_new_high_watermark;
 };
@@ -48,8 +59,11 @@ struct kl_fetch {
     bool is_incremental;
     size_t min_bytes;
     size_t max_bytes;
+    size_t max_remote_bytes;
     int64_t started_ms;
     int64_t deadline_ms;
+    int64_t remote_deadline_ms;
+    bool listens_past_deadline; /* It may wait for the remote tier beyond max_wait_ms. */
 
     /* One for each entry that has been read, in that order. */
     struct kl_fetch_result *results;
@@ -222,9 +236,18 @@ static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry
     const struct kl_fetch_result *result = entry->result;
     const struct kl_fetch_params *params = &fetch->set->params;
     struct progress *progress = &fetch->progress;
-    const bool needs_response = kl_fetch_result_needs_response(result);
+    /* An error of the remote tier does not end the wait, or the client would spin. */
+    const bool needs_response = !result->is_remote && kl_fetch_result_needs_response(result);
 
     progress->bytes += result->read.extent.size;
+    if (result->is_remote) {
+        progress->remote_bytes += result->read.extent.size;
+        progress->is_loading_remote |= result->is_loading_remote;
+        progress->loading_bytes +=
+            result->is_loading_remote ? (size_t)entry->position.max_bytes : 0;
+    } else {
+        progress->has_local_answer |= needs_response || result->read.extent.size > 0;
+    }
     if (result->is_loading) {
         count_cold_read(fetch, entry);
         progress->disk_since_ms =
@@ -253,12 +276,21 @@ static void read_entry(struct kl_fetch *fetch, struct kl_fetch_entry *entry, int
     const size_t max_bytes = fetch->max_bytes - KL_MIN(bytes, fetch->max_bytes);
     const struct disk_reads *reads = find_disk_reads(fetch, entry->partition);
     const size_t cold_bytes = reads ? reads->bytes : 0;
+    const size_t remote_bytes = fetch->progress.remote_bytes;
+    const size_t local_bytes = bytes - remote_bytes;
+    const size_t max_remote_bytes =
+        KL_MIN(max_bytes, fetch->max_remote_bytes - KL_MIN(remote_bytes, fetch->max_remote_bytes));
     const struct kl_fetch_limits limits = {
         .max_bytes = max_bytes,
         .max_cold_bytes = max_bytes - KL_MIN(cold_bytes, max_bytes),
-        .max_copy_bytes = KL_MAX_RESPONSE_COPY_BYTES - KL_MIN(bytes, KL_MAX_RESPONSE_COPY_BYTES),
+        .max_copy_bytes =
+            KL_MAX_RESPONSE_COPY_BYTES - KL_MIN(local_bytes, KL_MAX_RESPONSE_COPY_BYTES),
+        .max_remote_bytes = max_remote_bytes,
+        .max_remote_load_bytes =
+            max_remote_bytes - KL_MIN(fetch->progress.loading_bytes, max_remote_bytes),
         .at_least_one = bytes == 0,
-        .listen = fetch->has_session || (!has_enough(fetch) && now_ms < fetch->deadline_ms),
+        .listen = fetch->has_session || fetch->listens_past_deadline ||
+                  (!has_enough(fetch) && now_ms < fetch->deadline_ms),
         .now_ms = now_ms,
     };
     kl_fetch_entry_read(entry, &limits);
@@ -296,6 +328,18 @@ static int64_t disk_deadline_ms(const struct kl_fetch *fetch)
                : progress->disk_since_ms + SHORT_DISK_WAIT_MS;
 }
 
+/* The same for partitions that are waiting for the remote tier. Anything local ends this wait. */
+static int64_t remote_deadline_ms(const struct kl_fetch *fetch)
+{
+    const struct progress *progress = &fetch->progress;
+    if (!progress->is_loading_remote || progress->has_local_answer || fetch->is_interrupted) {
+        return INT64_MIN;
+    }
+    return progress->bytes == 0
+               ? fetch->remote_deadline_ms
+               : KL_MIN(fetch->remote_deadline_ms, fetch->started_ms + SHORT_REMOTE_WAIT_MS);
+}
+
 /* Completes the fetch and returns true, or leaves it waiting and returns false. */
 static bool finish_or_wait(struct kl_fetch *fetch)
 {
@@ -306,7 +350,8 @@ static bool finish_or_wait(struct kl_fetch *fetch)
         fetch->deadline_ms = KL_MIN(fetch->deadline_ms, now_ms + linger_ms);
     }
     const bool is_ready = has_enough(fetch) || fetch->set->entry_count == 0;
-    const int64_t due_ms = KL_MAX(is_ready ? now_ms : fetch->deadline_ms, disk_deadline_ms(fetch));
+    const int64_t loaded_ms = KL_MAX(disk_deadline_ms(fetch), remote_deadline_ms(fetch));
+    const int64_t due_ms = KL_MAX(is_ready ? now_ms : fetch->deadline_ms, loaded_ms);
     if (now_ms >= due_ms) {
         finish(fetch);
         return true;
@@ -323,6 +368,16 @@ static bool run_pass(struct kl_fetch *fetch)
     kl_fetch_set_collect(fetch->set, &fetch->wakeup);
     prepare_entries(fetch);
     read_entries(fetch, kl_loop_now_ms(fetch->timer.loop));
+    /* A sessionless fetch that did not expect to wait has not listened to its local partitions. */
+    if (!fetch->has_session && !fetch->listens_past_deadline &&
+        remote_deadline_ms(fetch) != INT64_MIN) {
+        fetch->listens_past_deadline = true;
+        for (const struct kl_fetch_result *result = fetch->results; result; result = result->next) {
+            kl_fetch_entry_activate(result->entry);
+        }
+        prepare_entries(fetch);
+        read_entries(fetch, kl_loop_now_ms(fetch->timer.loop));
+    }
     return finish_or_wait(fetch);
 }
 
@@ -442,6 +497,15 @@ static struct kl_fetch_params params_of(const struct kl_fetch_options *options,
     };
 }
 
+static size_t max_remote_bytes_of(const struct kl_fetch_options *options,
+                                  const struct kl_config *config)
+{
+    const int64_t budget = kl_config_long(config, KL_SET_QUEUED_MAX_REQUEST_BYTES);
+    const size_t share = budget > 0 ? (size_t)budget / REMOTE_BUDGET_DIVISOR : SIZE_MAX;
+    return options->is_memory_short ? KL_MAX_RESPONSE_COPY_BYTES
+                                    : KL_MAX(share, KL_MAX_RESPONSE_COPY_BYTES);
+}
+
 struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
                                 const struct kl_fetch_options *options)
 {
@@ -460,8 +524,10 @@ struct kl_fetch *kl_fetch_start(struct kl_replica_manager *replicas,
         .options = *options,
         .min_bytes = (size_t)KL_MAX(min_bytes, 0),
         .max_bytes = (size_t)KL_MAX(max_bytes, 0),
+        .max_remote_bytes = max_remote_bytes_of(options, config),
         .started_ms = now_ms,
         .deadline_ms = now_ms + request->max_wait_ms,
+        .remote_deadline_ms = now_ms + kl_config_int(config, KL_SET_REMOTE_FETCH_MAX_WAIT_MS),
         .results_end = &fetch->results,
     };
     if (options->is_trusted_follower) {

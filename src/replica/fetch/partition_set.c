@@ -103,7 +103,8 @@ void kl_fetch_entry_read(struct kl_fetch_entry *entry, const struct kl_fetch_lim
         .result = entry->result,
     };
     kl_partition_fetch(entry->partition, &request, limits);
-    entry->has_listened |= limits->listen || entry->result->is_opening;
+    entry->has_listened |=
+        limits->listen || entry->result->is_opening || entry->result->is_loading_remote;
 }
 
 struct kl_fetch_set *kl_fetch_set_transient(const struct kl_fetch_request *request,

@@ -30,8 +30,8 @@ static void fill_partition(struct kl_fetch_response_partition *reply,
     reply->diverging_epoch.end_offset = result->diverging.offset;
     reply->preferred_read_replica = result->preferred_replica;
     reply->records.extent = read->extent;
-    if (read->copy.size > 0) {
-        reply->records.bytes = kl_buf_bytes(&read->copy);
+    if (!read->extent.pin && read->extent.size > 0) {
+        reply->records.bytes = kl_read_result_bytes(read);
     }
 
     reply->aborted_transactions.is_null =

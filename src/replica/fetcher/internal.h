@@ -1,5 +1,5 @@
 /* The state of a replica fetcher, shared by its fetch loop (fetcher.c), its fetch session
- * (session.c) and its handling of each partition's response (response.c).
+ * (session.c) and its handling of each partition's response (response.c and step.h).
  * Threads: the fetcher's loop. */
 #pragma once
 
@@ -29,6 +29,9 @@ struct kl_fetcher_partition {
     struct kl_follower_log_position sent;
     int64_t delayed_until_ms; /* Zero unless the partition is delayed. */
     int64_t backoff_ms;       /* The last back-off delay; zero after a success. */
+    /* Until when an empty log tries to start after the copied records; zero before the first try.
+     */
+    int64_t skip_deadline_ms;
 };
 
 struct kl_fetcher {

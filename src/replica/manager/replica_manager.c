@@ -8,6 +8,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/config/config.h"
 #include "klamm/log/log_manager.h"
+#include "klamm/replica/remote_tier.h"
 #include "manager/apply_metadata.h"
 #include "manager/log_lifecycle.h"
 #include "manager/metrics.h"
@@ -72,6 +73,13 @@ struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manage
     replicas->collector = kl_replica_metrics_new(replicas);
     kl_config_release(config);
     return replicas;
+}
+
+void kl_replica_manager_set_remote_tier(struct kl_replica_manager *replicas,
+                                        const struct kl_remote_tier *tier)
+{
+    KL_ASSERT(!replicas->is_started);
+    replicas->partition_context.remote_tier = tier;
 }
 
 void kl_replica_manager_subscribe(struct kl_replica_manager *replicas, struct kl_str topic,

@@ -275,6 +275,7 @@ static void prepare_and_append(struct kl_job *job)
         const enum kl_status status = kl_log_prepare_append(partition->log, &error);
         kl_partition_lock(partition);
         guarded->is_preparing = false;
+        kl_partition_notify(partition, KL_CHANGE_SEGMENTS);
         struct kl_leader_append *append = next_in_queue(partition);
         enum reservation reservation = NEEDS_NO_WRITE;
         if (append && status != KL_OK) {

@@ -6,6 +6,9 @@
 #include "klamm/replica/append.h"
 #include "partition/internal.h"
 
+/* How often a read asks whether its records have been loaded from the remote tier. */
+#define REMOTE_POLL_MS 20
+
 struct write {
     struct kl_leader_append append;
     int64_t timeout_ms;
@@ -81,6 +84,8 @@ struct read {
     struct kl_read_request query;
     struct kl_buf bytes;
     struct kl_partition_batches result;
+    bool awaits_remote_tier;
+    struct kl_timer timer;
     struct kl_job job;
     void (*on_read)(void *arg, const struct kl_partition_batches *result);
     void *arg;
@@ -108,10 +113,26 @@ static enum kl_status cap_at_end_offset(struct read *read, int64_t next_offset,
     return KL_OK;
 }
 
-/* Returns false if the read must be repeated on a worker. */
+static enum kl_status read_remote(struct read *read, struct kl_read_result *found,
+                                  struct kl_error *error)
+{
+    const enum kl_status status = kl_partition_read_remote(read->partition, &read->query,
+                                                           read->query.max_bytes, found, error);
+    read->awaits_remote_tier = status == KL_AGAIN || status == KL_LIMIT;
+    if (status != KL_OK) {
+        return read->awaits_remote_tier ? KL_AGAIN : KL_IO;
+    }
+    const struct kl_bytes batches = kl_read_result_bytes(found);
+    kl_buf_append(&read->bytes, batches.data, batches.size);
+    return KL_OK;
+}
+
+/* Returns false if the read must be repeated: later if awaits_remote_tier is set, and otherwise on
+ * a worker. */
 static bool try_read(struct read *read)
 {
     const struct kl_partition_access access = { .leader_epoch = -1 };
+    read->awaits_remote_tier = false;
     struct kl_log *log = kl_partition_log(read->partition, access, &read->result.error);
     if (!log) {
         return true;
@@ -120,6 +141,9 @@ static bool try_read(struct read *read)
     struct kl_error error;
     read->bytes.size = 0;
     enum kl_status status = kl_log_read_into(log, &read->query, &read->bytes, &found, &error);
+    if (status == KL_NOT_FOUND && kl_is_remote_offset(found.offsets, read->query.offset)) {
+        status = read_remote(read, &found, &error);
+    }
     if (status == KL_OK) {
         status = cap_at_end_offset(read, found.next_offset, &error);
         kl_read_result_fini(&found);
@@ -154,7 +178,26 @@ static void finish_read(void *arg)
 
 static void on_worker_done(struct kl_job *job)
 {
-    finish_read(KL_CONTAINER_OF(job, struct read, job));
+    struct read *read = KL_CONTAINER_OF(job, struct read, job);
+    if (read->awaits_remote_tier) {
+        kl_timer_start(&read->timer, REMOTE_POLL_MS);
+    } else {
+        finish_read(read);
+    }
+}
+
+static void run_read(struct kl_timer *timer)
+{
+    struct read *read = KL_CONTAINER_OF(timer, struct read, timer);
+    read->query.may_block = false;
+    if (try_read(read)) {
+        kl_loop_call(timer->loop, finish_read, read);
+    } else if (read->awaits_remote_tier) {
+        kl_timer_start(timer, REMOTE_POLL_MS);
+    } else {
+        kl_executor_submit(kl_partition_executor(read->partition, KL_DISK_READS), &read->job,
+                           timer->loop);
+    }
 }
 
 void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t end_offset,
@@ -176,10 +219,6 @@ void kl_partition_read(struct kl_partition *partition, int64_t offset, int64_t e
         .arg = arg,
     };
     kl_partition_retain(partition);
-    if (try_read(read)) {
-        kl_loop_call(kl_loop_current(), finish_read, read);
-    } else {
-        kl_executor_submit(kl_partition_executor(partition, KL_DISK_READS), &read->job,
-                           kl_loop_current());
-    }
+    kl_timer_init(&read->timer, kl_loop_current(), run_read);
+    run_read(&read->timer);
 }

@@ -268,6 +268,19 @@ enum kl_status kl_follower_log_truncate_fully(struct kl_partition *partition,
     return status;
 }
 
+enum kl_status kl_follower_log_start_after_remote(struct kl_partition *partition,
+                                                  const struct kl_follower_log_position *from,
+                                                  const struct kl_remote_log_state *state,
+                                                  struct kl_error *error)
+{
+    if (!begin_work(partition, from)) {
+        return KL_CANCELLED;
+    }
+    const enum kl_status status = kl_log_start_after_remote(partition->log, state, error);
+    end_truncation(partition, 0);
+    return status;
+}
+
 enum kl_status kl_follower_log_set_damaged_aside(struct kl_partition *partition,
                                                  struct kl_error *error)
 {

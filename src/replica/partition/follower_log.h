@@ -3,6 +3,7 @@
  * Threads: any, except that the blocking operations need an executor. */
 #pragma once
 
+#include "klamm/log/tiered.h"
 #include "partition/partition.h"
 
 /* A follower's state when it builds a Fetch request. is_throttled and is_in_isr are not sent. */
@@ -68,6 +69,12 @@ KL_MUST_USE enum kl_status
 kl_follower_log_truncate_fully(struct kl_partition *partition,
                                const struct kl_follower_log_position *from, int64_t offset,
                                struct kl_error *error);
+
+/* Empties the log, which then goes on after the remote tier with that state. Blocks. */
+KL_MUST_USE enum kl_status
+kl_follower_log_start_after_remote(struct kl_partition *partition,
+                                   const struct kl_follower_log_position *from,
+                                   const struct kl_remote_log_state *state, struct kl_error *error);
 
 /* Sets the log aside from its first damaged segment on. KL_CANCELLED unless another broker leads,
  * and this one is out of the ISR. Blocks. */

@@ -408,7 +408,8 @@ void kl_partition_remove_listener(struct kl_partition *partition,
 void kl_partition_on_start_raised(struct kl_partition *partition)
 {
     kl_partition_lock(partition);
-    kl_partition_notify(partition, KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK);
+    kl_partition_notify(partition,
+                        KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK | KL_CHANGE_SEGMENTS);
     kl_partition_unlock(partition);
 }
 

@@ -6,7 +6,7 @@
 #include "klamm/base/executor.h"
 #include "klamm/base/list.h"
 #include "klamm/base/ref.h"
-#include "klamm/log/log.h"
+#include "klamm/log/read.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/replica/isr.h"
 #include "klamm/replica/partition.h"
@@ -14,6 +14,7 @@
 
 struct kl_cluster;
 struct kl_partition_guarded;
+struct kl_remote_tier;
 struct kl_replica_manager;
 struct kl_throttle;
 
@@ -24,6 +25,7 @@ struct kl_partition_context {
     struct kl_wakers *wakers;
     const struct kl_cluster *cluster;
     const struct kl_throttle *leader_throttle;
+    const struct kl_remote_tier *remote_tier; /* NULL if the broker has no store. */
     /* The leader has an ISR change to send to the controller. Runs on the control loop, possibly
      * with the partition's mutex held. */
     void (*on_isr_proposed)(struct kl_partition *partition);
@@ -129,8 +131,26 @@ void kl_partition_remove(struct kl_partition *partition);
 void kl_partition_remove_listener(struct kl_partition *partition,
                                   struct kl_partition_listener *listener);
 
-/* Notifies the listeners that the log has raised its own start offset, as retention does. */
+/* Notifies the listeners that the log has raised its own start offset, or rolled, as retention
+ * does. */
 void kl_partition_on_start_raised(struct kl_partition *partition);
+
+/* Whether the record at offset is in the log, but only in the remote tier. */
+static inline bool kl_is_remote_offset(struct kl_log_offsets offsets, int64_t offset)
+{
+    return offset < offsets.local_start && offset >= offsets.start;
+}
+
+/* Reads such records, through the read callback of struct kl_remote_tier. The partition must have a
+ * log. Call kl_read_result_fini after KL_OK. */
+KL_MUST_USE enum kl_status kl_partition_read_remote(struct kl_partition *partition,
+                                                    const struct kl_read_request *request,
+                                                    size_t max_load_bytes,
+                                                    struct kl_read_result *result,
+                                                    struct kl_error *error);
+
+/* Explains that the broker has no remote tier, and returns KL_UNSUPPORTED. */
+enum kl_status kl_fail_without_remote_tier(struct kl_error *error);
 
 /* Starts an fsync again, if appends or the high watermark are still waiting for one. */
 void kl_partition_retry_sync(struct kl_partition *partition);

@@ -152,6 +152,10 @@ static bool validate_fetch(struct kl_partition *partition, const struct kl_parti
         return false;
     }
     if (params->replica_id >= 0) {
+        if (request->position->offset < result->read.offsets.local_start) {
+            result->error = KL_WIRE_OFFSET_MOVED_TO_TIERED_STORAGE;
+            return false;
+        }
         if (!update_follower(partition, request, now_ms)) {
             return false;
         }
@@ -198,6 +202,33 @@ static enum kl_status read_log(struct kl_partition *partition,
     return *cold ? KL_AGAIN : KL_LIMIT;
 }
 
+static void read_remote(struct kl_partition *partition, const struct kl_partition_fetch *request,
+                        const struct kl_fetch_limits *limits, struct kl_read_request query)
+{
+    struct kl_fetch_result *result = request->result;
+    kl_cold_read_drop_locked(request->cold_read);
+    if (request->params->replica_id >= 0) {
+        result->error = KL_WIRE_OFFSET_MOVED_TO_TIERED_STORAGE;
+        return;
+    }
+    query.max_bytes = KL_MIN(query.max_bytes, limits->max_remote_bytes);
+    const size_t load_bytes = KL_MIN(query.max_bytes, limits->max_remote_load_bytes);
+    /* A fetch with no room for any bytes still gets its first batch. */
+    const bool needs_first_batch = query.max_bytes == 0 && query.at_least_one;
+    struct kl_error error;
+    const enum kl_status status = kl_partition_read_remote(
+        partition, &query, needs_first_batch ? 1 : load_bytes, &result->read, &error);
+    result->is_remote = true;
+    if (status == KL_AGAIN) {
+        result->is_loading_remote = true;
+        kl_partition_listen(partition, request->listener, false);
+    } else if (status != KL_OK && status != KL_LIMIT) {
+        KL_LOG_LIMITED(REPLICA, WARN, "cannot read %s-%d at offset %lld: %s", partition->topic.data,
+                       partition->index, (long long)query.offset, error.message);
+        result->error = KL_WIRE_KAFKA_STORAGE_ERROR;
+    }
+}
+
 static void read_records(struct kl_partition *partition, const struct kl_partition_fetch *request,
                          const struct kl_fetch_limits *limits)
 {
@@ -217,9 +248,14 @@ static void read_records(struct kl_partition *partition, const struct kl_partiti
     }
     struct kl_read_result read = { 0 };
     struct kl_error error;
-    const enum kl_status status = read_log(partition, request, limits, query, &read, &error);
+    const enum kl_status status = query.offset < result->read.offsets.local_start
+                                      ? KL_NOT_FOUND
+                                      : read_log(partition, request, limits, query, &read, &error);
     if (status == KL_OK) {
         result->read = read;
+    } else if (status == KL_NOT_FOUND &&
+               kl_is_remote_offset(kl_log_offsets(partition->log), query.offset)) {
+        read_remote(partition, request, limits, query);
     } else if (status == KL_NOT_FOUND) {
         result->error = KL_WIRE_OFFSET_OUT_OF_RANGE;
     } else if (status == KL_CLOSED) {
@@ -254,7 +290,8 @@ void kl_partition_fetch(struct kl_partition *partition, const struct kl_partitio
     }
     kl_partition_unlock(partition);
 
-    if (result->error != KL_WIRE_NONE) {
+    /* A follower that starts after the remote tier takes its log start offset from the error. */
+    if (result->error != KL_WIRE_NONE && result->error != KL_WIRE_OFFSET_MOVED_TO_TIERED_STORAGE) {
         result->read.offsets = no_offsets;
     }
 }

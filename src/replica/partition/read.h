@@ -37,12 +37,15 @@ struct kl_fetch_result {
     enum kl_wire_error error;
     int32_t preferred_replica;
     struct kl_epoch_offset diverging;
-    struct kl_read_result read; /* read.offsets are all -1 if there is an error. */
+    /* read.offsets are all -1 if there is an error, unless it is OFFSET_MOVED_TO_TIERED_STORAGE. */
+    struct kl_read_result read;
 
-    bool is_opening;   /* The log is still being opened, so there is no result yet. */
-    bool is_loading;   /* A cold read is running, so there are no records yet. */
-    bool is_throttled; /* The records count against the leader's replication throttle. */
-    bool needs_reread; /* The partition must be read again even if it does not change. */
+    bool is_opening;        /* The log is still being opened, so there is no result yet. */
+    bool is_loading;        /* A cold read is running, so there are no records yet. */
+    bool is_remote;         /* The records, or the error, come from the remote tier. */
+    bool is_loading_remote; /* They are being loaded, and the listener is registered. */
+    bool is_throttled;      /* The records count against the leader's replication throttle. */
+    bool needs_reread;      /* The partition must be read again even if it does not change. */
     /* Respond at once: the leader needs this follower's next fetch to confirm its leadership. */
     bool is_probed;
 };
@@ -54,8 +57,10 @@ struct kl_fetch_limits {
     size_t max_bytes;
     size_t max_copy_bytes; /* As in struct kl_read_request. */
     bool at_least_one;
-    size_t max_cold_bytes; /* The most for which a cold read may be started. */
-    bool listen;           /* Register the listener for the first change after this read. */
+    size_t max_cold_bytes;        /* The most for which a cold read may be started. */
+    size_t max_remote_bytes;      /* The most to return from the remote tier. */
+    size_t max_remote_load_bytes; /* The most for which a load from there may be started. */
+    bool listen;                  /* Register the listener for the first change after this read. */
     int64_t now_ms;
 };
 

@@ -80,7 +80,7 @@ static enum kl_status list_batches(const struct kl_scan_query *query,
     struct header_reader reader;
     reader.file =
         (struct kl_file){ .fd = read->extent.pin ? read->extent.pin->fd : -1, .path = path };
-    reader.copy = kl_buf_bytes(&read->copy);
+    reader.copy = kl_read_result_bytes(read);
     reader.extent = read->extent;
     reader.may_block = query->may_block;
     reader.window_position = reader.window_size = 0;
@@ -123,7 +123,35 @@ static enum kl_status list_batches(const struct kl_scan_query *query,
     return KL_OK;
 }
 
-static enum kl_status scan_log(struct kl_log *log, const struct kl_scan_query *query,
+/* Sets scan->is_loading, and not an error, while the records are on their way. */
+static enum kl_status scan_remote(struct kl_partition *partition,
+                                  const struct kl_read_request *request,
+                                  const struct kl_scan_query *query, struct kl_scan *scan,
+                                  struct kl_error *error)
+{
+    struct kl_read_request limited = *request;
+    limited.max_bytes = KL_MIN(request->max_bytes, request->max_copy_bytes);
+    struct kl_read_result read;
+    /* Share fetches are small, so one load serves several. */
+    enum kl_status status =
+        kl_partition_read_remote(partition, &limited, request->max_copy_bytes, &read, error);
+    if (status != KL_OK) {
+        scan->is_loading = status == KL_AGAIN;
+        scan->end_offset = query->offset;
+        return status == KL_AGAIN || status == KL_LIMIT ? KL_OK : KL_IO;
+    }
+    scan->end_offset = read.next_offset;
+    status = read.extent.size > 0 ? list_batches(query, &read, scan, error) : KL_OK;
+    if (status == KL_OK && scan->batches.count > 0) {
+        const struct kl_scanned_batch *last = &scan->batches.items[scan->batches.count - 1];
+        scan->extent.size = (size_t)last->position + last->size;
+        kl_buf_append(&scan->copy, kl_read_result_bytes(&read).data, scan->extent.size);
+    }
+    kl_read_result_fini(&read);
+    return status;
+}
+
+static enum kl_status scan_log(struct kl_partition *partition, const struct kl_scan_query *query,
                                struct kl_scan *scan, struct kl_error *error)
 {
     const struct kl_read_request request = {
@@ -135,8 +163,12 @@ static enum kl_status scan_log(struct kl_log *log, const struct kl_scan_query *q
         .is_for_response = true,
         .max_copy_bytes = KL_MAX_RESPONSE_COPY_BYTES,
     };
+    struct kl_log *log = partition->log;
     struct kl_read_result read;
     enum kl_status status = kl_log_read(log, &request, &read, error);
+    if (status == KL_NOT_FOUND && kl_is_remote_offset(read.offsets, query->offset)) {
+        return scan_remote(partition, &request, query, scan, error);
+    }
     if (status != KL_OK) {
         return status;
     }
@@ -161,7 +193,7 @@ bool kl_partition_scan(struct kl_partition *partition, const struct kl_scan_quer
     struct kl_error error;
     *scan = (struct kl_scan){ 0 };
     struct kl_log *log = kl_partition_log(partition, access, &refusal);
-    enum kl_status status = log ? scan_log(log, query, scan, &error) : KL_CLOSED;
+    enum kl_status status = log ? scan_log(partition, query, scan, &error) : KL_CLOSED;
     /* A replica that stopped leading during the read may have truncated what was read. */
     if (status != KL_AGAIN && !kl_partition_log(partition, access, &refusal)) {
         status = KL_CLOSED;

@@ -281,6 +281,7 @@ static bool deliver_scan(struct kl_leader_partition *partition,
         delivery->error = scan->error == KL_WIRE_OFFSET_OUT_OF_RANGE ? KL_WIRE_NONE : scan->error;
         return delivery->error == KL_WIRE_NONE;
     }
+    delivery->is_pending = scan->is_loading;
     trim_scan(scan, request);
     if (scan->batches.count > 0) {
         const struct kl_scanned_batch *last = &scan->batches.items[scan->batches.count - 1];

@@ -223,9 +223,10 @@ static struct kl_leader_partition *open_partition(struct kl_leader_group *group,
     kl_map_put(&group->partitions, KL_BYTES_OF(partition->id), partition);
     kl_metric_add(&loaded, 1);
     charge(partition);
-    partition->watch = kl_partition_watch_open(
-        replica, KL_CHANGE_COMMITTED | KL_CHANGE_READ_INDEX | KL_CHANGE_REPLICAS, on_replica_event,
-        partition);
+    partition->watch = kl_partition_watch_open(replica,
+                                               KL_CHANGE_COMMITTED | KL_CHANGE_READ_INDEX |
+                                                   KL_CHANGE_REPLICAS | KL_CHANGE_REMOTE_READ,
+                                               on_replica_event, partition);
     return partition;
 }
 

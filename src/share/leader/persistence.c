@@ -7,8 +7,9 @@
 #include "klamm/base/backoff.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
-#include "klamm/log/read.h"
+#include "klamm/config/config.h"
 #include "klamm/metrics/metrics.h"
+#include "klamm/replica/time_search.h"
 #include "leader/truncation.h"
 
 /* Long enough for a coordinator to fail over, and short enough that a client learns of a failed
@@ -120,36 +121,19 @@ static void activate(struct kl_leader_partition *partition, int64_t reset_offset
 
 /* The search for the start offset of share.auto.offset.reset=by_duration. */
 struct time_search {
-    struct kl_job job;
     struct kl_leader_partition *partition;
-    int64_t timestamp;
-    int64_t offset; /* The high watermark before the search, and then the result. */
-    bool has_failed;
+    int64_t high_watermark; /* From before the search. */
 };
 
-static void search_by_time(struct kl_job *job)
+static void on_searched(void *arg, enum kl_wire_error error, struct kl_timed_offset found)
 {
-    struct time_search *search = KL_CONTAINER_OF(job, struct time_search, job);
-    const struct kl_partition_access access = { search->partition->leader_epoch, true };
-    enum kl_wire_error refusal;
-    struct kl_log *log = kl_partition_log(search->partition->replica, access, &refusal);
-    struct kl_timed_offset found = { .offset = -1 };
-    search->has_failed = !log || kl_log_find_time(log, search->timestamp, KL_READ_TO_HIGH_WATERMARK,
-                                                  &found, NULL) != KL_OK;
-    if (found.offset >= 0) {
-        search->offset = found.offset;
-    }
-}
-
-static void on_searched(struct kl_job *job)
-{
-    struct time_search *search = KL_CONTAINER_OF(job, struct time_search, job);
+    struct time_search *search = arg;
     struct kl_leader_partition *partition = search->partition;
-    if (search->has_failed) {
+    if (error != KL_WIRE_NONE) {
         kl_leader_partition_close(partition,
                                   (struct kl_share_failure){ KL_WIRE_KAFKA_STORAGE_ERROR, NULL });
     } else if (partition->stage == KL_LEADER_PARTITION_LOADING) {
-        activate(partition, search->offset);
+        activate(partition, found.offset >= 0 ? found.offset : search->high_watermark);
     }
     kl_leader_partition_release(partition);
     free(search);
@@ -163,15 +147,17 @@ static void choose_start_offset(struct kl_leader_partition *partition)
         kl_leader_partition_close(partition, (struct kl_share_failure){ 0 });
     } else if (reset.strategy == KL_RESET_BY_DURATION) {
         struct time_search *search = KL_NEW(struct time_search);
-        *search = (struct time_search){
-            .job = { .work = search_by_time, .done = on_searched },
-            .partition = partition,
+        *search = (struct time_search){ partition, replica.high_watermark };
+        const struct kl_time_search query = {
+            .partition = partition->replica,
             .timestamp = KL_MAX(kl_wall_ms() - reset.duration_ms, 0),
-            .offset = replica.high_watermark,
+            .bound = KL_READ_TO_HIGH_WATERMARK,
+            .remote_deadline_ms = kl_loop_now_ms(partition->group->loop) +
+                                  kl_config_long(kl_leader_group_broker_config(partition->group),
+                                                 KL_SET_REMOTE_LIST_OFFSETS_REQUEST_TIMEOUT_MS),
         };
         kl_leader_partition_retain(partition);
-        kl_executor_submit(kl_partition_executor(partition->replica, KL_DISK_READS), &search->job,
-                           partition->group->loop);
+        kl_partition_find_time(&query, on_searched, search);
     } else {
         activate(partition, reset.strategy == KL_RESET_EARLIEST ? replica.log_start_offset
                                                                 : replica.high_watermark);
