@@ -28,6 +28,7 @@ foreach area : [
   'coordinator',
   'group',
   'share_partition',
+  'tiering',
   'txn',
 ]
   subdir(area)
