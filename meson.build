@@ -45,7 +45,7 @@ public_headers = include_directories('include')
 foreach area : [
   'base',
   'protocol', 'config', 'metrics', 'balance',
-  'record',
+  'record', 'objectstore',
   'metadata', 'log',
   'security', 'telemetry',
   'net',

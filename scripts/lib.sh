@@ -95,7 +95,7 @@ need_build_tools() {
         pc:zlib=zlib1g-dev pc:libisal=libisal-dev pc:liblz4=liblz4-dev pc:libzstd=libzstd-dev \
         pc:snappy=libsnappy-dev pc:libmicrohttpd=libmicrohttpd-dev pc:jansson=libjansson-dev \
         pc:libpcre2-8=libpcre2-dev pc:krb5-gssapi=libkrb5-dev pc:libcurl=libcurl4-openssl-dev \
-        sasl:plain=libsasl2-modules sasl:gssapiv2=libsasl2-modules-gssapi-mit
+        pc:expat=libexpat1-dev sasl:plain=libsasl2-modules sasl:gssapiv2=libsasl2-modules-gssapi-mit
     "$root/scripts/install-libraft" "$@"
 }
 

@@ -7,6 +7,7 @@ import pytest
 
 from support.node import KINDS
 from support.node_manager import NodeManager, shared_kafka
+from support.s3 import S3Server
 from support.util import unique
 
 
@@ -92,6 +93,13 @@ def kafka(request, module_lab, run_directory):
     """The run's Kafka, or one for the module alone if it has a BROKER_CONFIG."""
     config = getattr(request.module, "BROKER_CONFIG", None)
     return module_lab.broker(config, kind="kafka") if config else shared_kafka(run_directory)
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """An S3 server that the module's tests share."""
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture(params=list(KINDS))

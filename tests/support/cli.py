@@ -4,14 +4,15 @@ import json
 import os
 
 from support.paths import KLAMM_BINARY
-from support.processes import run
+from support.processes import KLAMM_ENVIRONMENT, run
 
 FAILED, USAGE, UNREACHABLE, DENIED, NOT_FOUND, UNHEALTHY = range(1, 7)
 
 
 def klamm(*words, status=0, env=None, **options):
     """Runs klamm and returns the CompletedProcess. Checks the exit status unless it is None."""
-    result = run([KLAMM_BINARY, *words], check=False, env=os.environ | (env or {}), **options)
+    env = os.environ | KLAMM_ENVIRONMENT | (env or {})
+    result = run([KLAMM_BINARY, *words], check=False, env=env, **options)
     assert "Sanitizer" not in result.stderr, result.stderr
     assert status in (None, result.returncode), f"{words}: {result}"
     return result

@@ -14,7 +14,7 @@ from support.client import Client, text_of
 from support.metrics import Metrics
 from support.paths import KLAMM_BINARY, ROOT
 from support.ports import release_port, reserve_port
-from support.processes import kafka_tool, spawn
+from support.processes import KLAMM_ENVIRONMENT, kafka_tool, spawn
 from support.util import WAIT_SECONDS, wait_until
 
 _SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
@@ -248,6 +248,7 @@ class Klamm(Node):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.http_port = self.spare_port()
+        self.env = KLAMM_ENVIRONMENT | self.env
         self.env.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
         self.env.setdefault("TSAN_OPTIONS", f"suppressions={ROOT}/tests/support/tsan.supp")
 

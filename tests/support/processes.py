@@ -1,5 +1,6 @@
 """Child processes that cannot outlive the test run."""
 
+import os
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +11,39 @@ from support.util import file_lock
 # PR_SET_PDEATHSIG fires when the forking thread exits, so one long-lived thread forks every child.
 _parent = ThreadPoolExecutor(1, "spawn")
 
+# No child may use the developer's AWS account, or look for credentials at a metadata address.
+# A test that sets one of these variables must point it at a mock.
+for _name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[_name]
+_WITHOUT_AWS = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
+
+# For Klamm's nodes and commands: a home without files, and no proxy in front of loopback.
+KLAMM_ENVIRONMENT = {"HOME": "/nonexistent", "XDG_CACHE_HOME": str(CACHE.parent), "no_proxy": "*"}
+
+# No child may use the developer's AWS account, or look for credentials at a metadata address.
+# A test that sets one of these variables must point it at a mock.
+for _name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[_name]
+_WITHOUT_AWS = {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+}
+
+# For Klamm's nodes and commands: a home without files, and no proxy in front of loopback.
+KLAMM_ENVIRONMENT = {"HOME": "/nonexistent", "no_proxy": "*"}
+
 
 def spawn(command, **options):
     """Like subprocess.Popen."""
+    given = options.get("env")
+    options["env"] = _WITHOUT_AWS | dict(os.environ if given is None else given)
+    given = options.get("env")
+    options["env"] = _WITHOUT_AWS | dict(os.environ if given is None else given)
     command = ["setpriv", "--pdeathsig", "KILL", *map(str, command)]
     return _parent.submit(subprocess.Popen, command, **options).result()
 

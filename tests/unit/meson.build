@@ -17,6 +17,7 @@ foreach area : [
   'metrics',
   'balance',
   'record',
+  'objectstore',
   'metadata',
   'log',
   'security',

@@ -51,6 +51,10 @@ const char *kl_objectstore_url(const struct kl_objectstore *store);
  * region or clock is a blocker. A store that is down is only a warning. Threads: not a loop. */
 void kl_objectstore_check(struct kl_objectstore *store, struct kl_findings *findings);
 
+/* Makes later puts and deletes fail with KL_DENIED and this reason, or allows them again if reason
+ * is NULL. */
+void kl_objectstore_set_read_only(struct kl_objectstore *store, const char *reason);
+
 enum kl_object_verb {
     /* Stores an object, whole or not at all. Success means that it is durable, and that S3 has
      * verified its checksum. Two puts of one key must not run at once. */
@@ -106,8 +110,9 @@ struct kl_object_op {
     struct kl_object_source source; /* For a put. */
     struct kl_object_range range;   /* For a get. */
     const char *page_token;         /* For a list: NULL, or an earlier page's next_page_token. */
-    /* How long one request to the store may be retried. 0 means the default of 30 s. */
+    /* How long one request to the store may be retried. 0 means the default, usually 30 s. */
     int64_t retry_ms;
+    bool ignores_read_only; /* For the put that decides whether the store may be written. */
     void (*on_done)(struct kl_object_op *op);
 
     /* The result. Besides the statuses above, KL_NOT_FOUND means that there is no such object;

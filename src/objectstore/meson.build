@@ -1,0 +1,36 @@
+objectstore_needs = [
+  config_dep,
+  metrics_dep,
+  dependency('expat'),
+  dependency('jansson'),
+  # Older versions do not sign the x-amz-content-sha256 header's value.
+  dependency('libcurl', version: '>=7.87'),
+  dependency('openssl', version: '>=3.0'),
+]
+
+objectstore_dep = declare_dependency(
+  link_with: static_library('objectstore',
+    'aws/credential_cache.c',
+    'aws/credentials.c',
+    'aws/profile.c',
+    'aws/temporary_credentials.c',
+    'blocking.c',
+    'directory.c',
+    'http/handle.c',
+    'http/multi.c',
+    'http/xml.c',
+    'location.c',
+    'objectstore.c',
+    's3/delete.c',
+    's3/get.c',
+    's3/list.c',
+    's3/put.c',
+    's3/reply.c',
+    's3/request.c',
+    's3/s3.c',
+    's3/settings.c',
+    include_directories: include_directories('.'),
+    dependencies: objectstore_needs,
+  ),
+  dependencies: objectstore_needs,
+)

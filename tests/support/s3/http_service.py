@@ -1,0 +1,68 @@
+"""A threaded HTTP server on loopback, for the fault proxy and the credential mocks."""
+
+import socket
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Exchange(BaseHTTPRequestHandler):
+    """One connection. During a request, it has command, path, lower_headers and body."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        self.server.service.connections.append(self.connection)
+        with suppress(ConnectionError):
+            super().handle()
+
+    def _serve(self):
+        self.lower_headers = {name.lower(): value for name, value in self.headers.items()}
+        size = int(self.headers.get("Content-Length", 0))
+        self.body = self.rfile.read(size)
+        if len(self.body) == size:
+            self.server.service.serve(self)
+
+    do_GET = do_PUT = do_POST = do_DELETE = _serve
+
+    def reply(self, status, body=b"", headers=(), size=None):
+        """size is the length to announce, if it is not that of body."""
+        self.send_response_only(status)
+        for name, value in dict(headers).items():
+            if name.lower() not in ("content-length", "transfer-encoding", "connection"):
+                self.send_header(name, value)
+        self.send_header("Content-Length", len(body) if size is None else size)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+class HttpService:
+    """A context manager. A subclass defines serve(exchange)."""
+
+    def __init__(self):
+        self.connections = []
+        self.closed = threading.Event()
+        self._server = _Server(("127.0.0.1", 0), Exchange)
+        self._server.service = self
+        self.port = self._server.server_port
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.closed.set()
+        self._server.shutdown()
+        self._server.server_close()
+        for connection in self.connections:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
