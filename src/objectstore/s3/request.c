@@ -142,13 +142,24 @@ static long http_status_of(const struct transfer *transfer)
     return http_status;
 }
 
+/* An error that is sent with status 200 has no ETag. */
+static bool is_object_data(const struct transfer *transfer)
+{
+    const long http_status = http_status_of(transfer);
+    struct curl_header *etag = NULL;
+    return transfer->request->reads_object &&
+           (http_status == 206 ||
+            (http_status == 200 &&
+             curl_easy_header(transfer->curl, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK));
+}
+
 static size_t on_body(const char *data, size_t one, size_t size, void *arg)
 {
     (void)one;
     struct transfer *transfer = arg;
     struct kl_s3_request *request = transfer->request;
     struct kl_object_op *op = request->call->op;
-    if (!request->reads_object || http_status_of(transfer) / 100 != 2) {
+    if (!is_object_data(transfer)) {
         if (transfer->text.size + size > MAX_XML_BYTES) {
             return 0;
         }
