@@ -47,7 +47,7 @@ foreach area : [
   'protocol', 'config', 'metrics', 'balance',
   'record', 'objectstore',
   'metadata', 'log',
-  'security', 'telemetry',
+  'security', 'telemetry', 'remote',
   'net',
   'quorum', 'cluster',
   'controller', 'replica',

@@ -121,6 +121,23 @@ const struct kl_value *kl_config_for_mechanism(const struct kl_config *config, e
     return value ? value : kl_config_for_listener(config, id, listener);
 }
 
+const char *kl_config_for_key_pair(const struct kl_config *config, enum kl_setting id,
+                                   struct kl_str key_pair)
+{
+    KL_EACH(given, config->properties) {
+        if (given->key.id == id && kl_str_equal(given->key.key_pair, key_pair)) {
+            return given->value.text;
+        }
+    }
+    return NULL;
+}
+
+bool kl_config_has_object_store(const struct kl_config *config)
+{
+    return kl_str_from(kl_config_text(config, KL_SET_TIERED_URL)).size > 0 ||
+           kl_config_bool(config, KL_SET_REMOTE_LOG_STORAGE_SYSTEM_ENABLE);
+}
+
 static bool is_same_value(const struct kl_value *a, const struct kl_value *b)
 {
     if (!a || !b) {

@@ -69,7 +69,7 @@ enum kl_status kl_config_add_property(struct kl_config *config, enum kl_source s
                         given.property.key.data);
         return status;
     }
-    given.value.is_prefixed = given.key.listener.data != NULL;
+    given.value.is_prefixed = given.key.listener.data || given.key.key_pair.data;
     KL_VEC_PUSH(&config->properties, given);
     return KL_OK;
 }
@@ -173,7 +173,8 @@ static void derive_defaults(struct kl_config *config)
 enum kl_status kl_config_finish(struct kl_config *config, struct kl_error *error)
 {
     resolve_all(config);
-    kl_memory_divide(kl_config_long(config, KL_SET_KLAMM_MEMORY_BYTES), on_memory_limit, config);
+    kl_memory_divide(kl_config_long(config, KL_SET_KLAMM_MEMORY_BYTES),
+                     kl_config_has_object_store(config), on_memory_limit, config);
     const enum kl_status status = kl_config_derive_node(config, error);
     if (status != KL_OK) {
         return status;

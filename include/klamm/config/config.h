@@ -69,6 +69,13 @@ const struct kl_value *kl_config_for_listener(const struct kl_config *config, en
 const struct kl_value *kl_config_for_mechanism(const struct kl_config *config, enum kl_setting id,
                                                const char *listener, const char *mechanism);
 
+/* The value of a setting whose name contains "<id>", for that encryption key pair. May be NULL. */
+const char *kl_config_for_key_pair(const struct kl_config *config, enum kl_setting id,
+                                   struct kl_str key_pair);
+
+/* Whether the settings name an object store for tiered storage. */
+bool kl_config_has_object_store(const struct kl_config *config);
+
 /* The id for a cluster that this node creates: klamm.cluster.id, or else a random one. The caller
  * frees it. */
 char *kl_config_new_cluster_id(const struct kl_config *config);

@@ -53,10 +53,16 @@ enum kl_remote_object {
     KL_REMOTE_OBJECT_COUNT,
 };
 
+/* What follows the last dot of the object's key, such as "log". */
+const char *kl_remote_object_suffix(enum kl_remote_object object);
+
 /* Appends the key of one of the segment's objects to out, followed by a NUL that out's size does
  * not include. */
 void kl_remote_key_format(const struct kl_remote_segment *segment, enum kl_remote_object object,
                           struct kl_buf *out);
+
+/* Likewise appends what the segment's three keys have in common, up to the last dot. */
+void kl_remote_key_format_stem(const struct kl_remote_segment *segment, struct kl_buf *out);
 
 /* Likewise appends what the keys of a partition's objects start with, up to and including the last
  * slash. With a negative partition, appends what all the topic's keys start with. */

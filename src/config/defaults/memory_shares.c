@@ -16,11 +16,12 @@
 
 struct share {
     enum kl_setting id;
-    int64_t divisor;    /* If there is room, the limit is the memory divided by this. */
-    int64_t least;      /* The limit is never lower than this. */
-    int64_t most;       /* If not zero, the limit is never higher than this. */
-    int64_t unit_bytes; /* The most memory that one unit of the limit takes. */
-    bool is_fixed;      /* The limit does not shrink to make room for the others. */
+    int64_t divisor;     /* If there is room, the limit is the memory divided by this. */
+    int64_t least;       /* The limit is never lower than this. */
+    int64_t most;        /* If not zero, the limit is never higher than this. */
+    int64_t unit_bytes;  /* The most memory that one unit of the limit takes. */
+    bool is_fixed;       /* The limit does not shrink to make room for the others. */
+    bool is_for_tiering; /* Without an object store, the limit takes no memory. */
 };
 
 /* Add a row for each new kind of state that clients can create, and list it in
@@ -49,7 +50,11 @@ static const struct share shares[] = {
     { KL_SET_KLAMM_FETCH_SESSION_CACHE_BYTES, .divisor = 16, .most = 128 * KL_MIB,
       .unit_bytes = 1 },
     { KL_SET_KLAMM_TIERED_FETCH_MAX_MEMORY_BYTES, .divisor = 32, .most = 256 * KL_MIB,
-      .unit_bytes = 1 },
+      .unit_bytes = 1, .is_for_tiering = true },
+    { KL_SET_RSM_CHUNK_CACHE_SIZE, .divisor = 16, .most = 256 * KL_MIB, .unit_bytes = 1,
+      .is_for_tiering = true },
+    { KL_SET_RSM_INDEX_CACHE_SIZE, .divisor = 64, .most = 64 * KL_MIB, .unit_bytes = 1,
+      .is_for_tiering = true },
     { KL_SET_LOG_CLEANER_DEDUPE_BUFFER_SIZE, .divisor = 16, .most = 128 * KL_MIB, .unit_bytes = 1 },
 };
 
@@ -61,26 +66,29 @@ static int64_t limit_of(const struct share *share, int64_t memory_bytes, int64_t
     return share->most > 0 ? KL_MIN(limit, share->most) : limit;
 }
 
-static int64_t total_bytes(int64_t memory_bytes, int64_t scale)
+static int64_t total_bytes(int64_t memory_bytes, bool has_object_store, int64_t scale)
 {
     int64_t total = RESERVED_BYTES;
     for (size_t i = 0; i < KL_COUNT_OF(shares); i++) {
-        total += limit_of(&shares[i], memory_bytes, scale) * shares[i].unit_bytes;
+        if (has_object_store || !shares[i].is_for_tiering) {
+            total += limit_of(&shares[i], memory_bytes, scale) * shares[i].unit_bytes;
+        }
     }
     return total;
 }
 
-void kl_memory_divide(int64_t memory_bytes,
+void kl_memory_divide(int64_t memory_bytes, bool has_object_store,
                       void (*on_limit)(void *arg, enum kl_setting id, int64_t limit), void *arg)
 {
     /* With much less than 256 MB, the reserve and the least values alone do not fit. The other
      * limits then stop at a quarter, since shrinking them further would leave the node unusable. */
     int64_t scale = SCALE_STEPS;
-    while (scale > SCALE_STEPS / 4 && total_bytes(memory_bytes, scale) > memory_bytes) {
+    while (scale > SCALE_STEPS / 4 &&
+           total_bytes(memory_bytes, has_object_store, scale) > memory_bytes) {
         scale--;
     }
     KL_ASSERT(memory_bytes < SMALLEST_MEMORY_BYTES ||
-              total_bytes(memory_bytes, scale) <= memory_bytes);
+              total_bytes(memory_bytes, has_object_store, scale) <= memory_bytes);
     for (size_t i = 0; i < KL_COUNT_OF(shares); i++) {
         on_limit(arg, shares[i].id, limit_of(&shares[i], memory_bytes, scale));
     }

@@ -8,5 +8,5 @@
 #include "klamm/config/settings.h"
 
 /* Calls on_limit with the default of each setting that has a share of memory_bytes. */
-void kl_memory_divide(int64_t memory_bytes,
+void kl_memory_divide(int64_t memory_bytes, bool has_object_store,
                       void (*on_limit)(void *arg, enum kl_setting id, int64_t limit), void *arg);

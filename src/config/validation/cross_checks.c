@@ -91,6 +91,25 @@ static enum kl_status check_heartbeat_interval(struct kl_config *config, struct 
     return KL_OK;
 }
 
+/* An unknown key of the plug-in may be a misspelt one, such as the one that turns encryption on. A
+ * dynamic key is left alone, since another broker may have stored it. */
+static enum kl_status check_plugin_keys(struct kl_config *config, struct kl_error *error)
+{
+    KL_EACH(given, config->properties) {
+        if (given->key.id == KL_SET_NONE && !given->key.kafka &&
+            given->value.source == KL_SOURCE_STATIC &&
+            kl_str_starts_with(given->property.key, KL_STR("rsm.config."))) {
+            const char *nearest = kl_key_nearest(given->key.name);
+            return kl_fail(error, KL_UNSUPPORTED,
+                           "%s: %s: Klamm does not support this setting of the plug-in%s%s",
+                           kl_config_location(config, KL_SOURCE_STATIC, given->property.line),
+                           given->property.key.data, nearest ? "; the nearest is " : "",
+                           nearest ? nearest : "");
+        }
+    }
+    return KL_OK;
+}
+
 enum kl_status kl_config_cross_check(struct kl_config *config, struct kl_error *error)
 {
     for (size_t i = 0; i < KL_COUNT_OF(orders); i++) {
@@ -98,6 +117,9 @@ enum kl_status kl_config_cross_check(struct kl_config *config, struct kl_error *
         if (status != KL_OK) {
             return status;
         }
+    }
+    if (kl_config_has_object_store(config)) {
+        KL_TRY(check_plugin_keys(config, error));
     }
     const enum kl_status status = check_heartbeat_interval(config, error);
     return status != KL_OK ? status : check_address_limit(config, error);

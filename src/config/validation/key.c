@@ -14,6 +14,7 @@ static const struct kl_kafka_key kafka_keys[] = {
 #define KL_PLAIN(name, is_dynamic) { (name), (is_dynamic), NULL },
 #define KL_GUARDED(name, is_dynamic, harmless) { (name), (is_dynamic), (harmless) },
 #include "validation/kafka_keys.def"
+#include "validation/plugin_keys.def"
 #undef KL_GUARDED
 #undef KL_PLAIN
 };
@@ -65,11 +66,26 @@ static void take_prefixes(struct kl_key *key)
     }
 }
 
+static void take_key_pair(struct kl_key *key, enum kl_setting id)
+{
+    const struct kl_str name = kl_str_from(kl_setting_row(id)->name);
+    const struct kl_str before = { name.data, strcspn(name.data, "<") };
+    const struct kl_str after = kl_str_from(strchr(name.data, '>') + 1);
+    if (key->name.size > before.size + after.size && kl_str_starts_with(key->name, before) &&
+        kl_str_ends_with(key->name, after)) {
+        key->key_pair = (struct kl_str){ key->name.data + before.size,
+                                         key->name.size - before.size - after.size };
+        key->name = name;
+    }
+}
+
 struct kl_key kl_key_parse(struct kl_str text)
 {
     struct kl_key key = { .name = text };
     key.is_provider_option = kl_str_starts_with(text, KL_STR("config.providers."));
     take_prefixes(&key);
+    take_key_pair(&key, KL_SET_RSM_PUBLIC_KEY_FILE);
+    take_key_pair(&key, KL_SET_RSM_PRIVATE_KEY_FILE);
     key.kafka = find_kafka_key(key.name);
 
     const enum kl_setting id = kl_setting_find(key.name);

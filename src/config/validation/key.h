@@ -18,6 +18,8 @@ struct kl_key {
     struct kl_str listener;
     struct kl_str mechanism;
     struct kl_str name;
+    /* For the file of an encryption key pair, its id. name is then the row's, with "<id>". */
+    struct kl_str key_pair;
     enum kl_setting id;               /* KL_SET_NONE if the key has no effect in this form. */
     const struct kl_kafka_key *kafka; /* NULL if Kafka does not know the name. */
     bool is_provider_option;          /* It starts with "config.providers.". */
