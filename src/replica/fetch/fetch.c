@@ -46,7 +46,8 @@ struct progress {
     size_t remote_bytes;  /* The part of bytes that comes from the remote tier. */
     size_t loading_bytes; /* The most that the running loads from there will add. */
     bool is_loading_remote;
-    bool has_local_answer; /* A partition has something to return that is not from there. */
+    bool is_remote_refused; /* A load failed or could not start, and no event says when to retry. */
+    bool has_local_answer;  /* A partition has something to return that is not from there. */
     bool must_respond;
     bool has_new_high_watermark;
 };
@@ -236,13 +237,14 @@ static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry
     const struct kl_fetch_result *result = entry->result;
     const struct kl_fetch_params *params = &fetch->set->params;
     struct progress *progress = &fetch->progress;
-    /* An error of the remote tier does not end the wait, or the client would spin. */
+    /* An error of the remote tier does not end the wait at once, or the client would spin. */
     const bool needs_response = !result->is_remote && kl_fetch_result_needs_response(result);
 
     progress->bytes += result->read.extent.size;
     if (result->is_remote) {
         progress->remote_bytes += result->read.extent.size;
         progress->is_loading_remote |= result->is_loading_remote;
+        progress->is_remote_refused |= !result->is_loading_remote && result->read.extent.size == 0;
         progress->loading_bytes +=
             result->is_loading_remote ? (size_t)entry->position.max_bytes : 0;
     } else {
@@ -348,6 +350,9 @@ static bool finish_or_wait(struct kl_fetch *fetch)
         const int64_t linger_ms =
             fetch->set->params.wants_no_records ? 0 : HIGH_WATERMARK_LINGER_MS;
         fetch->deadline_ms = KL_MIN(fetch->deadline_ms, now_ms + linger_ms);
+    }
+    if (fetch->progress.is_remote_refused) {
+        fetch->deadline_ms = KL_MIN(fetch->deadline_ms, fetch->remote_deadline_ms);
     }
     const bool is_ready = has_enough(fetch) || fetch->set->entry_count == 0;
     const int64_t loaded_ms = KL_MAX(disk_deadline_ms(fetch), remote_deadline_ms(fetch));
