@@ -220,13 +220,8 @@ static enum kl_balance_goal reason_to_elect(const struct kl_model *model,
                                             const struct kl_model_partition *partition)
 {
     const unsigned goals = model->options.goals;
-    const struct kl_balance_broker *preferred = &model->brokers[partition->preferred].given;
     if ((goals & KL_BALANCE_DRAIN) && model->brokers[partition->now.leader].given.drained) {
         return KL_BALANCE_DRAIN;
-    }
-    if ((goals & KL_BALANCE_UNDRAIN) && preferred->returning &&
-        partition->preferred != partition->now.leader) {
-        return KL_BALANCE_UNDRAIN;
     }
     if (partition->leader_may_change || (goals & KL_BALANCE_LEADERS)) {
         return KL_BALANCE_LEADERS;
@@ -235,37 +230,48 @@ static enum kl_balance_goal reason_to_elect(const struct kl_model *model,
 }
 
 /* Gives the partition its preferred leader or, if that cannot lead, any that can. */
-static void elect(struct kl_model *model, struct kl_model_partition *partition,
-                  struct kl_failures *failures)
+static enum kl_refusal elect(struct kl_model *model, struct kl_model_partition *partition,
+                             enum kl_balance_goal goal)
 {
-    const struct kl_model_replica *preferred = kl_preferred_replica(model, partition);
-    partition->preferred = preferred->broker;
-    const enum kl_balance_goal goal = reason_to_elect(model, partition);
-    if (!goal) {
-        return;
+    const struct kl_assignment *now = &partition->now;
+    if (partition->pinned) {
+        return KL_REFUSED_PINNED;
     }
-    enum kl_refusal refusal = kl_check_partition(partition);
-    if (refusal) {
-        /* It stays as it is. */
-    } else if (!kl_check_leader(model, partition, preferred)) {
-        kl_model_set_leader(model, partition, preferred->broker, goal);
+    if (!kl_check_leader(model, partition, kl_assignment_find(now, partition->preferred))) {
+        kl_model_set_leader(model, partition, partition->preferred, goal);
         partition->leader_may_change |= (model->options.goals & LEADER_GOALS) != 0;
-    } else if (goal == KL_BALANCE_UNDRAIN) {
-        refusal = KL_REFUSED_NOT_IN_SYNC;
-    } else if (kl_check_leader(model, partition,
-                               kl_assignment_find(&partition->now, partition->now.leader))) {
+        return KL_ALLOWED;
+    }
+    if (goal == KL_BALANCE_UNDRAIN) {
+        return KL_REFUSED_NOT_IN_SYNC;
+    }
+    partition->leader_may_change = true;
+    if (kl_check_leader(model, partition, kl_assignment_find(now, now->leader))) {
         const int32_t leader = least_busy_leader(model, partition);
         if (leader == KL_MODEL_NONE) {
-            refusal = KL_REFUSED_NO_OTHER_LEADER;
-        } else {
-            kl_model_set_leader(model, partition, leader, goal);
+            return KL_REFUSED_NO_OTHER_LEADER;
         }
-        partition->leader_may_change = true;
-    } else {
-        partition->leader_may_change = true;
+        kl_model_set_leader(model, partition, leader, goal);
     }
-    if (refusal && !(goal & LEADER_GOALS)) {
-        kl_fail_partition(failures, model, partition, goal, refusal);
+    return KL_ALLOWED;
+}
+
+static void elect_for_goals(struct kl_model *model, struct kl_model_partition *partition,
+                            struct kl_failures *failures)
+{
+    partition->preferred = kl_preferred_replica(model, partition)->broker;
+    const bool returns = model->brokers[partition->preferred].given.returning &&
+                         partition->preferred != partition->now.leader;
+    const enum kl_balance_goal goals[] = {
+        returns ? model->options.goals & KL_BALANCE_UNDRAIN : 0,
+        reason_to_elect(model, partition),
+    };
+    for (size_t i = 0; i < KL_COUNT_OF(goals); i++) {
+        const enum kl_refusal refusal = goals[i] ? elect(model, partition, goals[i]) : KL_ALLOWED;
+        /* Uneven leaders are reported for each broker instead. */
+        if (refusal && !(goals[i] & LEADER_GOALS)) {
+            kl_fail_partition(failures, model, partition, goals[i], refusal);
+        }
     }
 }
 
@@ -286,7 +292,7 @@ void kl_even_leaders(struct kl_model *model, struct kl_failures *failures)
     bool any_may_change = false;
     for (int32_t i = 0; i < model->partition_count; i++) {
         if (model->partitions[i].now.leader != KL_MODEL_NONE) {
-            elect(model, &model->partitions[i], failures);
+            elect_for_goals(model, &model->partitions[i], failures);
             any_may_change |= model->partitions[i].leader_may_change;
         }
     }

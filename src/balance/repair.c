@@ -84,6 +84,7 @@ static enum kl_refusal place(struct kl_model *model, struct kl_model_partition *
 
 static enum kl_refusal evacuate(struct kl_model *model, struct kl_model_partition *partition)
 {
+    const int32_t racks_before = kl_racks_spanned(model, partition);
     enum kl_refusal refusal = KL_ALLOWED;
     for (int32_t i = 0; i < partition->now.count; i++) {
         const int32_t from = partition->now.replicas[i].broker;
@@ -93,6 +94,7 @@ static enum kl_refusal evacuate(struct kl_model *model, struct kl_model_partitio
             refusal = refusal ? refusal : result;
         }
     }
+    partition->has_lost_rack |= kl_racks_spanned(model, partition) < racks_before;
     return refusal;
 }
 
@@ -296,6 +298,12 @@ void kl_repair(struct kl_model *model, struct kl_failures *failures)
             if (refusal) {
                 kl_fail_partition(failures, model, model->largest_first[i], goal, refusal);
             }
+        }
+    }
+    for (int32_t i = 0; i < model->partition_count; i++) {
+        if (model->partitions[i].has_lost_rack) {
+            kl_fail_partition(failures, model, &model->partitions[i], KL_BALANCE_RACKS,
+                              KL_REFUSED_RACK_LEAVES);
         }
     }
     if (model->options.goals & KL_BALANCE_RELIEVE) {

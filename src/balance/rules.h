@@ -14,6 +14,7 @@ enum kl_refusal {
     KL_REFUSED_NOT_IN_SYNC,
     KL_REFUSED_NO_OTHER_LEADER,
     KL_REFUSED_PREFERRED_RACK,
+    KL_REFUSED_RACK_LEAVES,
     KL_REFUSED_TOO_COARSE, /* Changes are allowed, but none makes the load more even. */
     KL_REFUSED_TOO_FEW_BROKERS,
     KL_REFUSED_RACK_SPREAD,

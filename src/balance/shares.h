@@ -49,9 +49,9 @@ static inline struct kl_level kl_broker_level(const struct kl_model *model, enum
 
 /* The level of the broker's replicas or leaders of one topic.
  *
- * Kafka's controller stripes a topic over neighbouring brokers. One with fewer partitions than
- * there are brokers therefore has no replica on some, and as many as its replication factor on
- * others. That counts as even, or the first plan would copy most of every small topic. */
+ * Kafka's controller stripes a topic over neighbouring brokers, each of which gets as many replicas
+ * as the replication factor. For a topic with too few replicas to reach every broker, that counts
+ * as even, or the first plan would copy most of every small topic. */
 static inline struct kl_level kl_topic_level(const struct kl_model *model, int32_t index,
                                              enum kl_role role, int32_t broker, int32_t percent)
 {
@@ -59,8 +59,7 @@ static inline struct kl_level kl_topic_level(const struct kl_model *model, int32
     struct kl_level level =
         kl_level_of(model, kl_role_measure(role), kl_model_topic_count(model, index, broker, role),
                     (double)topic->total[role] * model->brokers[broker].weight[role], percent);
-    if (role == KL_ROLE_REPLICA && topic->partition_count < model->weighted_broker_count) {
-        level.low = 0;
+    if (role == KL_ROLE_REPLICA && topic->total[role] < model->weighted_broker_count) {
         level.high = KL_MAX(level.high, topic->replication_factor);
     }
     return level;

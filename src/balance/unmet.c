@@ -7,6 +7,7 @@ static const char *const causes[KL_REFUSAL_COUNT] = {
     [KL_REFUSED_NOT_IN_SYNC] = "a replica is out of sync",
     [KL_REFUSED_NO_OTHER_LEADER] = "no other in-sync replica can take over as leader",
     [KL_REFUSED_PREFERRED_RACK] = "leaders stay in klamm.preferred.leader.rack",
+    [KL_REFUSED_RACK_LEAVES] = "the last broker of a rack is leaving",
     [KL_REFUSED_TOO_COARSE] = "the partitions are too few or too unequal to divide more evenly",
     [KL_REFUSED_TOO_FEW_BROKERS] = "there are too few brokers for the replication factor",
     [KL_REFUSED_RACK_SPREAD] = "partitions keep their rack spread and their preferred rack",
@@ -74,7 +75,7 @@ static const char *failed_action(enum kl_balance_goal goal)
     case KL_BALANCE_UNDRAIN:
         return "cannot return to its preferred leader yet";
     default:
-        return "cannot span more racks";
+        return "spans fewer racks than it has replicas";
     }
 }
 

@@ -17,6 +17,7 @@ struct shape {
     int new_brokers;
     int leaving_brokers;
     int dir_count;
+    bool places_like_kafka;
     bool has_mixed_disks;
     bool has_preferred_rack;
     unsigned goals;
@@ -24,6 +25,8 @@ struct shape {
 
 static const struct shape shapes[] = {
     { "10 brokers join 90", 100, 3, .new_brokers = 10, .dir_count = 1, .goals = KL_BALANCE_EVEN },
+    { "10 join 90, topics placed by Kafka", 100, 3, .new_brokers = 10, .dir_count = 1,
+      .places_like_kafka = true, .goals = KL_BALANCE_EVEN },
     { "50 brokers join 50", 100, 5, .new_brokers = 50, .dir_count = 1, .goals = KL_BALANCE_EVEN },
     { "Topics of 1 to 4 partitions", 4, 0, .new_brokers = 10, .dir_count = 1,
       .goals = KL_BALANCE_EVEN },
@@ -110,7 +113,7 @@ static int count_copies(struct sample_cluster *cluster, const struct kl_balance_
 
 static void run(const struct shape *shape)
 {
-    struct sample_cluster cluster = { .rng = { 1 } };
+    struct sample_cluster cluster = { .rng = { 1 }, .places_like_kafka = shape->places_like_kafka };
     build(&cluster, shape);
     const struct kl_balance_options options = kl_balance_default_options(shape->goals);
     struct kl_balance_cluster input = sample_describe(&cluster);

@@ -60,14 +60,23 @@ struct kl_balance_topic *sample_add_topic(struct sample_cluster *cluster, int pa
         KL_ARENA_ARRAY(&cluster->arena, struct kl_balance_partition, partition_count);
     const int broker_count = (int)cluster->brokers.count;
     const int start = sample_below(cluster, broker_count);
+    int *leader_counts = KL_NEW_ARRAY(int, broker_count);
     for (int p = 0; p < partition_count; p++) {
         struct kl_balance_replica *replicas =
             KL_ARENA_ARRAY(&cluster->arena, struct kl_balance_replica, MAX_REPLICAS);
         for (int r = 0; r < replication_factor; r++) {
-            const int id = (start + p + r) % broker_count;
+            const int id = (start + (cluster->places_like_kafka ? p : p * replication_factor) + r) %
+                           broker_count;
             const int dir = sample_below(cluster, (int64_t)cluster->brokers.items[id].dir_count);
             replicas[r] = (struct kl_balance_replica){ id, (int16_t)dir, .in_sync = true };
+            if (leader_counts[id] < leader_counts[replicas[0].broker_id] &&
+                !cluster->places_like_kafka) {
+                const struct kl_balance_replica first = replicas[0];
+                replicas[0] = replicas[r];
+                replicas[r] = first;
+            }
         }
+        leader_counts[replicas[0].broker_id]++;
         partitions[p] = (struct kl_balance_partition){
             .index = p,
             .leader_id = replicas[0].broker_id,
@@ -76,6 +85,7 @@ struct kl_balance_topic *sample_add_topic(struct sample_cluster *cluster, int pa
             .size_bytes = size_bytes,
         };
     }
+    free(leader_counts);
     const struct kl_balance_topic topic = {
         .name = kl_arena_format(&cluster->arena, "t%zu", cluster->topics.count),
         .min_racks = 1,

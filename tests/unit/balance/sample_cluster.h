@@ -21,6 +21,7 @@ struct sample_disks {
 struct sample_cluster {
     struct kl_arena arena;
     struct kl_rng rng;
+    bool places_like_kafka; /* Stripes each topic over neighbouring brokers. */
     KL_VEC(struct kl_balance_broker) brokers;
     KL_VEC(struct sample_disks) disks; /* One for each broker. */
     KL_VEC(struct kl_balance_topic) topics;
@@ -32,7 +33,7 @@ void sample_fini(struct sample_cluster *cluster);
 void sample_add_brokers(struct sample_cluster *cluster, int count, const char *rack, int dir_count,
                         int64_t dir_bytes);
 
-/* Adds a topic with its replicas striped over the brokers so far, as the controller places them. */
+/* Adds a topic with its replicas and leaders spread over the brokers so far. */
 struct kl_balance_topic *sample_add_topic(struct sample_cluster *cluster, int partition_count,
                                           int replication_factor, int64_t size_bytes);
 

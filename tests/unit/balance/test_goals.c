@@ -96,6 +96,17 @@ START_TEST(each_topic_is_evened_even_if_the_totals_are_even)
 }
 END_TEST
 
+START_TEST(a_small_topic_stays_where_kafka_put_it)
+{
+    sample_add_brokers(&cluster, 10, NULL, 1, TIB);
+    add_placed_topic("012 123 234", GIB);
+    add_placed_topic("567 678 789", GIB);
+    add_placed_topic("345 456", GIB);
+    add_placed_topic("890 901", GIB);
+    ck_assert_int_eq(plan_for(&cluster, KL_BALANCE_EVEN).copies, 0);
+}
+END_TEST
+
 START_TEST(leaders_are_evened_without_copying_even_through_a_chain)
 {
     add_racked_brokers("aaa");
@@ -276,7 +287,10 @@ START_TEST(a_broker_that_cannot_be_emptied_says_why)
     assert_why(outcome, KL_BALANCE_EVACUATE, "fill limit");
 
     cluster.disks.items[3].capacity_bytes[0] = TIB;
-    ck_assert_int_eq(plan_for(&cluster, KL_BALANCE_EVACUATE).copies, 2);
+    outcome = plan_for(&cluster, KL_BALANCE_EVACUATE);
+    ck_assert_int_eq(outcome.copies, 2);
+    ck_assert_str_eq(why_unmet(&outcome, KL_BALANCE_EVACUATE), "");
+    assert_why(outcome, KL_BALANCE_RACKS, "the last broker of a rack is leaving");
 }
 END_TEST
 
@@ -351,6 +365,7 @@ UNIT_CASE(goals, tc)
     tcase_add_checked_fixture(tc, set_up, tear_down);
     tcase_add_test(tc, an_empty_or_even_cluster_needs_nothing);
     tcase_add_test(tc, each_topic_is_evened_even_if_the_totals_are_even);
+    tcase_add_test(tc, a_small_topic_stays_where_kafka_put_it);
     tcase_add_test(tc, leaders_are_evened_without_copying_even_through_a_chain);
     tcase_add_test(tc, reads_are_evened_by_leaders_and_writes_by_replicas);
     tcase_add_test(tc, the_smallest_replica_that_evens_the_count_is_the_one_copied);

@@ -36,7 +36,7 @@ static void add_any_topic(struct sample_cluster *cluster, int rack_count)
     if (rack_count > 0 && one_in(cluster, 3)) {
         topic->preferred_rack = kl_str_from(racks[sample_below(cluster, rack_count)]);
     }
-    const bool is_striped = one_in(cluster, 2);
+    const bool is_spread = one_in(cluster, 2);
     for (size_t i = 0; i < topic->partition_count; i++) {
         struct kl_balance_partition *partition =
             sample_partition(cluster, cluster->topics.count - 1, i);
@@ -44,7 +44,7 @@ static void add_any_topic(struct sample_cluster *cluster, int rack_count)
         partition->write_bytes_per_s = (int64_t)(MIB * sample_skew(cluster, 6));
         partition->read_bytes_per_s = (int64_t)(MIB * sample_skew(cluster, 6));
         partition->pinned = one_in(cluster, 30);
-        if (!is_striped) {
+        if (!is_spread) {
             place_at_random(cluster, partition);
         }
     }
@@ -193,6 +193,22 @@ static void assert_even(const struct outcome *outcome, size_t broker_count)
     }
 }
 
+/* Every topic that is large enough to reach all brokers is even on each. */
+static void assert_topics_even(const struct sample_cluster *cluster)
+{
+    KL_EACH(topic, cluster->topics) {
+        const double even = 3.0 * (double)topic->partition_count / (double)cluster->brokers.count;
+        for (size_t b = 0; even >= 1 && b < cluster->brokers.count; b++) {
+            int count = 0;
+            for (size_t p = 0; p < topic->partition_count; p++) {
+                count += replica_on(&topic->partitions[p], (int32_t)b) != NULL;
+            }
+            const double margin = KL_MAX(0.99, 0.03 * even);
+            ck_assert(count >= even - margin && count <= even + margin);
+        }
+    }
+}
+
 START_TEST(a_fourth_broker_gets_an_even_share_in_close_to_the_fewest_moves)
 {
     struct kl_rng seeds = unit_rng();
@@ -204,6 +220,7 @@ START_TEST(a_fourth_broker_gets_an_even_share_in_close_to_the_fewest_moves)
         sample_add_brokers(&cluster, 1, NULL, 1, 100 * TIB);
         const struct outcome outcome = plan_for(&cluster, KL_BALANCE_EVEN);
         assert_even(&outcome, 4);
+        assert_topics_even(&cluster);
         /* To be within the tolerance, the new broker needs at least this many replicas. */
         const double fewest = 0.97 * partition_count * 3 / 4;
         ck_assert_double_le(outcome.copies, 1.1 * fewest);
@@ -229,6 +246,7 @@ START_TEST(any_number_of_new_brokers_are_filled_in_close_to_the_fewest_moves)
         }
         const struct outcome outcome = plan_for(&cluster, KL_BALANCE_EVEN);
         assert_even(&outcome, broker_count);
+        assert_topics_even(&cluster);
         const double fewest = 0.97 * 3 * partition_count * 3 * new_per_rack / broker_count;
         ck_assert_double_le(outcome.copies, 1.1 * fewest);
         sample_fini(&cluster);
