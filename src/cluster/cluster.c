@@ -272,6 +272,12 @@ void kl_cluster_forward(struct kl_cluster *cluster, const struct kl_cluster_forw
                                 cluster->sync, forward);
 }
 
+void kl_cluster_sync_image(struct kl_cluster *cluster, void (*on_done)(void *arg, bool is_synced),
+                           void *arg)
+{
+    kl_forwarding_sync_image(&cluster->context, cluster->sync, on_done, arg);
+}
+
 void kl_cluster_create_topic(struct kl_cluster *cluster, const struct kl_topic_creation *creation)
 {
     kl_topic_creator_create(cluster->topic_creator, creation);

@@ -10,6 +10,8 @@
 /* The longest that a forwarded request's response waits for the image to catch up. */
 #define READ_OWN_WRITE_MS 1000
 
+#define SYNC_TIMEOUT_MS 30000
+
 struct plain_call {
     struct kl_cross_loop_call cross_loop;
     struct kl_channel *channel;
@@ -174,5 +176,45 @@ void kl_forwarding_send_envelope(struct kl_cluster_context *context, struct kl_c
     call->on_reply = forward->on_reply;
     call->arg = forward->arg;
     call->status = KL_CLOSED;
+    kl_cross_loop_call_start(&call->cross_loop);
+}
+
+struct sync_call {
+    struct kl_cross_loop_call cross_loop;
+    struct kl_metadata_sync *sync;
+    struct kl_metadata_sync_wait wait;
+    void (*on_done)(void *arg, bool is_synced);
+    void *arg;
+};
+
+static void on_sync_done(struct kl_metadata_sync_wait *wait)
+{
+    kl_cross_loop_call_return(&KL_CONTAINER_OF(wait, struct sync_call, wait)->cross_loop);
+}
+
+static void start_sync(struct kl_cross_loop_call *cross_loop)
+{
+    struct sync_call *call = KL_CONTAINER_OF(cross_loop, struct sync_call, cross_loop);
+    kl_metadata_sync_add(call->sync, &call->wait);
+}
+
+static void complete_sync(struct kl_cross_loop_call *cross_loop)
+{
+    struct sync_call *call = KL_CONTAINER_OF(cross_loop, struct sync_call, cross_loop);
+    call->on_done(call->arg, call->wait.is_synced);
+    free(call);
+}
+
+void kl_forwarding_sync_image(struct kl_cluster_context *context, struct kl_metadata_sync *sync,
+                              void (*on_done)(void *arg, bool is_synced), void *arg)
+{
+    struct sync_call *call = KL_NEW(struct sync_call);
+    *call = (struct sync_call){
+        .cross_loop = { context, .on_control = start_sync, .on_caller = complete_sync },
+        .sync = sync,
+        .wait = { .deadline_ms = kl_monotonic_ms() + SYNC_TIMEOUT_MS, .on_done = on_sync_done },
+        .on_done = on_done,
+        .arg = arg,
+    };
     kl_cross_loop_call_start(&call->cross_loop);
 }

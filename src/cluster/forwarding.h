@@ -15,3 +15,7 @@ void kl_forwarding_send(struct kl_cluster_context *context, struct kl_channel *c
 void kl_forwarding_send_envelope(struct kl_cluster_context *context, struct kl_channel *channel,
                                  struct kl_metadata_sync *sync,
                                  const struct kl_cluster_forward *forward);
+
+/* Implements kl_cluster_sync_image. */
+void kl_forwarding_sync_image(struct kl_cluster_context *context, struct kl_metadata_sync *sync,
+                              void (*on_done)(void *arg, bool is_synced), void *arg);

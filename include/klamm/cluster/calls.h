@@ -56,6 +56,11 @@ struct kl_cluster_forward {
  * committed, so that the client can read its own write here. */
 void kl_cluster_forward(struct kl_cluster *cluster, const struct kl_cluster_forward *forward);
 
+/* Waits until the published image has everything that the controller had committed before this
+ * call. is_synced is false if that could not be confirmed within 30 seconds. */
+void kl_cluster_sync_image(struct kl_cluster *cluster, void (*on_done)(void *arg, bool is_synced),
+                           void *arg);
+
 struct kl_topic_setting {
     const char *name;
     const char *value;

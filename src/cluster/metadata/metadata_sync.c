@@ -101,6 +101,7 @@ void kl_metadata_sync_on_image(struct kl_metadata_sync *sync)
     struct kl_metadata_sync_wait *wait;
     while ((wait = first(&sync->awaiting_image)) != NULL &&
            wait->end_offset <= kl_metadata_publisher_image(sync->publisher)->offset + 1) {
+        wait->is_synced = true;
         finish(wait);
     }
 }

@@ -13,6 +13,7 @@ struct kl_metadata_sync_wait {
     int64_t deadline_ms;
     /* Runs once: when the image has caught up, the deadline passes, or the client stops. */
     void (*on_done)(struct kl_metadata_sync_wait *wait);
+    bool is_synced; /* Set before on_done if the image has caught up. */
     /* Private. */
     struct kl_list link;
     struct kl_timer timer;
