@@ -4,6 +4,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
+#include "klamm/protocol/topic_name.h"
 #include "klamm/security/acl.h"
 #include "klamm/security/authorizer.h"
 #include "request_internal.h"
@@ -21,6 +22,15 @@ static struct kl_acl_action action_of(const struct kl_request *request,
                                    name };
 }
 
+/* Brokers read and write __remote_log_metadata as ordinary clients. ClusterAction covers that, so
+ * that tiered storage needs no ACL beyond those that replication needs. */
+static bool is_granted_to_brokers(const struct kl_acl_action *action)
+{
+    return action->type == KL_RESOURCE_TOPIC &&
+           (1 << action->operation & (BIT(READ) | BIT(WRITE) | BIT(DESCRIBE))) &&
+           kl_str_is(action->name, KL_REMOTE_METADATA_TOPIC);
+}
+
 static enum kl_authorization_result authorize(const struct kl_request *request,
                                               enum kl_acl_operation operation,
                                               enum kl_resource_type type, struct kl_str name)
@@ -29,8 +39,15 @@ static enum kl_authorization_result authorize(const struct kl_request *request,
         return KL_ALLOWED;
     }
     const struct kl_acl_action action = action_of(request, operation, type, name);
-    return kl_authorizer_authorize(request->services->authorizer, kl_request_image(request),
-                                   &action);
+    const struct kl_authorizer *authorizer = request->services->authorizer;
+    const enum kl_authorization_result result =
+        kl_authorizer_authorize(authorizer, kl_request_image(request), &action);
+    if (result != KL_DENIED_BY_DEFAULT || !is_granted_to_brokers(&action)) {
+        return result;
+    }
+    const struct kl_acl_action as_broker =
+        action_of(request, KL_ACL_CLUSTER_ACTION, KL_RESOURCE_CLUSTER, KL_CLUSTER_NAME);
+    return kl_authorizer_authorize(authorizer, kl_request_image(request), &as_broker);
 }
 
 bool kl_request_authorize_unlogged(const struct kl_request *request,

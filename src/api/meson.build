@@ -78,7 +78,7 @@ api_sources = files(
   'txn/write_markers.c',
 )
 
-api_needs = [cluster_dep, controller_dep, group_dep, net_dep, quorum_dep, replica_dep, security_dep, share_dep, telemetry_dep, txn_dep]
+api_needs = [cluster_dep, controller_dep, group_dep, net_dep, quorum_dep, replica_dep, security_dep, share_dep, tiering_dep, telemetry_dep, txn_dep]
 
 api_dep = declare_dependency(
   link_with: static_library('api', api_sources, dependencies: api_needs),

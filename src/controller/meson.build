@@ -12,6 +12,7 @@ controller_core_dep = declare_dependency(
     'configs/client_quotas.c',
     'configs/config_edit.c',
     'configs/effective_config.c',
+    'configs/tiered_topics.c',
     'configs/update_features.c',
     'core/activation.c',
     'core/core.c',

@@ -110,8 +110,8 @@ static enum kl_status open_metadata_log(struct kl_quorum *quorum, struct kl_erro
                        kl_log_manager_metadata_dir(log_manager).path);
     }
     const struct kl_host_port *address = &quorum->context.node->voters.items[0].address;
-    return kl_admission_check(kl_metadata_log_image(quorum->context.metadata_log), address->host,
-                              address->port, error);
+    return kl_admission_check_features(kl_metadata_log_image(quorum->context.metadata_log),
+                                       address->host, address->port, error);
 }
 
 enum kl_status kl_quorum_open(const struct kl_quorum_options *options, struct kl_quorum **quorum,

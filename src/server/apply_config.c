@@ -9,6 +9,7 @@
 #include "klamm/replica/replica_manager.h"
 #include "reconfigure.h"
 #include "server_internal.h"
+#include "tiered_storage.h"
 
 static void apply_to_socket_servers(const struct kl_server *server, struct kl_config *config,
                                     enum kl_tls_update update)
@@ -76,6 +77,7 @@ static void apply_config(struct kl_server *server, enum kl_tls_update update)
         kl_socket_server_set_loops(server->services.broker_socket_server, server->processors,
                                    count);
         kl_replica_manager_configure(services->replicas);
+        kl_tiered_storage_configure(server, config);
     }
 }
 

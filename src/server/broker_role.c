@@ -16,6 +16,7 @@
 #include "klamm/telemetry/store.h"
 #include "klamm/txn/txn_coordinator.h"
 #include "server_internal.h"
+#include "tiered_storage.h"
 
 /* Leaves time to sync the logs within Kubernetes' default termination grace period of 30
  * seconds. */
@@ -122,7 +123,7 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
         create_replica_manager_and_coordinators(server);
         services->telemetry = kl_telemetry_store_new();
     }
-    return status;
+    return status == KL_OK ? kl_tiered_storage_open(server, error) : status;
 }
 
 /* Loads the logs. This has its own thread because log recovery may take minutes. */
@@ -154,6 +155,7 @@ static void start_replicas_and_coordinators(void *arg)
     server->subscriber = (struct kl_cluster_subscriber){ .on_image = on_image, .is_early = true };
     kl_cluster_subscribe(server->services.cluster, &server->subscriber);
     kl_replica_manager_start(server->services.replicas);
+    kl_tiered_storage_start(server);
     kl_share_coordinator_start(server->services.share_coordinator);
     kl_persister_start(server->services.persister);
     kl_share_partition_manager_start(server->services.share_partitions);
@@ -235,6 +237,7 @@ void kl_broker_role_stop(struct kl_server *server)
     kl_share_partition_manager_stop(services->share_partitions);
     kl_persister_stop(services->persister);
     kl_share_coordinator_stop(services->share_coordinator);
+    kl_tiered_storage_stop(server);
     kl_loop_call_and_wait(server->control, stop_replicas, server);
     kl_events_wait(server->events, KL_EVENT_REPLICAS_STOPPED);
     kl_cluster_stop(services->cluster);
@@ -254,6 +257,7 @@ void kl_broker_role_free(struct kl_server *server)
         kl_share_coordinator_free(services->share_coordinator);
         kl_replica_manager_free(services->replicas);
         kl_socket_server_free(server->services.broker_socket_server);
+        kl_tiered_storage_free(server);
     }
     if (services->cluster) {
         kl_cluster_free(services->cluster);

@@ -36,8 +36,9 @@ static void on_leader(void *arg, int32_t leader_id, int32_t epoch)
 /* Checks, without writing, that Klamm supports a metadata log left by Kafka. This comes first
  * because opening the log repairs it, and a log that Klamm rejects must stay as Kafka left it. Any
  * other error, such as corruption, is left for kl_quorum_open to handle. */
-static enum kl_status refuse_unsupported(const struct kl_node_config *node, struct kl_error *error)
+static enum kl_status refuse_unsupported(const struct kl_config *config, struct kl_error *error)
 {
+    const struct kl_node_config *node = kl_config_node(config);
     if (!kl_inspect_metadata_used_by_kafka(node->metadata_log_dir)) {
         return KL_OK;
     }
@@ -45,7 +46,7 @@ static enum kl_status refuse_unsupported(const struct kl_node_config *node, stru
     const struct kl_image *image = NULL;
     enum kl_status status = kl_inspect_metadata_image(node->metadata_log_dir, &image, error);
     if (status == KL_OK) {
-        status = kl_admission_check(image, address->host, address->port, error);
+        status = kl_admission_check(image, config, address->host, address->port, error);
     }
     kl_image_release(image);
     return status == KL_UNSUPPORTED ? status : KL_OK;
@@ -60,7 +61,7 @@ enum kl_status kl_controller_role_open(struct kl_server *server, struct kl_error
         status = kl_handover_check_start(server->node, error);
     }
     if (status == KL_OK) {
-        status = refuse_unsupported(server->node, error);
+        status = refuse_unsupported(server->initial_config, error);
     }
     if (status != KL_OK) {
         return status;

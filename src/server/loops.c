@@ -1,4 +1,4 @@
-/* Starts the control loop and the processor loops, and records how long their iterations take. */
+/* Starts the node's event loops, and records how long their iterations take. */
 #include <stdio.h>
 #include <sys/resource.h>
 
@@ -14,9 +14,12 @@
 enum loop_kind {
     PROCESSOR,
     CONTROL,
+    TIERING,
 };
 
-static const char *const kind_names[] = { [PROCESSOR] = "processor", [CONTROL] = "control", NULL };
+static const char *const kind_names[] = {
+    [PROCESSOR] = "processor", [CONTROL] = "control", [TIERING] = "tiering", NULL
+};
 
 KL_METRIC(delays, "klamm_loop_delay_seconds", KL_HISTOGRAM, .labels = { "loop" },
           .label_values = kind_names, .per_unit = KL_FROM_NS, .buckets = &kl_latency_buckets,
@@ -41,6 +44,11 @@ static struct kl_loop *start_loop(struct kl_server *server, const char *name, en
 void kl_server_start_control(struct kl_server *server)
 {
     server->control = start_loop(server, "control", CONTROL);
+}
+
+void kl_server_start_tiering_loop(struct kl_server *server)
+{
+    server->tiering_loop = start_loop(server, "tiering", TIERING);
 }
 
 /* Returns num.network.threads, capped by the descriptor limit. Without the cap, a dynamic value

@@ -33,6 +33,7 @@ server_dep = declare_dependency(
     'reconfigure.c',
     'server.c',
     'systemd_notify.c',
+    'tiered_storage.c',
     status_page,
     dependencies: server_needs,
   ),

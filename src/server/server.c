@@ -154,6 +154,7 @@ static enum kl_status open_http(struct kl_server *server, struct kl_error *error
         .image = image,
         .log_manager = services->log_manager,
         .quorum = server->quorum_poll,
+        .tiering = services->tiering,
         .why_starting = why_starting,
         .arg = server,
     });
@@ -205,6 +206,7 @@ static void drain_completions(struct kl_server *server)
             usleep(DRAIN_POLL_US);
         }
         has_run |= kl_loop_flush(server->control);
+        has_run |= server->tiering_loop && kl_loop_flush(server->tiering_loop);
         for (size_t i = 0; i < server->processor_count; i++) {
             has_run |= kl_loop_flush(server->processors[i]);
         }
@@ -215,6 +217,10 @@ static void stop_loops(struct kl_server *server)
 {
     kl_loop_stop(server->control);
     kl_loop_join(server->control);
+    if (server->tiering_loop) {
+        kl_loop_stop(server->tiering_loop);
+        kl_loop_join(server->tiering_loop);
+    }
     for (size_t i = 0; i < server->processor_count; i++) {
         kl_loop_stop(server->processors[i]);
         kl_loop_join(server->processors[i]);
@@ -267,6 +273,9 @@ static void shut_down(struct kl_server *server)
 
     kl_watchdog_free(server->watchdog);
     kl_loop_free(server->control);
+    if (server->tiering_loop) {
+        kl_loop_free(server->tiering_loop);
+    }
     for (size_t i = 0; i < server->processor_count; i++) {
         kl_loop_free(server->processors[i]);
     }

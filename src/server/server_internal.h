@@ -26,8 +26,14 @@ struct kl_server {
 
     struct kl_loop *control;
     struct kl_watchdog *watchdog; /* Watches the processors. */
-    struct kl_loop *processors[KL_MAX_LOOPS - 1];
+    struct kl_loop *processors[KL_MAX_LOOPS - 2];
     size_t processor_count; /* Owned by the control loop once that runs. It never decreases. */
+
+    /* NULL unless the node is a broker with a store. */
+    struct kl_loop *tiering_loop;
+    struct kl_objectstore *objectstore;
+    struct kl_remote_storage *remote_storage;
+    struct kl_tiered_reader *tiered_reader;
 
     struct kl_credential_watch *credential_watch; /* NULL if the files are not watched. */
     struct kl_http *http;
@@ -60,6 +66,7 @@ void kl_broker_role_stop(struct kl_server *server);
 void kl_broker_role_free(struct kl_server *server);
 
 void kl_server_start_control(struct kl_server *server);
+void kl_server_start_tiering_loop(struct kl_server *server);
 
 /* Starts processor loops until there are as many as config asks for and the descriptor limit
  * allows, and returns that number.

@@ -11,3 +11,28 @@ tiering_index_dep = declare_dependency(
   ),
   dependencies: tiering_index_needs,
 )
+
+tiering_needs = [tiering_index_dep, coordinator_dep, remote_dep]
+
+tiering_dep = declare_dependency(
+  link_with: static_library('tiering',
+    'manager/copier.c',
+    'manager/expirer.c',
+    'manager/hosting.c',
+    'manager/lookup.c',
+    'manager/metrics.c',
+    'manager/partition.c',
+    'manager/replay_fetcher.c',
+    'manager/replayer.c',
+    'manager/segment_copy.c',
+    'manager/tiering.c',
+    'manager/writer.c',
+    'read/batches.c',
+    'read/loads.c',
+    'read/log_state.c',
+    'read/reader.c',
+    'read/time_search.c',
+    dependencies: tiering_needs,
+  ),
+  dependencies: tiering_needs,
+)

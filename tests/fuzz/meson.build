@@ -8,6 +8,7 @@ fuzz_targets = [
   'peers',
   'phrases',
   'recovery',
+  'remote_metadata',
   'requests',
   'sasl',
   'settings',

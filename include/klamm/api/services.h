@@ -19,6 +19,7 @@ struct kl_services {
     struct kl_socket_server *broker_socket_server;
     struct kl_cluster *cluster;
     struct kl_replica_manager *replicas;
+    struct kl_tiering *tiering; /* NULL if the broker has no store. */
     struct kl_share_coordinator *share_coordinator;
     struct kl_persister *persister;
     struct kl_share_partition_manager *share_partitions;

@@ -16,10 +16,18 @@ KL_MUST_USE enum kl_status kl_admission_check_features(const struct kl_image *im
                                                        const char *host, uint16_t port,
                                                        struct kl_error *error);
 
-/* Fails with KL_UNSUPPORTED if a topic has remote.storage.enable=true. */
+struct kl_config;
+
+/* The name of some topic that has remote.storage.enable=true, or NULL. */
+const char *kl_image_tiered_topic(const struct kl_image *image);
+
+/* Fails with KL_UNSUPPORTED if there is such a topic, and config is that of a broker without a
+ * store. */
 KL_MUST_USE enum kl_status kl_admission_check_topics(const struct kl_image *image,
+                                                     const struct kl_config *config,
                                                      struct kl_error *error);
 
 /* Runs both checks above. */
-KL_MUST_USE enum kl_status kl_admission_check(const struct kl_image *image, const char *host,
+KL_MUST_USE enum kl_status kl_admission_check(const struct kl_image *image,
+                                              const struct kl_config *config, const char *host,
                                               uint16_t port, struct kl_error *error);

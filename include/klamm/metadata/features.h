@@ -30,6 +30,9 @@
  * that reports every replica which it recreates because the assigned directory is missing. */
 #define KL_FEATURE_DIRECTORY_CHECKS KL_STR("klamm.directory.checks")
 
+/* Listed in the registration of a broker that has a store for tiered topics. */
+#define KL_FEATURE_TIERED_STORAGE KL_STR("klamm.tiered.storage")
+
 /* A Klamm broker's incarnation id starts with this many bytes of kl_log_manager_lock_fingerprint.
  */
 #define KL_INCARNATION_LOCK_BYTES 8

@@ -16,6 +16,7 @@ enum kl_problem_kind {
     KL_PROBLEM_LOG_DIR_FAILED,
     KL_PROBLEM_LOG_DIR_STALLED,
     KL_PROBLEM_LOG_DIR_FULL,
+    KL_PROBLEM_TIERING_FAILING, /* The broker cannot copy, delete or list its remote segments. */
     KL_PROBLEM_VOTER_UNREACHABLE,
     KL_PROBLEM_VOTER_WITHOUT_VOTE,
     KL_PROBLEM_VOTER_BEHIND,

@@ -32,10 +32,13 @@ struct kl_tiering *kl_tiering_new(const struct kl_tiering_options *options);
 /* Subscribes to the metadata. Call it after kl_replica_manager_start. Threads: the control loop. */
 void kl_tiering_start(struct kl_tiering *tiering);
 
-/* Cancels the copies and deletions, and waits for them. Shut the store down first. It may
- * be called without kl_tiering_start.
+/* Cancels the copies and deletions, and starts no more. It may be called without kl_tiering_start.
  * Threads: any thread other than a loop or a worker, while the loops are still running. */
 void kl_tiering_stop(struct kl_tiering *tiering);
+
+/* Waits for the cancelled jobs. Shut the store down first, so that they end at once. Threads: as
+ * above. */
+void kl_tiering_drain(struct kl_tiering *tiering);
 
 /* Once the loops have been freed. */
 void kl_tiering_free(struct kl_tiering *tiering);

@@ -4,6 +4,7 @@
 #include "data.h"
 #include "klamm/log/move.h"
 #include "klamm/replica/replica_manager.h"
+#include "klamm/tiering/tiering.h"
 
 static struct kl_describe_log_dirs_response_partition *
 add_entry(struct kl_describe_log_dirs_response *response, const struct kl_partition *partition,
@@ -23,8 +24,10 @@ add_entry(struct kl_describe_log_dirs_response *response, const struct kl_partit
 }
 
 static void describe_partition(struct kl_describe_log_dirs_response *response,
-                               struct kl_partition *partition, struct kl_arena *arena)
+                               struct kl_partition *partition, const struct kl_request *request)
 {
+    struct kl_arena *arena = request->arena;
+    struct kl_tiering *tiering = request->services->tiering;
     const struct kl_partition_access access = { .leader_epoch = -1 };
     enum kl_wire_error error = KL_WIRE_NONE;
     struct kl_log *log = partition ? kl_partition_log(partition, access, &error) : NULL;
@@ -36,7 +39,15 @@ static void describe_partition(struct kl_describe_log_dirs_response *response,
     int64_t copied_bytes;
     const bool is_moving = kl_log_move_progress(log, &target, &copied_bytes);
     const size_t current_dir = kl_log_identity(log)->dir_index;
-    add_entry(response, partition, current_dir, arena)->partition_size = size_bytes;
+    struct kl_describe_log_dirs_response_partition *entry =
+        add_entry(response, partition, current_dir, arena);
+    entry->partition_size = size_bytes;
+    struct kl_tiering_sizes tiered;
+    if (tiering && kl_tiering_sizes(tiering, kl_partition_topic_id(partition),
+                                    entry->partition_index, &tiered)) {
+        entry->klamm_remote_bytes = tiered.remote_bytes;
+        entry->klamm_backlog_bytes = tiered.backlog_bytes;
+    }
     if (is_moving && target != current_dir) {
         struct kl_describe_log_dirs_response_partition *copy =
             add_entry(response, partition, target, arena);
@@ -94,14 +105,14 @@ void kl_api_describe_log_dirs(struct kl_request *request)
     if (body->topics.is_null) {
         KL_TREE_EACH(struct kl_hosted_topic, topic, &table->topics) {
             for (size_t i = 0; i < topic->partition_count; i++) {
-                describe_partition(&response, topic->partitions[i], request->arena);
+                describe_partition(&response, topic->partitions[i], request);
             }
         }
     }
     KL_EACH(wanted, body->topics) {
         const struct kl_found_topic topic = kl_table_topic(table, wanted->topic);
         KL_EACH(index, wanted->partitions) {
-            describe_partition(&response, kl_found_partition(&topic, *index, NULL), request->arena);
+            describe_partition(&response, kl_found_partition(&topic, *index, NULL), request);
         }
     }
     kl_request_finish(request, &response);

@@ -5,8 +5,10 @@
 #include "klamm/cluster/calls.h"
 #include "klamm/config/config.h"
 #include "klamm/group/group_coordinator.h"
+#include "klamm/metadata/image.h"
 #include "klamm/protocol/topic_name.h"
 #include "klamm/share/share_coordinator.h"
+#include "klamm/tiering/metadata_record.h"
 #include "klamm/txn/txn_coordinator.h"
 #include "throttle.h"
 
@@ -102,13 +104,18 @@ static void create_topic(const struct kl_request *request, struct pending_topic 
         kl_coordinator_create_topic(coordinator, on_internal_topic_done, pending_topic);
         return;
     }
-    const struct kl_topic_creation wanted = {
+    struct kl_topic_creation wanted = {
         .name = pending_topic->topic->name,
         .partition_count = own_or_default(config, KL_SET_NUM_PARTITIONS),
         .replication_factor = (int16_t)own_or_default(config, KL_SET_DEFAULT_REPLICATION_FACTOR),
-        .on_done = on_topic_done,
-        .arg = pending_topic,
     };
+    /* With the default retention, it would forget remote segments that are still needed. */
+    if (kl_str_is(wanted.name, KL_REMOTE_METADATA_TOPIC)) {
+        wanted = kl_remote_metadata_topic(config, kl_request_image(request)->brokers.count,
+                                          request->arena);
+    }
+    wanted.on_done = on_topic_done;
+    wanted.arg = pending_topic;
     kl_cluster_create_topic(services->cluster, &wanted);
 }
 

@@ -211,7 +211,7 @@ static void check_image(struct check *check, const struct kl_config *config,
     if (kl_admission_check_features(image, controller->host, controller->port, &error) != KL_OK) {
         report(check, BLOCKER, "%s", error.message);
     }
-    if (kl_admission_check_topics(image, &error) != KL_OK) {
+    if (kl_admission_check_topics(image, config, &error) != KL_OK) {
         report(check, BLOCKER, "%s", error.message);
     }
     if (kl_image_check_extensions(image, config, &error) != KL_OK) {

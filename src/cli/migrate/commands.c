@@ -50,7 +50,7 @@ static enum kl_status check_klamm_can_start(struct kl_config *config, const char
         status = kl_inspect_metadata_image(metadata_dir, &image, error);
     }
     if (status == KL_OK) {
-        status = kl_admission_check(image, controller->host, controller->port, error);
+        status = kl_admission_check(image, config, controller->host, controller->port, error);
     }
     if (status == KL_OK) {
         status = kl_preflight_dynamic(config, image, error);

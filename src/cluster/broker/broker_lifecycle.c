@@ -520,8 +520,9 @@ void kl_broker_lifecycle_begin(struct kl_broker_lifecycle *lifecycle)
     }
     lifecycle->state = LIFECYCLE_REGISTERING;
     struct kl_error error;
-    if (kl_admission_check(current_image(lifecycle), lifecycle->options.locator->host,
-                           lifecycle->options.locator->port, &error) != KL_OK ||
+    if (kl_admission_check(current_image(lifecycle), context->static_config,
+                           lifecycle->options.locator->host, lifecycle->options.locator->port,
+                           &error) != KL_OK ||
         check_cluster_is_not_new(context, current_image(lifecycle), &error) != KL_OK ||
         kl_registration_check_directories(context, current_image(lifecycle), &error) != KL_OK) {
         kl_cluster_context_fail(context, "%s", error.message);

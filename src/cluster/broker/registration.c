@@ -2,6 +2,7 @@
 #include "broker/registration.h"
 
 #include "klamm/base/vec.h"
+#include "klamm/config/config.h"
 #include "klamm/log/log_manager.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/log_end_reports.h"
@@ -69,6 +70,9 @@ void kl_registration_refresh(struct kl_registration *registration,
     add_feature(registration, KL_FEATURE_SESSION_SECONDS, 0,
                 (int16_t)KL_MIN((session_ms + 999) / 1000, INT16_MAX));
     add_feature(registration, KL_FEATURE_LOG_END_REPORTS, 0, 1);
+    if (kl_config_has_object_store(context->static_config)) {
+        add_feature(registration, KL_FEATURE_TIERED_STORAGE, 0, 1);
+    }
 
     for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
         const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, i);

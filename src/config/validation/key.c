@@ -19,11 +19,27 @@ static const struct kl_kafka_key kafka_keys[] = {
 #undef KL_PLAIN
 };
 
+/* Kafka reaches __remote_log_metadata through clients, which these keys configure, and some of them
+ * hold secrets. Klamm uses its connections to the other brokers instead. */
+static const struct kl_kafka_key rlmm_prefixes[] = {
+    { "rlmm.config.remote.log.metadata.common.client.", false, "*" },
+    { "rlmm.config.remote.log.metadata.producer.", false, "*" },
+    { "rlmm.config.remote.log.metadata.consumer.", false, "*" },
+    { "rlmm.config.remote.log.metadata.admin.", false, "*" },
+    { "rlmm.config.remote.log.metadata.consume.wait.ms", false, NULL },
+    { "rlmm.config.remote.log.metadata.initialization.retry.", false, NULL },
+};
+
 static const struct kl_kafka_key *find_kafka_key(struct kl_str name)
 {
     for (size_t i = 0; i < KL_COUNT_OF(kafka_keys); i++) {
         if (kl_str_is(name, kafka_keys[i].name)) {
             return &kafka_keys[i];
+        }
+    }
+    for (size_t i = 0; i < KL_COUNT_OF(rlmm_prefixes); i++) {
+        if (kl_str_starts_with(name, kl_str_from(rlmm_prefixes[i].name))) {
+            return &rlmm_prefixes[i];
         }
     }
     return NULL;

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "configs/effective_config.h"
+#include "configs/tiered_topics.h"
 #include "klamm/base/logging.h"
 #include "klamm/base/map.h"
 #include "klamm/config/client_metrics.h"
@@ -247,8 +248,11 @@ static struct kl_api_error check_values(const struct editor *editor)
             editor->type == KL_GROUP_CONFIG
                 ? kl_group_config_validate(kl_effective_config(op), result, &error)
                 : kl_topic_config_validate(kl_effective_config(op), result, &error);
-        return status == KL_OK ? KL_SUCCESS
-                               : KL_API_ERRORF(op, INVALID_CONFIG, "%s", error.message);
+        if (status != KL_OK) {
+            return KL_API_ERRORF(op, INVALID_CONFIG, "%s", error.message);
+        }
+        return editor->type == KL_GROUP_CONFIG ? KL_SUCCESS
+                                               : kl_check_tiering_change(op, editor->name, result);
     }
     if (editor->result.count > MAX_KEYS) {
         return KL_API_ERRORF(op, POLICY_VIOLATION, "A broker may have at most %d dynamic settings.",

@@ -5,6 +5,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
+#include "klamm/protocol/topic_name.h"
 #include "partitions/broker_ids.h"
 #include "partitions/bulk_update.h"
 
@@ -18,6 +19,7 @@ static const struct internal_topic {
       KL_SET_TRANSACTION_LOG_MIN_ISR },
     { "__share_group_state", KL_SET_SHARE_COORDINATOR_STATE_TOPIC_REPLICATION_FACTOR,
       KL_SET_SHARE_COORDINATOR_STATE_TOPIC_MIN_ISR },
+    { KL_REMOTE_METADATA_TOPIC, KL_SET_RLMM_TOPIC_REPLICATION_FACTOR, KL_SET_RLMM_TOPIC_MIN_ISR },
 };
 
 /* The defaults of these settings are lower on a node that started alone. */

@@ -61,6 +61,12 @@ static struct kl_api_error extend(struct kl_operation *op,
             "A coordinator finds its state by this topic's partition count, so with "
             "more it would lose offsets or transactions.");
     }
+    if (kl_str_is(topic->name, KL_REMOTE_METADATA_TOPIC)) {
+        return KL_API_ERRORF(
+            op, INVALID_PARTITIONS,
+            "Brokers find their remote segments by this topic's partition count, so "
+            "with more they would lose them.");
+    }
     if ((size_t)added > *partitions_left) {
         return KL_API_ERRORF(op, POLICY_VIOLATION, "One request may create at most %d partitions.",
                              KL_MAX_NEW_PARTITIONS);

@@ -2,6 +2,7 @@
 #include "klamm/protocol/messages/create_topics.h"
 
 #include "configs/effective_config.h"
+#include "configs/tiered_topics.h"
 #include "core/metadata_limits.h"
 #include "klamm/base/logging.h"
 #include "klamm/base/name_counts.h"
@@ -96,7 +97,7 @@ static struct kl_api_error read_configs(struct kl_operation *op,
     if (kl_topic_config_validate(kl_effective_config(op), *configs, &error) != KL_OK) {
         return KL_API_ERRORF(op, INVALID_CONFIG, "%s", error.message);
     }
-    return KL_SUCCESS;
+    return kl_check_tiering_change(op, topic->name, *configs);
 }
 
 static struct kl_api_error read_assignments(struct kl_operation *op,

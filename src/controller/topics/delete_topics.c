@@ -2,6 +2,7 @@
  * it: neither whether its name exists, nor which name belongs to its id. */
 #include "klamm/protocol/messages/delete_topics.h"
 
+#include "configs/tiered_topics.h"
 #include "klamm/base/logging.h"
 #include "klamm/base/name_counts.h"
 #include "klamm/config/config.h"
@@ -143,8 +144,11 @@ static void delete_resolved(struct deletion *deletion, struct kl_delete_topics_r
         }
         const struct kl_topic_image *topic =
             kl_image_topic_by_id(deletion->op->image, result->topic_id);
-        KL_FILL_ERROR(result,
-                      kl_operation_charge_partitions(deletion->op, topic->partitions.count));
+        const struct kl_api_error refusal =
+            kl_check_tiering_allows_deletion(deletion->op, topic->name);
+        KL_FILL_ERROR(result, refusal.error ? refusal
+                                            : kl_operation_charge_partitions(
+                                                  deletion->op, topic->partitions.count));
         if (result->error_code) {
             continue;
         }

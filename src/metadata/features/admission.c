@@ -1,11 +1,11 @@
-/* Checks that a cluster has not enabled a feature or a topic config that Klamm does not
- * implement. */
+/* Checks that a cluster has enabled no feature that Klamm lacks, and no tiered topic that this
+ * broker could not serve. */
 #include "klamm/metadata/admission.h"
 
-#include <strings.h>
-
 #include "klamm/base/buf.h"
+#include "klamm/config/config.h"
 #include "klamm/metadata/features.h"
+#include "klamm/metadata/properties.h"
 
 /* metadata.version always passes here, because the image builder rejects an unsupported level. */
 enum kl_status kl_admission_check_features(const struct kl_image *image, const char *host,
@@ -37,26 +37,34 @@ enum kl_status kl_admission_check_features(const struct kl_image *image, const c
     return status;
 }
 
-enum kl_status kl_admission_check_topics(const struct kl_image *image, struct kl_error *error)
+const char *kl_image_tiered_topic(const struct kl_image *image)
 {
     KL_TREE_EACH(struct kl_config_image, config, &image->configs) {
-        const struct kl_str value =
-            kl_str_trim(kl_config_image_get(config, KL_STR("remote.storage.enable")));
-        if (config->resource_type == KL_IMAGE_TOPIC_CONFIG && value.size == strlen("true") &&
-            strncasecmp(value.data, "true", value.size) == 0) {
-            return kl_fail(
-                error, KL_UNSUPPORTED,
-                "the topic %s has remote.storage.enable=true, and Klamm cannot read "
-                "tiered segments. Under Kafka, copy what you need of it and turn that off",
-                config->resource_name.data);
+        if (config->resource_type == KL_IMAGE_TOPIC_CONFIG && kl_config_image_is_tiered(config)) {
+            return config->resource_name.data;
         }
     }
-    return KL_OK;
+    return NULL;
 }
 
-enum kl_status kl_admission_check(const struct kl_image *image, const char *host, uint16_t port,
-                                  struct kl_error *error)
+enum kl_status kl_admission_check_topics(const struct kl_image *image,
+                                         const struct kl_config *config, struct kl_error *error)
+{
+    const bool lacks_store =
+        kl_config_node(config)->is_broker && !kl_config_has_object_store(config);
+    const char *topic = lacks_store ? kl_image_tiered_topic(image) : NULL;
+    return topic ? kl_fail(
+                       error, KL_UNSUPPORTED,
+                       "the topic %s has remote.storage.enable=true, and this broker has no store "
+                       "to read its remote segments from. Give it the cluster's klamm.tiered.url, "
+                       "or its remote.log.storage.* and rsm.config.* settings",
+                       topic)
+                 : KL_OK;
+}
+
+enum kl_status kl_admission_check(const struct kl_image *image, const struct kl_config *config,
+                                  const char *host, uint16_t port, struct kl_error *error)
 {
     const enum kl_status status = kl_admission_check_features(image, host, port, error);
-    return status == KL_OK ? kl_admission_check_topics(image, error) : status;
+    return status == KL_OK ? kl_admission_check_topics(image, config, error) : status;
 }

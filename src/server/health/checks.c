@@ -12,6 +12,7 @@ const char *kl_problem_name(enum kl_problem_kind kind)
         [KL_PROBLEM_LOG_DIR_FAILED] = "log_dir_failed",
         [KL_PROBLEM_LOG_DIR_STALLED] = "log_dir_stalled",
         [KL_PROBLEM_LOG_DIR_FULL] = "log_dir_full",
+        [KL_PROBLEM_TIERING_FAILING] = "tiering_failing",
         [KL_PROBLEM_VOTER_UNREACHABLE] = "voter_unreachable",
         [KL_PROBLEM_VOTER_WITHOUT_VOTE] = "voter_without_vote",
         [KL_PROBLEM_VOTER_BEHIND] = "voter_behind",

@@ -5,6 +5,7 @@
 #include "klamm/base/rcu.h"
 #include "klamm/log/log_manager.h"
 #include "klamm/metrics/metrics.h"
+#include "klamm/tiering/tiering.h"
 
 KL_METRIC(problems, "klamm_health_problems", KL_GAUGE, .labels = { "kind" }, .is_collected = true,
           .help = "The whole cluster's problems as this node sees them; all 0 if it is healthy.");
@@ -32,11 +33,23 @@ static void check_own_log_dirs(const struct kl_node_health_options *options,
     }
 }
 
+/* This does not affect readiness: producers and consumers near the log's end need no store. */
+static void check_own_tiering(const struct kl_node_health_options *options,
+                              struct kl_health *health)
+{
+    struct kl_error error;
+    if (options->tiering && kl_tiering_check(options->tiering, &error) != KL_OK) {
+        kl_health_add(health, KL_PROBLEM_TIERING_FAILING, options->node->id,
+                      kl_arena_format(health->arena, "%s", error.message));
+    }
+}
+
 void kl_node_health_check_cluster(struct kl_node_health *node_health, const struct kl_image *image,
                                   struct kl_health *health)
 {
     kl_quorum_poll_check(node_health->options.quorum, health);
     check_own_log_dirs(&node_health->options, health);
+    check_own_tiering(&node_health->options, health);
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
         kl_health_check_broker(health, broker->id, broker->fenced, true);
     }

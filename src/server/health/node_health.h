@@ -11,6 +11,7 @@ struct kl_node_health_options {
     struct kl_rcu_pointer *image;
     struct kl_log_manager *log_manager;
     struct kl_quorum_poll *quorum;
+    struct kl_tiering *tiering; /* NULL unless the node is a broker with a store. */
 
     /* Returns NULL once the node has started, or else a static string that says what it is waiting
      * for. */

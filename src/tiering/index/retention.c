@@ -35,9 +35,7 @@ static int64_t excess_bytes(const struct kl_retention_input *input)
     return size_bytes - input->retention_bytes;
 }
 
-/* While leader-epoch-checkpoint is lost, the remote segments that it covered match no epoch, and
- * would look as if they were no part of the log. */
-static bool has_lost_epochs(const struct kl_retention_input *input)
+bool kl_retention_has_lost_epochs(const struct kl_retention_input *input)
 {
     return input->start_offset < input->local_start_offset &&
            (input->history.count == 0 || input->history.items[0].offset > input->start_offset);
@@ -46,7 +44,7 @@ static bool has_lost_epochs(const struct kl_retention_input *input)
 int64_t kl_retention_start_offset(const struct kl_retention_input *input)
 {
     int64_t start = input->start_offset;
-    if (has_lost_epochs(input)) {
+    if (kl_retention_has_lost_epochs(input)) {
         return start;
     }
     int64_t excess = excess_bytes(input);

@@ -65,11 +65,8 @@ def _delete_topics(_, klamm):
     klamm["responses"] = _unique(klamm.responses)
 
 
-def _describe_configs(kafka, klamm):
+def _describe_configs(_, klamm):
     _drop_own_settings(klamm.results)
-    for config in (config for result in kafka.results for config in result.configs):
-        if config.name.startswith(("local.retention.", "remote.")):
-            config["synonyms"] = [s for s in config.synonyms if s.name == config.name]
 
 
 def _describe_groups(kafka, _):

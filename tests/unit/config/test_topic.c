@@ -30,7 +30,7 @@ static const struct {
     { "segment.bytes=1048575", "from 1048576" },
     { "cleanup.policy=Compact", "any of delete, compact" },
     { "cleanup.policy=,", "any of delete, compact" },
-    { "remote.storage.enable=TRUE", "must be false, since there is no remote storage" },
+    { "remote.storage.enable=TRUE\ncleanup.policy=compact", "cannot be tiered" },
     { "min.compaction.lag.ms=2\nmax.compaction.lag.ms=1", "must not be above" },
 };
 

@@ -1,0 +1,188 @@
+/* The state of the remote log manager, shared by the files of this folder.
+ *
+ * Everything runs on the tiering loop. Other threads only read the fields that are marked as
+ * shared, and hold the mutex to do so. The loop holds it to change them. Threads: the tiering loop,
+ * except where a function says otherwise. */
+#pragma once
+
+#include <pthread.h>
+
+#include "klamm/base/executor.h"
+#include "klamm/cluster/cluster.h"
+#include "klamm/config/config.h"
+#include "klamm/config/topic.h"
+#include "klamm/log/tiered.h"
+#include "klamm/metadata/image.h"
+#include "klamm/replica/throttle.h"
+#include "klamm/tiering/tiering.h"
+
+struct kl_tiering {
+    struct kl_tiering_options options;
+    int32_t node_id;
+    bool is_stopped;
+
+    /* Shared. */
+    pthread_mutex_t mutex;
+    struct kl_map partitions; /* struct kl_tiered_partition by key. */
+
+    struct kl_cluster_subscriber subscriber;     /* Threads: the control loop. */
+    _Atomic(const struct kl_image *) next_image; /* Passed from the control loop, or NULL. */
+    const struct kl_image *image;                /* The one that partitions reflects. */
+
+    struct kl_replayer *replayer;
+    struct kl_broker_clients *fetch_clients;
+    struct kl_broker_clients *produce_clients;
+
+    struct kl_executor *copy_executor;
+    struct kl_executor *expiration_executor;
+    size_t copy_count; /* Of the copies that hold a segment open. */
+    struct kl_list
+        awaiting_copy; /* Partitions that wait for copy_count to fall, or for the quota. */
+    struct kl_tiered_partition *copy_turn; /* The one that may start a copy now, or NULL. */
+    struct kl_timer copy_timer;
+    struct kl_throttle copy_quota;
+
+    struct kl_collector *collector;
+};
+
+struct kl_tiered_key {
+    struct kl_uuid topic_id;
+    int32_t index;
+};
+
+/* The failures of one kind of task since it last succeeded. */
+struct kl_task_failures {
+    int64_t backoff_ms;
+    int64_t retry_at_ms;
+    /* Shared. */
+    int64_t since_ms; /* 0 if there are none. */
+    char *cause;
+};
+
+/* A partition whose records in __remote_log_metadata this broker follows. */
+struct kl_tiered_partition {
+    struct kl_tiering *tiering;
+    struct kl_tiered_key key;
+    struct kl_str topic;
+    size_t ref_count;
+    bool is_dropped; /* It is no longer in the table, and its tasks are to end. */
+
+    /* Shared. */
+    /* True for a tiered partition with a replica here. Otherwise the topic has been deleted or is
+     * no longer tiered, and this broker is to delete its segments. */
+    bool is_hosted;
+    bool is_loaded; /* The replay has reached the high watermark. */
+    int64_t added_ms;
+    struct kl_segment_index *index;
+    int32_t leader_epoch; /* -1 unless this broker leads. */
+    int64_t local_bytes;
+    int64_t backlog_bytes;       /* Of the closed segments that are not copied. */
+    int64_t local_only_since_ms; /* When the oldest uncopied record was appended, or 0. */
+
+    struct kl_partition *replica; /* NULL if it was never hosted. */
+    struct kl_partition_watch *watch;
+    struct kl_timer timer;
+    int64_t copied_end; /* Where the search for the first uncopied offset resumes, or 0. */
+
+    /* The replayer's. */
+    struct kl_replay_source *source; /* NULL while __remote_log_metadata does not exist. */
+    struct kl_list source_link;
+    int64_t applied_end; /* Its records below this offset have been applied. */
+
+    /* The copier's. */
+    struct kl_segment_copy *copy; /* NULL unless a segment is being copied or rolled. */
+    struct kl_list copy_link;
+    int64_t unstable_backoff_ms;
+    struct kl_task_failures copy_failures;
+
+    /* The expirer's. */
+    bool is_expiring;
+    int64_t next_expiry_ms;
+    struct kl_task_failures expiry_failures;
+};
+
+/* A hosted partition's log and settings, read once for each update. */
+struct kl_tiered_log {
+    struct kl_log *log;
+    struct kl_log_offsets offsets;
+    struct kl_epoch_view history;
+    int64_t uncopied_offset; /* The first local offset that no finished copy holds. */
+    struct kl_log_backlog backlog;
+    struct kl_topic_config config;
+};
+
+static inline const struct kl_config *kl_tiering_config(const struct kl_tiering *tiering)
+{
+    return kl_rcu_read(tiering->options.configs);
+}
+
+static inline int64_t kl_tiering_now_ms(const struct kl_tiering *tiering)
+{
+    return kl_loop_now_ms(tiering->options.loop);
+}
+
+/* partition.c */
+
+/* Adds a partition to the table, with an empty index. replica is NULL unless it is hosted. */
+struct kl_tiered_partition *kl_tiered_partition_add(struct kl_tiering *tiering, struct kl_str topic,
+                                                    struct kl_tiered_key key,
+                                                    struct kl_partition *replica);
+
+/* Stops treating the partition as hosted, so that its segments are deleted. */
+void kl_tiered_partition_unhost(struct kl_tiered_partition *partition);
+
+/* Removes the partition from the table, and ends its tasks. */
+void kl_tiered_partition_drop(struct kl_tiered_partition *partition);
+
+void kl_tiered_partition_retain(struct kl_tiered_partition *partition);
+void kl_tiered_partition_release(struct kl_tiered_partition *partition);
+
+/* Brings the log's copied offset up to date, and starts the tasks that are due. */
+void kl_tiered_partition_update(struct kl_tiered_partition *partition);
+
+/* Schedules an update within delay_ms. */
+void kl_tiered_partition_update_in(struct kl_tiered_partition *partition, int64_t delay_ms);
+
+/* Logs a task's failure, and delays its next attempt. action completes "cannot ...". */
+void kl_task_failures_add(struct kl_tiered_partition *partition, struct kl_task_failures *failures,
+                          const char *action, const char *cause);
+void kl_task_failures_clear(struct kl_tiered_partition *partition,
+                            struct kl_task_failures *failures);
+
+/* hosting.c */
+
+/* Adds, drops and unhosts partitions to match image. Consumes image. */
+void kl_tiering_apply_image(struct kl_tiering *tiering, const struct kl_image *image);
+
+/* Whether image has a topic with this id, and with remote.storage.enable=true. */
+bool kl_tiering_is_tiered(const struct kl_image *image, struct kl_uuid topic_id);
+
+/* The configs of a topic in tiering->image. */
+struct kl_topic_config kl_tiering_topic_config(const struct kl_tiering *tiering,
+                                               struct kl_str topic);
+
+/* copier.c */
+
+void kl_copier_init(struct kl_tiering *tiering);
+
+/* Lets the partitions that wait for their turn start copies, as far as the limits allow. */
+void kl_copier_resume(struct kl_tiering *tiering);
+
+/* Starts a leader's next copy or roll, or schedules an update for when that is due. */
+void kl_copier_update(struct kl_tiered_partition *partition, const struct kl_tiered_log *tiered);
+
+/* Gives up the partition's copy, because this broker no longer leads it. */
+void kl_copier_cancel(struct kl_tiered_partition *partition);
+
+/* Whether the copier is still responsible for the segment. */
+bool kl_copier_owns(const struct kl_tiered_partition *partition, struct kl_uuid segment_id);
+
+/* expirer.c */
+
+/* Starts the next step of retention and deletion, if one is due. tiered is NULL unless the
+ * partition is hosted. */
+void kl_expirer_update(struct kl_tiered_partition *partition, const struct kl_tiered_log *tiered);
+
+/* metrics.c */
+
+struct kl_collector *kl_tiering_collector_new(struct kl_tiering *tiering);

@@ -1,0 +1,45 @@
+/* Replays __remote_log_metadata into the indexes of the tiered partitions, like Kafka's
+ * ConsumerTask, and creates that topic when the first partition needs it.
+ *
+ * A broker reads only the partitions of that topic that its tiered partitions map to, and those
+ * that it leads. In the latter it also sweeps: it looks for segments whose topic has been deleted
+ * or is no longer tiered, and adds their partitions so that the segments are deleted. Threads: the
+ * tiering loop. */
+#pragma once
+
+#include "internal.h"
+
+/* Threads: any. */
+struct kl_replayer *kl_replayer_new(struct kl_tiering *tiering);
+void kl_replayer_free(struct kl_replayer *replayer);
+
+/* Every partition must have been dropped. */
+void kl_replayer_stop(struct kl_replayer *replayer);
+
+/* To be called when tiering->image has changed. */
+void kl_replayer_on_image(struct kl_replayer *replayer);
+
+/* Replays the partition's records from the start. */
+void kl_replayer_add(struct kl_tiered_partition *partition);
+void kl_replayer_remove(struct kl_tiered_partition *partition);
+
+/* If this broker leads the partition of __remote_log_metadata that key maps to, sweeps it again
+ * after remote.log.manager.task.interval.ms. */
+void kl_replayer_request_sweep(struct kl_replayer *replayer, struct kl_tiered_key key);
+
+/* Finds where a partition's records are to be written. Returns false if there is no leader. */
+bool kl_replayer_destination(const struct kl_tiered_partition *partition, int32_t *index,
+                             int32_t *leader_id);
+
+/* A wait for the replay to reach an offset, embedded in its owner. */
+struct kl_replay_wait {
+    struct kl_tiered_partition *partition;
+    int64_t end_offset;
+    /* Runs once, when the records below end_offset have been applied or the partition is dropped.
+     */
+    void (*on_done)(struct kl_replay_wait *wait);
+    struct kl_list link; /* Private. */
+};
+
+/* on_done may run inside this call. */
+void kl_replayer_await(struct kl_replay_wait *wait);
