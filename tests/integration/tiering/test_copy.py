@@ -98,7 +98,7 @@ def test_nothing_is_deleted_while_the_store_is_down(new_tiered_broker, store, to
     fill(client, topic, 50)
     wait_until(lambda: node.metrics().value("klamm_tiered_copy_errors_total") >= 3, "failures")
     assert node.metrics().value("klamm_tiered_failing_seconds") > 0
-    assert f"{topic}-0: cannot copy a segment to the store" in node.log()
+    assert f"{topic}-0: cannot copy a segment to the store" in node.log
     assert int(files(node, topic)[0].stem) == 0
     assert numbers(client, topic) == list(range(50))
     assert len(metadata_records(lambda _: node, topic)) == 1

@@ -12,6 +12,7 @@ from support.tiering import (
     METADATA_TOPIC,
     TIERED,
     special_offset,
+    store_config,
     stored_starts,
     wait_until_remote,
     wait_until_tidy,
@@ -110,9 +111,12 @@ def test_a_deleted_topics_objects_are_deleted(node, store, topic, step):
     assert assert_tidy(node, store, topic) == 0
 
 
-def test_a_power_cut_does_not_lose_the_list_of_segments(new_tiered_broker, topic):
-    node = new_tiered_broker(start=False)
+def test_a_power_cut_does_not_lose_the_list_of_segments(new_broker, topic):
+    """The store is on the same disk, so its unsynced changes are lost too."""
+    node = new_broker(start=False)
     disk = FaultyDisk(node)
+    node.config |= store_config(disk.root / "store")
+    disk.install({"store": {}})
     client = node.start().connect()
     client.create_topic(topic, config=TIERED | {"flush.messages": 1})
     fill(client, topic, COUNT)

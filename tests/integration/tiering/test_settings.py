@@ -143,7 +143,7 @@ def test_kafkas_metadata_settings_work_or_are_named(new_tiered_broker):
     secret = "rlmm.config.remote.log.metadata.common.client.sasl.jaas.config"
     node = new_tiered_broker({secret: "s3cret"})
     node.wait_for_log(f"no effect in Klamm: .*{secret}")
-    assert "s3cret" not in node.log()
+    assert "s3cret" not in node.log
     node.stop()
     node.config["remote.log.metadata.manager.class.name"] = "com.example.Manager"
     assert_refused(node, "remote.log.metadata.manager.class.name")
