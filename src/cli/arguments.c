@@ -1,4 +1,5 @@
 /* Parses a command's options and operands, as its row in the table of commands declares them. */
+#include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
 
@@ -185,4 +186,34 @@ void kl_cli_split_setting(struct kl_cli *cli, struct kl_str text, struct kl_str 
     if (!kl_str_split(value, '=', key) || !value->data || key->size == 0) {
         kl_cli_die(cli, KL_EXIT_USAGE, "expected key=value, not '%.*s'", KL_STR_ARG(*key));
     }
+}
+
+void kl_cli_exclude(struct kl_cli *cli, const char *name, const char *other_name)
+{
+    if (kl_cli_has(cli, name) && kl_cli_has(cli, other_name)) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "give either --%s or --%s", name, other_name);
+    }
+}
+
+struct kl_str kl_cli_unescape(struct kl_cli *cli, const char *option, struct kl_str text)
+{
+    static const char letters[] = "tnr0\\";
+    static const char meanings[] = "\t\n\r\0\\";
+    char *result = kl_arena_alloc(cli->arena, text.size + 1);
+    size_t size = 0;
+    for (const char *at = kl_arena_str(cli->arena, text).data; *at;) {
+        const char *letter = at[1] ? strchr(letters, at[1]) : NULL;
+        if (*at != '\\') {
+            result[size++] = *at++;
+        } else if (letter) {
+            result[size++] = meanings[letter - letters];
+            at += 2;
+        } else if (at[1] == 'x' && isxdigit((uint8_t)at[2]) && isxdigit((uint8_t)at[3])) {
+            result[size++] = (char)strtol((char[]){ at[2], at[3], '\0' }, NULL, 16);
+            at += 4;
+        } else {
+            kl_cli_die(cli, KL_EXIT_USAGE, "--%s has the unknown escape '%.2s'", option, at);
+        }
+    }
+    return (struct kl_str){ result, size };
 }

@@ -53,10 +53,11 @@ struct kl_command {
 };
 
 /* The rows of each family of commands. A zeroed row ends each array. */
-extern const struct kl_command kl_broker_commands[], kl_topic_commands[], kl_group_commands[],
-    kl_reset_commands[], kl_config_commands[], kl_acl_commands[], kl_user_commands[],
-    kl_cluster_commands[], kl_reassign_commands[], kl_quorum_commands[], kl_dump_commands[],
-    kl_check_commands[], kl_migrate_commands[];
+extern const struct kl_command kl_broker_commands[], kl_topic_commands[], kl_record_commands[],
+    kl_group_commands[], kl_reset_commands[], kl_txn_commands[], kl_config_commands[],
+    kl_acl_commands[], kl_quota_commands[], kl_user_commands[], kl_cluster_commands[],
+    kl_disk_commands[], kl_feature_commands[], kl_reassign_commands[], kl_quorum_commands[],
+    kl_dump_commands[], kl_check_commands[], kl_migrate_commands[];
 
 /* The command at index, in the order of the help, or NULL past the last. Index 0 is the broker
  * itself. */
@@ -123,6 +124,19 @@ int64_t kl_cli_number_option(struct kl_cli *cli, const char *name, int64_t min, 
 struct kl_i32_array kl_cli_ids(struct kl_cli *cli, const char *what, struct kl_str list);
 void kl_cli_split_setting(struct kl_cli *cli, struct kl_str text, struct kl_str *key,
                           struct kl_str *value);
+
+/* Exits with a usage error if both options are given. */
+void kl_cli_exclude(struct kl_cli *cli, const char *name, const char *other_name);
+
+/* Replaces the escapes \t, \n, \r, \0, \xNN and \\ in an option's text. Exits with a usage error at
+ * any other. */
+struct kl_str kl_cli_unescape(struct kl_cli *cli, const char *option, struct kl_str text);
+
+/* Prints a remark on standard error, which does not change the exit status. */
+void kl_cli_warn(const char *format, ...) KL_PRINTF(1, 2);
+
+/* Ends the process, after a problem has been reported. */
+_Noreturn void kl_cli_exit(struct kl_cli *cli);
 
 /* Reports a problem on standard error, and goes on. */
 void kl_cli_problem(struct kl_cli *cli, enum kl_exit status, const char *format, ...)

@@ -21,6 +21,10 @@ static const struct advice advices[] = {
     { KL_WIRE_TOPIC_AUTHORIZATION_FAILED, KL_EXIT_DENIED, ASK_FOR_ACL },
     { KL_WIRE_GROUP_AUTHORIZATION_FAILED, KL_EXIT_DENIED, ASK_FOR_ACL },
     { KL_WIRE_CLUSTER_AUTHORIZATION_FAILED, KL_EXIT_DENIED, ASK_FOR_ACL },
+    { KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED, KL_EXIT_DENIED, ASK_FOR_ACL },
+    { KL_WIRE_TRANSACTIONAL_ID_NOT_FOUND, KL_EXIT_NOT_FOUND,
+      "`klamm txn list` shows what exists." },
+    { KL_WIRE_MESSAGE_TOO_LARGE, KL_EXIT_FAILED, "The topic's max.message.bytes is the limit." },
     { KL_WIRE_TOPIC_ALREADY_EXISTS, KL_EXIT_FAILED, "With --if-absent this is no error." },
     { KL_WIRE_INVALID_REPLICATION_FACTOR, KL_EXIT_FAILED,
       "`klamm cluster status` lists the brokers." },
@@ -40,7 +44,7 @@ static const struct advice advices[] = {
 };
 
 /* Some of the text comes from brokers and other clients, so control characters are escaped
- * before it reaches the terminal. */
+ * before it reaches the terminal. cli is not used if status is KL_EXIT_OK. */
 static void report(struct kl_cli *cli, enum kl_exit status, struct kl_str text)
 {
     struct kl_buf line = { 0 };
@@ -53,7 +57,7 @@ static void report(struct kl_cli *cli, enum kl_exit status, struct kl_str text)
     (void)fflush(stdout);
     (void)fprintf(stderr, "%.*s\n", KL_STR_ARG(kl_buf_str(&line)));
     kl_buf_fini(&line);
-    if (cli->status == KL_EXIT_OK) {
+    if (status != KL_EXIT_OK && cli->status == KL_EXIT_OK) {
         cli->status = status;
     }
 }
@@ -84,10 +88,24 @@ void kl_cli_die(struct kl_cli *cli, enum kl_exit status, const char *format, ...
     va_start(args, format);
     report_formatted(cli, status, format, args);
     va_end(args);
+    kl_cli_exit(cli);
+}
+
+void kl_cli_warn(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    report_formatted(NULL, KL_EXIT_OK, format, args);
+    va_end(args);
+}
+
+void kl_cli_exit(struct kl_cli *cli)
+{
     /* What was done before the failure is still reported. */
     if (json_object_size(cli->document) > 0) {
         kl_output_finish(cli);
     }
+    (void)fflush(stdout);
     /* A worker may be in the middle of a name look-up, so no exit handlers run. */
     _exit(cli->status);
 }

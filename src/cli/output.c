@@ -54,6 +54,8 @@ static void write_value(struct kl_buf *out, const char *key, const json_t *value
         kl_output_size(out, json_number_value(value));
     } else if (json_is_integer(value)) {
         kl_buf_printf(out, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    } else if (json_is_real(value)) {
+        kl_buf_printf(out, "%.15g", json_real_value(value));
     } else if (json_is_boolean(value)) {
         kl_buf_printf(out, "%s", json_is_true(value) ? "yes" : "no");
     } else if (json_is_object(value)) {
@@ -127,7 +129,7 @@ static void print_table(struct kl_cli *cli, json_t *rows)
             const json_t *row = json_array_get(rows, i);
             const size_t width = write_cell(&cell, column->key, row);
             column->width = KL_MAX(column->width, width);
-            column->is_numeric |= json_is_integer(json_object_get(row, column->key));
+            column->is_numeric |= json_is_number(json_object_get(row, column->key));
         }
     }
     kl_buf_fini(&cell);
@@ -141,6 +143,9 @@ static int compare_values(const json_t *a, const json_t *b)
 {
     if (json_is_string(a) && json_is_string(b)) {
         return strcmp(json_string_value(a), json_string_value(b));
+    }
+    if (json_typeof(a) != json_typeof(b)) {
+        return json_typeof(a) > json_typeof(b) ? 1 : -1;
     }
     return (json_integer_value(a) > json_integer_value(b)) -
            (json_integer_value(a) < json_integer_value(b));

@@ -117,9 +117,9 @@ void kl_batch_builder_append(struct kl_batch_builder *builder, int64_t timestamp
     kl_batch_builder_add(builder, &record);
 }
 
-static void append_varint(struct kl_buf *out, size_t value)
+static void append_varint(struct kl_buf *out, int64_t value)
 {
-    const struct varint varint = zigzag((int64_t)value);
+    const struct varint varint = zigzag(value);
     kl_buf_append(out, varint.data, varint.size);
 }
 
@@ -133,12 +133,12 @@ void kl_record_headers_extend(struct kl_buf *out, struct kl_bytes headers,
         has_more = *headers.data++ & 0x80;
         headers.size--;
     }
-    append_varint(out, (raw_count >> 1) + count);
+    append_varint(out, (int64_t)((raw_count >> 1) + count));
     kl_buf_append(out, headers.data, headers.size);
     for (size_t i = 0; i < count; i++) {
-        append_varint(out, added[i].key.size);
+        append_varint(out, (int64_t)added[i].key.size);
         kl_buf_append_str(out, added[i].key);
-        append_varint(out, added[i].value.size);
+        append_varint(out, added[i].value.data ? (int64_t)added[i].value.size : -1);
         kl_buf_append_str(out, added[i].value);
     }
 }

@@ -2,9 +2,11 @@
 
 import json
 import os
+from contextlib import contextmanager
+from subprocess import PIPE
 
 from support.paths import KLAMM_BINARY
-from support.processes import KLAMM_ENVIRONMENT, run
+from support.processes import KLAMM_ENVIRONMENT, run, spawn
 
 FAILED, USAGE, UNREACHABLE, DENIED, NOT_FOUND, UNHEALTHY = range(1, 7)
 
@@ -32,3 +34,21 @@ class Cli:
 
     def error(self, status, *words, **options):
         return self(*words, status=status, **options).stderr
+
+    @contextmanager
+    def start(self, *words, **options):
+        """Yields the running process, with text pipes, and kills it if it is left running."""
+        options = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "text": True} | options
+        env = os.environ | KLAMM_ENVIRONMENT
+        with spawn([KLAMM_BINARY, *words, *self.shared], env=env, **options) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    def binary(self, *words, stdin=b""):
+        """Runs a command that must succeed, with bytes for its input and its output."""
+        with self.start(*words, text=False) as process:
+            output, errors = process.communicate(stdin, 240)
+        assert process.returncode == 0, errors
+        return output

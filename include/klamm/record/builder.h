@@ -41,7 +41,7 @@ void kl_batch_builder_append(struct kl_batch_builder *builder, int64_t timestamp
 
 struct kl_record_header {
     struct kl_str key;
-    struct kl_str value;
+    struct kl_str value; /* May be null. */
 };
 
 /* Appends a value for kl_record's headers to out: the headers of a record that was read, which may

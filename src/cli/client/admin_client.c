@@ -2,6 +2,7 @@
 #include "client/admin_client.h"
 
 #include "client/client_file.h"
+#include "interrupt.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/executors.h"
 #include "klamm/net/client.h"
@@ -23,10 +24,16 @@ static const struct {
     { &kl_delete_topics_schema, { 1, 5 } },
 };
 
+enum coordinator_type {
+    GROUP_COORDINATOR,
+    TXN_COORDINATOR,
+};
+
 struct peer {
     int32_t id;
     struct kl_host_port address;
-    struct kl_client *client; /* NULL until it is used. */
+    struct kl_client *client; /* Each is NULL until it is used. */
+    struct kl_client *data_client;
     bool has_failed;
 };
 
@@ -70,10 +77,26 @@ static struct peer *find_peer(const struct kl_admin *admin, int32_t id)
     return NULL;
 }
 
+static void close_connections(struct peer *peer)
+{
+    if (peer->client) {
+        kl_client_close(peer->client);
+    }
+    if (peer->data_client) {
+        kl_client_close(peer->data_client);
+    }
+    peer->client = peer->data_client = NULL;
+}
+
 static void learn_peer(struct kl_admin *admin, int32_t id, struct kl_str host, int32_t port)
 {
-    if (!find_peer(admin, id)) {
+    struct peer *peer = find_peer(admin, id);
+    if (!peer) {
         add_peer(admin, id, host, port);
+    } else if (peer->address.port != port || !kl_str_is(host, peer->address.host)) {
+        close_connections(peer);
+        peer->address =
+            (struct kl_host_port){ kl_arena_str(&admin->arena, host).data, (uint16_t)port };
     }
 }
 
@@ -99,9 +122,7 @@ void kl_admin_free(struct kl_admin *admin)
         return;
     }
     KL_EACH(peer, admin->peers) {
-        if ((*peer)->client) {
-            kl_client_close((*peer)->client);
-        }
+        close_connections(*peer);
     }
     kl_executors_drain(admin->executors);
     kl_loop_step(admin->loop, 0);
@@ -116,6 +137,16 @@ void kl_admin_free(struct kl_admin *admin)
 int32_t kl_admin_timeout_ms(const struct kl_admin *admin)
 {
     return (int32_t)(admin->timeout_ms * 9 / 10);
+}
+
+int64_t kl_admin_response_timeout_ms(const struct kl_admin *admin)
+{
+    return admin->timeout_ms;
+}
+
+struct kl_loop *kl_admin_loop(const struct kl_admin *admin)
+{
+    return admin->loop;
 }
 
 int64_t kl_admin_deadline_ms(const struct kl_admin *admin)
@@ -165,11 +196,11 @@ static struct kl_versions versions_of(const struct kl_api_schema *api)
     return versions;
 }
 
-static struct answer exchange(struct kl_admin *admin, struct peer *peer,
-                              const struct kl_api_schema *api, const void *request)
+static struct kl_client *connect_lazily(const struct kl_admin *admin, const struct peer *peer,
+                                        struct kl_client **client)
 {
-    if (!peer->client) {
-        peer->client = kl_client_new(&(struct kl_client_options){
+    if (!*client) {
+        *client = kl_client_new(&(struct kl_client_options){
             .loop = admin->loop,
             .executors = admin->executors,
             .config = admin->config,
@@ -178,15 +209,33 @@ static struct answer exchange(struct kl_admin *admin, struct peer *peer,
             .client_id = admin->file.client_id,
         });
     }
+    return *client;
+}
+
+struct kl_client *kl_admin_data_connection(struct kl_admin *admin, int32_t broker_id)
+{
+    struct peer *peer = find_peer(admin, broker_id);
+    return peer ? connect_lazily(admin, peer, &peer->data_client) : NULL;
+}
+
+static struct answer exchange(struct kl_admin *admin, struct peer *peer,
+                              const struct kl_api_schema *api, const void *request,
+                              int64_t extra_wait_ms)
+{
+    struct kl_client *client = connect_lazily(admin, peer, &peer->client);
     struct answer answer = { .arena = admin->cli->arena, .api = api };
-    kl_client_send(peer->client, &(struct kl_client_request){ .api = api,
-                                                              .versions = versions_of(api),
-                                                              .body = request,
-                                                              .timeout_ms = admin->timeout_ms,
-                                                              .on_reply = on_reply,
-                                                              .arg = &answer });
+    kl_client_send(client,
+                   &(struct kl_client_request){ .api = api,
+                                                .versions = versions_of(api),
+                                                .body = request,
+                                                .timeout_ms = admin->timeout_ms + extra_wait_ms,
+                                                .on_reply = on_reply,
+                                                .arg = &answer });
     while (!answer.is_done) {
-        kl_loop_step(admin->loop, admin->timeout_ms);
+        if (extra_wait_ms > 0 && kl_interrupt_is_pending()) {
+            kl_client_reset(client);
+        }
+        kl_loop_step(admin->loop, KL_INTERRUPT_POLL_MS);
     }
     return answer;
 }
@@ -247,7 +296,7 @@ static void bootstrap(struct kl_admin *admin)
     struct answer answer = { 0 };
     const char *causes = NULL;
     for (size_t i = 0; i < admin->file.servers.count && !admin->bootstrap; i++) {
-        answer = exchange(admin, admin->peers.items[i], &kl_metadata_schema, &request);
+        answer = exchange(admin, admin->peers.items[i], &kl_metadata_schema, &request, 0);
         if (answer.body) {
             admin->bootstrap = admin->peers.items[i];
             learn_brokers(admin, answer.body);
@@ -262,25 +311,32 @@ static void bootstrap(struct kl_admin *admin)
     }
 }
 
-static struct answer ask(struct kl_admin *admin, int32_t broker_id, const struct kl_api_schema *api,
-                         const void *request)
+/* The peer whose connection carries the blocking requests for a broker, or NULL. */
+static struct peer *choose_peer(struct kl_admin *admin, int32_t broker_id)
 {
     bootstrap(admin);
     struct peer *peer = broker_id == KL_ANY_BROKER ? admin->bootstrap : find_peer(admin, broker_id);
+    /* Reuse the bootstrap connection, since the broker may be near a connection limit. */
+    if (peer && peer->address.port == admin->bootstrap->address.port &&
+        strcmp(peer->address.host, admin->bootstrap->address.host) == 0) {
+        return admin->bootstrap;
+    }
+    return peer;
+}
+
+static struct answer ask(struct kl_admin *admin, int32_t broker_id, const struct kl_api_schema *api,
+                         const void *request)
+{
+    struct peer *peer = choose_peer(admin, broker_id);
     if (!peer) {
         kl_cli_die(admin->cli, KL_EXIT_NOT_FOUND,
                    "there is no running broker %d. `klamm cluster status` lists the brokers.",
                    broker_id);
     }
-    /* Reuse the bootstrap connection, since the broker may be near a connection limit. */
-    if (peer->address.port == admin->bootstrap->address.port &&
-        strcmp(peer->address.host, admin->bootstrap->address.host) == 0) {
-        peer = admin->bootstrap;
-    }
     if (peer->has_failed) {
         return (struct answer){ 0 };
     }
-    const struct answer answer = exchange(admin, peer, api, request);
+    const struct answer answer = exchange(admin, peer, api, request, 0);
     if (!answer.body) {
         peer->has_failed = answer.outcome != KL_REPLY_UNSUPPORTED;
         kl_cli_problem(admin->cli, status_for(answer.outcome), "%s. %s", answer.cause,
@@ -316,7 +372,7 @@ void *kl_admin_poll(struct kl_admin *admin, const struct kl_api_schema *api, con
     int64_t deadline_ms = 0;
     struct peer *peer = admin->bootstrap;
     for (size_t failures = 0;; peer = admin->peers.items[failures++ % admin->peers.count]) {
-        const struct answer answer = exchange(admin, peer, api, request);
+        const struct answer answer = exchange(admin, peer, api, request, 0);
         bool should_retry = !answer.body;
         if (answer.body) {
             admin->bootstrap = peer;
@@ -336,6 +392,45 @@ void *kl_admin_poll(struct kl_admin *admin, const struct kl_api_schema *api, con
     }
 }
 
+static void replace_bootstrap(struct kl_admin *admin)
+{
+    size_t index = 0;
+    while (admin->peers.items[index] != admin->bootstrap) {
+        index++;
+    }
+    admin->bootstrap = admin->peers.items[(index + 1) % admin->peers.count];
+}
+
+struct kl_admin_answer kl_admin_attempt(struct kl_admin *admin, int32_t broker_id,
+                                        const struct kl_api_schema *api, const void *request,
+                                        int64_t extra_wait_ms)
+{
+    struct peer *peer = choose_peer(admin, broker_id);
+    if (!peer) {
+        return (struct kl_admin_answer){ .cause = "the broker is not running" };
+    }
+    const struct answer answer = exchange(admin, peer, api, request, extra_wait_ms);
+    if (!answer.body && answer.outcome != KL_REPLY_UNSUPPORTED && peer == admin->bootstrap) {
+        replace_bootstrap(admin);
+    }
+    if (answer.body && api == &kl_metadata_schema) {
+        learn_brokers(admin, answer.body);
+    } else if (answer.body && api == &kl_find_coordinator_schema) {
+        const struct kl_find_coordinator_response *found = answer.body;
+        if (found->error_code == KL_WIRE_NONE) {
+            learn_peer(admin, found->node_id, found->host, found->port);
+        }
+    }
+    return (struct kl_admin_answer){ answer.body, answer.cause };
+}
+
+struct kl_metadata_response *kl_admin_attempt_metadata(struct kl_admin *admin,
+                                                       const struct kl_str_array *topics)
+{
+    const struct kl_metadata_request request = metadata_request(topics, admin->cli->arena);
+    return kl_admin_attempt(admin, KL_ANY_BROKER, &kl_metadata_schema, &request, 0).body;
+}
+
 static void note_retriable_coordinator_error(enum kl_wire_error error, void *should_retry)
 {
     *(bool *)should_retry |= error == KL_WIRE_NOT_COORDINATOR ||
@@ -343,11 +438,12 @@ static void note_retriable_coordinator_error(enum kl_wire_error error, void *sho
                              error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS;
 }
 
-void *kl_admin_ask_coordinator(struct kl_admin *admin, struct kl_str group,
-                               const struct kl_api_schema *api, const void *request)
+static void *ask_coordinator(struct kl_admin *admin, enum coordinator_type type, struct kl_str key,
+                             const struct kl_api_schema *api, const void *request)
 {
     struct kl_find_coordinator_request find = kl_find_coordinator_request_defaults;
-    find.key = group;
+    find.key = key;
+    find.key_type = (int8_t)type;
     for (const int64_t deadline_ms = kl_admin_deadline_ms(admin);;) {
         const struct kl_find_coordinator_response *found =
             kl_admin_ask(admin, KL_ANY_BROKER, &kl_find_coordinator_schema, &find);
@@ -364,16 +460,32 @@ void *kl_admin_ask_coordinator(struct kl_admin *admin, struct kl_str group,
         }
         if (!should_retry || !kl_admin_may_retry(admin, deadline_ms)) {
             kl_cli_succeeded(admin->cli, found->error_code, found->error_message,
-                             "cannot find the coordinator of group %.*s", KL_STR_ARG(group));
+                             "cannot find the coordinator of %s %.*s",
+                             type == GROUP_COORDINATOR ? "group" : "transactional id",
+                             KL_STR_ARG(key));
             return answer.body;
         }
     }
 }
 
+void *kl_admin_ask_coordinator(struct kl_admin *admin, struct kl_str group,
+                               const struct kl_api_schema *api, const void *request)
+{
+    return ask_coordinator(admin, GROUP_COORDINATOR, group, api, request);
+}
+
+void *kl_admin_ask_txn_coordinator(struct kl_admin *admin, struct kl_str transactional_id,
+                                   const struct kl_api_schema *api, const void *request)
+{
+    return ask_coordinator(admin, TXN_COORDINATOR, transactional_id, api, request);
+}
+
 bool kl_admin_supports(struct kl_admin *admin, const struct kl_api_schema *api)
 {
     bootstrap(admin);
-    return kl_client_version(admin->bootstrap->client, api, versions_of(api)) >= 0;
+    struct peer *peer = admin->bootstrap;
+    return kl_client_version(connect_lazily(admin, peer, &peer->client), api, versions_of(api)) >=
+           0;
 }
 
 struct kl_metadata_response *kl_admin_metadata(struct kl_admin *admin,

@@ -7,14 +7,17 @@
 struct lookup {
     struct kl_named_partition partition;
     int32_t leader_id;
-    int16_t error_code;
     bool is_settled;
-    int64_t *offset;
+    struct kl_offset_result *result;
 };
 
+/* The look-ups are sorted by partition. */
 struct lookups {
     struct lookup *items;
     size_t count;
+    int64_t timestamp;
+    bool reads_committed;
+    bool is_quiet; /* A leader that does not answer is not reported. */
 };
 
 struct kl_str kl_partition_label(struct kl_arena *arena, struct kl_str topic, int32_t index)
@@ -92,17 +95,30 @@ struct kl_named_partition_array kl_partitions_select(struct kl_cli *cli, struct 
     return distinct;
 }
 
+struct kl_str_array kl_partitions_topics(struct kl_arena *arena,
+                                         struct kl_named_partition_array partitions)
+{
+    struct kl_str_array topics = { 0 };
+    KL_EACH(partition, partitions) {
+        if (partition == partitions.items || !kl_str_equal(partition[-1].topic, partition->topic)) {
+            *kl_str_push(arena, &topics) = partition->topic;
+        }
+    }
+    return topics;
+}
+
 static struct lookup *find_lookup(struct lookups lookups, struct kl_str topic, int32_t index)
 {
     const struct kl_named_partition key = { topic, index };
     return bsearch(&key, lookups.items, lookups.count, sizeof(struct lookup), compare_partitions);
 }
 
-static void ask_leader(struct kl_cli *cli, int32_t broker_id, struct lookups lookups,
-                       int64_t timestamp)
+static struct kl_list_offsets_request request_for(struct kl_cli *cli, int32_t broker_id,
+                                                  struct lookups lookups)
 {
     struct kl_list_offsets_request request = kl_list_offsets_request_defaults;
     request.replica_id = -1;
+    request.isolation_level = lookups.reads_committed ? 1 : 0;
     request.timeout_ms = kl_admin_timeout_ms(cli->admin);
     KL_EACH(lookup, lookups) {
         if (!lookup->is_settled && lookup->leader_id == broker_id) {
@@ -112,23 +128,33 @@ static void ask_leader(struct kl_cli *cli, int32_t broker_id, struct lookups loo
             struct kl_list_offsets_request_partition *partition =
                 kl_list_offsets_request_partition_push(cli->arena, &topic->partitions);
             partition->partition_index = lookup->partition.index;
-            partition->timestamp = timestamp;
+            partition->timestamp = lookups.timestamp;
             lookup->is_settled = true;
-            lookup->error_code = KL_WIRE_NONE;
+            lookup->result->error_code =
+                lookups.is_quiet ? KL_WIRE_NETWORK_EXCEPTION : KL_WIRE_NONE;
         }
     }
+    return request;
+}
+
+static void ask_leader(struct kl_cli *cli, int32_t broker_id, struct lookups lookups)
+{
+    const struct kl_list_offsets_request request = request_for(cli, broker_id, lookups);
+    if (request.topics.count == 0) {
+        return;
+    }
     const struct kl_list_offsets_response *response =
-        request.topics.count > 0
-            ? kl_admin_try(cli->admin, broker_id, &kl_list_offsets_schema, &request)
-            : NULL;
+        lookups.is_quiet
+            ? kl_admin_attempt(cli->admin, broker_id, &kl_list_offsets_schema, &request, 0).body
+            : kl_admin_try(cli->admin, broker_id, &kl_list_offsets_schema, &request);
     for (size_t i = 0; response && i < response->topics.count; i++) {
         const struct kl_list_offsets_response_topic *topic = &response->topics.items[i];
         KL_EACH(answer, topic->partitions) {
             struct lookup *lookup = find_lookup(lookups, topic->name, answer->partition_index);
             if (lookup) {
-                lookup->error_code = answer->error_code;
                 lookup->is_settled = !kl_wire_error_is_retriable(answer->error_code);
-                *lookup->offset = answer->error_code ? KL_UNKNOWN_OFFSET : answer->offset;
+                lookup->result->error_code = answer->error_code;
+                lookup->result->offset = answer->error_code ? KL_UNKNOWN_OFFSET : answer->offset;
             }
         }
     }
@@ -136,17 +162,12 @@ static void ask_leader(struct kl_cli *cli, int32_t broker_id, struct lookups loo
 
 /* Returns whether a retry may resolve more partitions. A partition without a leader is not
  * retried. */
-static bool ask_leaders(struct kl_cli *cli, struct lookups lookups, int64_t timestamp)
+static bool ask_leaders(struct kl_cli *cli, const struct kl_metadata_response *metadata,
+                        struct lookups lookups)
 {
-    struct kl_str_array topics = { 0 };
     KL_EACH(lookup, lookups) {
         lookup->leader_id = -1;
-        if (lookup == lookups.items ||
-            !kl_str_equal(lookup[-1].partition.topic, lookup->partition.topic)) {
-            *kl_str_push(cli->arena, &topics) = lookup->partition.topic;
-        }
     }
-    const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, &topics);
     KL_EACH(topic, metadata->topics) {
         KL_EACH(partition, topic->partitions) {
             struct lookup *lookup = find_lookup(lookups, topic->name, partition->partition_index);
@@ -156,7 +177,7 @@ static bool ask_leaders(struct kl_cli *cli, struct lookups lookups, int64_t time
         }
     }
     KL_EACH(broker, metadata->brokers) {
-        ask_leader(cli, broker->node_id, lookups, timestamp);
+        ask_leader(cli, broker->node_id, lookups);
     }
     bool should_retry = false;
     KL_EACH(lookup, lookups) {
@@ -165,24 +186,57 @@ static bool ask_leaders(struct kl_cli *cli, struct lookups lookups, int64_t time
     return should_retry;
 }
 
+/* Sets up the look-ups, and returns their results in the order of partitions. */
+static struct kl_offset_result *
+prepare(struct kl_arena *arena, struct kl_named_partition_array partitions, struct lookups *lookups)
+{
+    struct kl_offset_result *results =
+        KL_ARENA_ARRAY(arena, struct kl_offset_result, partitions.count);
+    lookups->items = KL_ARENA_ARRAY(arena, struct lookup, partitions.count);
+    lookups->count = partitions.count;
+    for (size_t i = 0; i < partitions.count; i++) {
+        results[i].error_code = lookups->is_quiet ? KL_WIRE_LEADER_NOT_AVAILABLE : KL_WIRE_NONE;
+        results[i].offset = KL_UNKNOWN_OFFSET;
+        lookups->items[i] =
+            (struct lookup){ .partition = partitions.items[i], .result = &results[i] };
+    }
+    qsort(lookups->items, lookups->count, sizeof(struct lookup), compare_partitions);
+    return results;
+}
+
+struct kl_offset_result *kl_partitions_attempt_offsets(struct kl_cli *cli,
+                                                       const struct kl_metadata_response *metadata,
+                                                       struct kl_named_partition_array partitions,
+                                                       int64_t timestamp, bool reads_committed)
+{
+    struct lookups lookups = { .timestamp = timestamp,
+                               .reads_committed = reads_committed,
+                               .is_quiet = true };
+    struct kl_offset_result *results = prepare(cli->arena, partitions, &lookups);
+    ask_leaders(cli, metadata, lookups);
+    return results;
+}
+
 int64_t *kl_partitions_offsets(struct kl_cli *cli, struct kl_named_partition_array partitions,
                                int64_t timestamp)
 {
-    int64_t *offsets = KL_ARENA_ARRAY(cli->arena, int64_t, partitions.count);
-    const struct lookups lookups = { KL_ARENA_ARRAY(cli->arena, struct lookup, partitions.count),
-                                     partitions.count };
-    for (size_t i = 0; i < partitions.count; i++) {
-        offsets[i] = KL_UNKNOWN_OFFSET;
-        lookups.items[i] =
-            (struct lookup){ .partition = partitions.items[i], .offset = &offsets[i] };
+    struct lookups lookups = { .timestamp = timestamp };
+    const struct kl_offset_result *results = prepare(cli->arena, partitions, &lookups);
+    struct kl_named_partition_array sorted = kl_named_partition_array(cli->arena, lookups.count);
+    for (size_t i = 0; i < lookups.count; i++) {
+        sorted.items[i] = lookups.items[i].partition;
     }
-    qsort(lookups.items, lookups.count, sizeof(struct lookup), compare_partitions);
+    const struct kl_str_array topics = kl_partitions_topics(cli->arena, sorted);
     const int64_t deadline_ms = kl_admin_deadline_ms(cli->admin);
-    while (ask_leaders(cli, lookups, timestamp) && kl_admin_may_retry(cli->admin, deadline_ms)) {
+    while (ask_leaders(cli, kl_admin_metadata(cli->admin, &topics), lookups) &&
+           kl_admin_may_retry(cli->admin, deadline_ms)) {
     }
-    KL_EACH(lookup, lookups) {
-        kl_cli_succeeded(cli, lookup->error_code, KL_STR_NULL, "cannot read the offsets of %.*s:%d",
-                         KL_STR_ARG(lookup->partition.topic), lookup->partition.index);
+    int64_t *offsets = KL_ARENA_ARRAY(cli->arena, int64_t, partitions.count);
+    for (size_t i = 0; i < partitions.count; i++) {
+        offsets[i] = results[i].offset;
+        kl_cli_succeeded(cli, results[i].error_code, KL_STR_NULL,
+                         "cannot read the offsets of %.*s:%d",
+                         KL_STR_ARG(partitions.items[i].topic), partitions.items[i].index);
     }
     return offsets;
 }

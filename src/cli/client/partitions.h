@@ -18,6 +18,10 @@ KL_DEFINE_ARRAY(kl_named_partition, struct kl_named_partition, NULL)
  * The result is sorted, and has no repeats. */
 struct kl_named_partition_array kl_partitions_select(struct kl_cli *cli, struct kl_str_array texts);
 
+/* The distinct topics of sorted partitions. */
+struct kl_str_array kl_partitions_topics(struct kl_arena *arena,
+                                         struct kl_named_partition_array partitions);
+
 /* NULL if there is no such topic or partition. */
 const struct kl_metadata_response_partition *
 kl_partitions_find(const struct kl_metadata_response *metadata,
@@ -29,6 +33,18 @@ kl_partitions_find(const struct kl_metadata_response *metadata,
 int64_t *kl_partitions_offsets(struct kl_cli *cli, struct kl_named_partition_array partitions,
                                int64_t timestamp);
 #define KL_UNKNOWN_OFFSET (-2)
+
+struct kl_offset_result {
+    int16_t error_code; /* A retriable one if there is no leader, or it did not answer. */
+    int64_t offset;
+};
+
+/* Like kl_partitions_offsets, but asks each leader in metadata once, and reports nothing. With
+ * reads_committed, the latest offset is the last stable offset. */
+struct kl_offset_result *kl_partitions_attempt_offsets(struct kl_cli *cli,
+                                                       const struct kl_metadata_response *metadata,
+                                                       struct kl_named_partition_array partitions,
+                                                       int64_t timestamp, bool reads_committed);
 
 /* A NUL-terminated name for a partition, such as "orders:3". */
 struct kl_str kl_partition_label(struct kl_arena *arena, struct kl_str topic, int32_t index);

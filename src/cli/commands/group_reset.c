@@ -1,65 +1,9 @@
 /* `klamm group reset`: moves a group's committed offsets. */
-#include <time.h>
-
+#include "client/position.h"
 #include "commands/group_state.h"
 #include "commands/share_group.h"
-#include "klamm/base/clock.h"
 #include "klamm/protocol/messages/offset_commit.h"
 #include "output.h"
-
-struct target {
-    enum {
-        TO_TIME,
-        TO_OFFSET,
-        BY_SHIFT
-    } kind;
-    int64_t number; /* A time may be KL_EARLIEST_OFFSET or KL_LATEST_OFFSET. */
-};
-
-/* Parses an age such as "90s", "15m", "2h" or "7d" into the timestamp that long ago. */
-static bool parse_age(struct kl_str text, int64_t *timestamp)
-{
-    static const char letters[] = "smhd";
-    static const int64_t unit_ms[] = { 1000, 60000, 3600000, 86400000 };
-    const char *unit = text.size > 1 ? strchr(letters, text.data[text.size - 1]) : NULL;
-    int64_t count;
-    if (!unit || !kl_str_to_i64((struct kl_str){ text.data, text.size - 1 }, &count) || count < 0 ||
-        count > INT32_MAX) {
-        return false;
-    }
-    const int64_t then_ms = kl_wall_ms() - count * unit_ms[unit - letters];
-    *timestamp = KL_MAX(then_ms, 0);
-    return true;
-}
-
-static bool parse_date(const char *text, int64_t *timestamp)
-{
-    struct tm parts = { 0 };
-    const char *end = strptime(text, "%Y-%m-%dT%H:%M:%S%z", &parts);
-    const int64_t zone_s = parts.tm_gmtoff;
-    const int day = parts.tm_mday;
-    *timestamp = (timegm(&parts) - zone_s) * 1000;
-    return end && *end == '\0' && parts.tm_mday == day && *timestamp >= 0;
-}
-
-static struct target parse_target(struct kl_cli *cli)
-{
-    const char *text = kl_cli_value(cli, "to");
-    struct target target = { TO_TIME };
-    if (strcmp(text, "earliest") == 0) {
-        target.number = KL_EARLIEST_OFFSET;
-    } else if (strcmp(text, "latest") == 0) {
-        target.number = KL_LATEST_OFFSET;
-    } else if (kl_str_to_i64(kl_str_from(text), &target.number)) {
-        target.kind = *text == '+' || *text == '-' ? BY_SHIFT : TO_OFFSET;
-    } else if (!parse_age(kl_str_from(text), &target.number) && !parse_date(text, &target.number)) {
-        kl_cli_die(cli, KL_EXIT_USAGE,
-                   "--to takes earliest, latest, an offset, a shift such as -100, an age such as "
-                   "2h, or a time with its zone such as 2026-01-31T09:00:00Z, not '%s'",
-                   text);
-    }
-    return target;
-}
 
 static int64_t committed_offset(const struct kl_committed_offsets *seen,
                                 struct kl_named_partition partition)
@@ -86,11 +30,11 @@ static int64_t shifted(struct kl_cli *cli, const struct kl_committed_offsets *se
 
 /* Computes the new offsets. Each is clamped to its partition's range, so that no consumer falls
  * back on auto.offset.reset. */
-static int64_t *plan(struct kl_cli *cli, struct target target,
+static int64_t *plan(struct kl_cli *cli, struct kl_position target,
                      const struct kl_committed_offsets *seen,
                      struct kl_named_partition_array partitions)
 {
-    int64_t *offsets = target.kind == TO_TIME
+    int64_t *offsets = target.kind == KL_POSITION_TIME
                            ? kl_partitions_offsets(cli, partitions, target.number)
                            : KL_ARENA_ARRAY(cli->arena, int64_t, partitions.count);
     const int64_t *starts = kl_partitions_offsets(cli, partitions, KL_EARLIEST_OFFSET);
@@ -103,9 +47,9 @@ static int64_t *plan(struct kl_cli *cli, struct target target,
                        "leave it out.",
                        partition.topic.data, partition.index);
         }
-        if (target.kind == TO_OFFSET) {
+        if (target.kind == KL_POSITION_OFFSET) {
             offsets[i] = target.number;
-        } else if (target.kind == BY_SHIFT) {
+        } else if (target.kind == KL_POSITION_SHIFT) {
             offsets[i] = shifted(cli, seen, partition, target.number);
         } else if (offsets[i] < 0) {
             offsets[i] = ends[i];
@@ -144,7 +88,7 @@ static bool commit(struct kl_cli *cli, struct kl_str group,
 static void reset(struct kl_cli *cli)
 {
     const struct kl_str name = cli->operands.items[0];
-    const struct target target = parse_target(cli);
+    const struct kl_position target = kl_position_parse(cli, "to", true);
     const bool should_execute = kl_cli_has(cli, "execute");
     struct kl_group_description group;
     struct kl_committed_offsets seen;

@@ -1,5 +1,5 @@
 /* `klamm topic`: lists, describes, creates, grows and deletes topics. */
-#include "client/partitions.h"
+#include "client/replica_sizes.h"
 #include "klamm/protocol/messages/create_partitions.h"
 #include "klamm/protocol/messages/create_topics.h"
 #include "klamm/protocol/messages/delete_topics.h"
@@ -9,6 +9,7 @@ static void list(struct kl_cli *cli)
 {
     json_t *rows = json_array();
     const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, NULL);
+    struct kl_partition_size **sizes = kl_partition_sizes(cli, metadata);
     KL_EACH(topic, metadata->topics) {
         if (topic->is_internal && !kl_cli_has(cli, "all")) {
             continue;
@@ -16,7 +17,10 @@ static void list(struct kl_cli *cli)
         size_t replicas = 0;
         size_t lagging = 0;
         size_t offline = 0;
+        struct kl_partition_size total = { 0 };
+        const struct kl_partition_size *size = sizes[topic - metadata->topics.items];
         KL_EACH(partition, topic->partitions) {
+            kl_partition_size_add(&total, *size++);
             replicas = KL_MAX(replicas, partition->replica_nodes.count);
             lagging += partition->isr_nodes.count < partition->replica_nodes.count;
             offline += partition->leader_id < 0;
@@ -25,7 +29,9 @@ static void list(struct kl_cli *cli)
                      { "partitions", kl_json_count(topic->partitions.count) },
                      { "replicas", kl_json_count(replicas) },
                      { "under_replicated", kl_json_count(lagging) },
-                     { "offline", kl_json_count(offline) });
+                     { "offline", kl_json_count(offline) },
+                     { "size_bytes", kl_json_integer_or_null(total.leader_bytes) },
+                     { "disk_bytes", kl_json_integer_or_null(total.disk_bytes) });
     }
     kl_output_table(cli, "topics", rows, 1, "There are no topics. Try `klamm topic create NAME`.");
 }
@@ -45,8 +51,10 @@ static void describe(struct kl_cli *cli)
     }
     const int64_t *starts = kl_partitions_offsets(cli, partitions, KL_EARLIEST_OFFSET);
     const int64_t *ends = kl_partitions_offsets(cli, partitions, KL_LATEST_OFFSET);
+    struct kl_partition_size **sizes = kl_partition_sizes(cli, metadata);
     json_t *rows = json_array();
     KL_EACH(topic, metadata->topics) {
+        const struct kl_partition_size *size = sizes[topic - metadata->topics.items];
         KL_EACH(partition, topic->partitions) {
             const size_t i = json_array_size(rows);
             KL_JSON_PUSH(rows, { "topic", kl_json_text(topic->name) },
@@ -55,7 +63,9 @@ static void describe(struct kl_cli *cli)
                          { "replicas", KL_JSON_IDS(partition->replica_nodes) },
                          { "in_sync", KL_JSON_IDS(partition->isr_nodes) },
                          { "start_offset", kl_json_integer_or_null(starts[i]) },
-                         { "end_offset", kl_json_integer_or_null(ends[i]) });
+                         { "end_offset", kl_json_integer_or_null(ends[i]) },
+                         { "size_bytes", kl_json_integer_or_null(size->leader_bytes) });
+            size++;
         }
     }
     kl_output_table(cli, "partitions", rows, 2, NULL);
@@ -156,7 +166,9 @@ static void delete_topics(struct kl_cli *cli)
 const struct kl_command kl_topic_commands[] = {
     {
         .name = "topic list",
-        .summary = "Lists the topics, with their health.",
+        .summary = "Lists the topics, with their health and size.",
+        .details = "SIZE is what the leaders hold, and DISK what all the running replicas hold. "
+                   "Sizes need the Describe permission on the cluster.",
         .options = { { "all", NULL, "Include the internal topics." } },
         .examples = { "topic list" },
         .run = list,
@@ -166,7 +178,7 @@ const struct kl_command kl_topic_commands[] = {
         .operands = "TOPIC...",
         .min_operands = 1,
         .max_operands = KL_ANY_NUMBER,
-        .summary = "Shows each partition's leader, replicas and offsets.",
+        .summary = "Shows each partition's leader, replicas, offsets and size.",
         .examples = { "topic describe orders" },
         .run = describe,
     },

@@ -33,10 +33,12 @@ def test_a_topic_is_created_grown_and_deleted(cli, client, topic):
 
     assert column(cli.json("topic", "describe", topic)["partitions"], "end_offset") == [0, 2, 0]
     row = {"topic": topic, "partitions": 3, "replicas": 1, "under_replicated": 0, "offline": 0}
-    assert row in cli.json("topic", "list")["topics"]
+    size = len(client.fetch(topic, partition=1).records)
+    assert row | {"size_bytes": size, "disk_bytes": size} in cli.json("topic", "list")["topics"]
     assert cli("topic", "describe", topic).stdout.splitlines()[::2] == [
-        f"{'TOPIC':{len(topic)}}  PARTITION  LEADER  REPLICAS  IN-SYNC  START-OFFSET  END-OFFSET",
-        f"{topic}          1       1  1         1                   0           2",
+        f"{'TOPIC':{len(topic)}}  PARTITION  LEADER  REPLICAS  IN-SYNC  START-OFFSET  END-OFFSET"
+        "  SIZE",
+        f"{topic}          1       1  1         1                   0           2  {size} B",
     ]
     setting = {"key": "retention.ms", "source": "topic", "live": True, "value": "123456789"}
     assert setting in cli.json("config", "get", "--topic", topic)["settings"]

@@ -82,10 +82,9 @@ def test_a_first_session(home):
             wait_until(lambda: "is ready" in log.read_text() or broker.poll() is not None)
             assert (home / "klamm-data").stat().st_uid != 0
             assert shell("klamm topic create orders") == "Created topic orders.\n"
-            shell(f"seq 2 | kcat -P -b {address} -t orders")
-            consume = f"kcat -b {address} -G billing -X auto.offset.reset=earliest -e orders"
-            assert shell(consume) == "1\n2\n"
-            shell(f"seq 5 | kcat -P -b {address} -t orders")
+            shell("seq 2 | klamm topic produce orders")
+            assert shell("klamm topic consume orders --group billing") == "1\n2\n"
+            shell("seq 5 | klamm topic produce orders")
             assert shell("klamm group lag billing").endswith("Total lag  5\n")
             run_into_a_limit_and_raise_it(shell, listener, port, admin_port)
             broker.terminate()
