@@ -10,6 +10,9 @@ struct kl_retention_input {
     const struct kl_segment_index *index;
     struct kl_epoch_view history;
     int32_t leader_epoch;
+    /* An earlier leader's uploads may still be on their way to the store, and would outlive a
+     * deletion. */
+    bool is_new_leader;
     int64_t start_offset;
     int64_t local_start_offset;
     int64_t local_only_bytes; /* The size of the records that have not been copied. */

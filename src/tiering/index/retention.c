@@ -77,6 +77,9 @@ bool kl_retention_may_delete(const struct kl_retention_input *input, size_t posi
     if (segment.state == KL_SEGMENT_DELETE_STARTED || segment.last_epoch > input->leader_epoch) {
         return false;
     }
+    if (segment.state == KL_SEGMENT_COPY_STARTED && input->is_new_leader) {
+        return false;
+    }
     if (segment.end_offset < input->start_offset) {
         return true;
     }

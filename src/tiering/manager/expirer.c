@@ -13,6 +13,9 @@
 #define MAX_RECORDED 500
 #define MAX_DELETED 32
 
+/* A new leader leaves unfinished copies alone for this many task intervals. */
+#define NEW_LEADER_INTERVALS 10
+
 KL_METRIC(deleted_segments, "klamm_tiered_deleted_segments_total", KL_COUNTER,
           .help = "Segments that were deleted from the store.");
 KL_METRIC(delete_errors, "klamm_tiered_delete_errors_total", KL_COUNTER,
@@ -33,6 +36,11 @@ struct step {
     enum kl_status status;
     struct kl_error error;
 };
+
+static int64_t task_interval_ms(const struct kl_tiering *tiering)
+{
+    return kl_config_long(kl_tiering_config(tiering), KL_SET_REMOTE_LOG_MANAGER_TASK_INTERVAL_MS);
+}
 
 static void free_step(struct step *step)
 {
@@ -192,10 +200,12 @@ static bool start_retention(struct step *step, const struct kl_tiered_log *tiere
 {
     const struct kl_tiered_partition *partition = step->partition;
     const bool deletes = tiered->config.cleanup_delete;
+    const int64_t led_ms = kl_tiering_now_ms(partition->tiering) - partition->leader_since_ms;
     const struct kl_retention_input input = {
         .index = partition->index,
         .history = tiered->history,
         .leader_epoch = partition->leader_epoch,
+        .is_new_leader = led_ms / NEW_LEADER_INTERVALS < task_interval_ms(partition->tiering),
         .start_offset = tiered->offsets.start,
         .local_start_offset = tiered->offsets.local_start,
         .local_only_bytes = local_only_bytes(tiered),
@@ -280,7 +290,5 @@ void kl_expirer_update(struct kl_tiered_partition *partition, const struct kl_ti
     }
     free_step(step);
     kl_task_failures_clear(partition, &partition->expiry_failures);
-    partition->next_expiry_ms =
-        kl_deadline_ms(now_ms, kl_config_long(kl_tiering_config(tiering),
-                                              KL_SET_REMOTE_LOG_MANAGER_TASK_INTERVAL_MS));
+    partition->next_expiry_ms = kl_deadline_ms(now_ms, task_interval_ms(tiering));
 }

@@ -96,6 +96,7 @@ struct kl_tiered_partition {
     struct kl_task_failures copy_failures;
 
     /* The expirer's. */
+    int64_t leader_since_ms;
     bool is_expiring;
     int64_t next_expiry_ms;
     struct kl_task_failures expiry_failures;

@@ -22,6 +22,7 @@ static void set_leader_epoch(struct kl_tiered_partition *partition, int32_t lead
     kl_copier_cancel(partition);
     kl_task_failures_clear(partition, &partition->copy_failures);
     kl_task_failures_clear(partition, &partition->expiry_failures);
+    partition->leader_since_ms = kl_tiering_now_ms(partition->tiering);
     partition->next_expiry_ms = 0;
 }
 

@@ -98,6 +98,8 @@ START_TEST(an_unfinished_copy_is_deleted_only_once_others_hold_its_records)
     ck_assert(!kl_retention_may_delete(&input, 3));
     fixture_copy(segments, 5, EPOCHS(390, { 0, 379 }));
     ck_assert(kl_retention_may_delete(&input, 3));
+    input.is_new_leader = true;
+    ck_assert(!kl_retention_may_delete(&input, 3));
 }
 END_TEST
 
