@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 
+from faults.chaos import store
 from faults.chaos.slowdown import slowed, slowed_config
 from support import admin
 from support.cluster import Cluster
@@ -13,6 +14,7 @@ from support.node import Klamm
 from support.quorum import describe_quorum, voter_ids
 from support.share_fetching import configure_group
 from support.share_state import find_share_coordinator
+from support.tiering import METADATA_TOPIC
 
 PLAIN, TRANSACTIONAL = "plain", "transactional"
 OFFSETS, TRANSACTION_STATE = "__consumer_offsets", "__transaction_state"
@@ -111,7 +113,8 @@ class Deployment:
         self.is_open = False
         self.topic_ids = {}  # By name.
         self.small_disks = {}  # By node.
-        self._mounts = contextlib.ExitStack()
+        self.store = None  # Unless the topics are tiered.
+        self._resources = contextlib.ExitStack()
         self.cluster = Cluster(directory, config=slowed_config(CONFIG), **LAYOUTS[layout])
         self.nodes = list(self.cluster.nodes.values())
         self.brokers = self.cluster.brokers
@@ -179,7 +182,7 @@ class Deployment:
                 node.process.wait()
                 node.process = None
             node.close()
-        with self._mounts:
+        with self._resources:
             for node, disk in self.small_disks.items():
                 node.data_dir.unlink()
                 shutil.copytree(disk.host_path, node.data_dir)
@@ -189,8 +192,14 @@ class Deployment:
         disk, where fsync takes real time."""
         for node in (self.voters[0], self.brokers[-1]):
             disk = SmallDisk(node.directory / "mount", SMALL_DISK_MEGABYTES)
-            self.small_disks[node] = self._mounts.enter_context(disk)
+            self.small_disks[node] = self._resources.enter_context(disk)
             disk.attach(node)
+
+    def use_store(self):
+        """Makes the topics of the clients tiered."""
+        self.store = store.Store(self.cluster.directory / "s3", self._resources)
+        for node in self.brokers:
+            node.config |= self.store.broker_config
 
     def open(self):
         for node in self.nodes:
@@ -198,8 +207,9 @@ class Deployment:
         for node in self.nodes:
             node.wait_ready()
         self.cluster.start()
+        config = SMALL_SEGMENTS | (store.TOPIC_CONFIG if self.store else {})
         for topic in (PLAIN, TRANSACTIONAL):
-            self.cluster.create_topic(topic, PARTITIONS[topic], REPLICAS, SMALL_SEGMENTS)
+            self.cluster.create_topic(topic, PARTITIONS[topic], REPLICAS, config)
         with self.cluster.connect() as client:
             for key_type, topic in enumerate((OFFSETS, TRANSACTION_STATE)):
                 client.find_coordinator("any", key_type)
@@ -258,12 +268,15 @@ class Deployment:
             return f"a node does not answer: {error}"
 
     def _problems(self):
+        expected = partitions_of(*PARTITIONS)
+        if self.store:
+            expected += [f"{METADATA_TOPIC}-{i}" for i in range(store.METADATA_PARTITIONS)]
         for node in self.nodes:
             if node.http("/readyz")[0] != 200:
                 yield f"node {node.node_id} is not ready"
         for node in self.brokers:
             partitions = self.partitions(node)
-            for topic_partition in partitions_of(*PARTITIONS):
+            for topic_partition in expected:
                 found = partitions.get(topic_partition)
                 if not found or found.leader_id < 0 or {*found.isr_nodes} != {*found.replica_nodes}:
                     yield f"node {node.node_id} has {topic_partition} as {found}"

@@ -22,6 +22,7 @@ from faults.chaos.deployment import (
 )
 from faults.chaos.progress import EVERYTHING, METADATA, PLAIN_RECORDS
 from faults.chaos.slowdown import slowed
+from faults.chaos.store import fail_store
 from faults.chaos.voter_changes import add_voter, remove_voter, replace_voter
 from support.disk import CHANGES, SlowIO
 from support.fetching import wanted
@@ -334,6 +335,7 @@ KINDS = (
     FaultKind(hang_disk),
     FaultKind(hang_dns, must_progress=EVERYTHING),
     FaultKind(pause_consumers, "brokers", must_progress=EVERYTHING),
+    FaultKind(fail_store, must_progress=PLAIN_RECORDS),
     FaultKind(isolate, must_progress=EVERYTHING),
     FaultKind(split),
     FaultKind(cut_link, must_progress=PLAIN_RECORDS),
@@ -353,6 +355,11 @@ _NEED_SEVERAL_VOTERS = (wipe_metadata, remove_voter, replace_voter)
 
 def needs_small_disks(fault_names):
     return not fault_names or fill_disk.__name__ in fault_names
+
+
+def needs_store(fault_names, seed):
+    """With all faults, two seeds in three have tiered topics."""
+    return fail_store.__name__ in fault_names if fault_names else seed % 3 != 0
 
 
 @dataclass
@@ -395,6 +402,7 @@ class FaultScheduler:
             for kind in KINDS
             if (not names or kind.name in names)
             and (kind.fault not in _NEED_SEVERAL_VOTERS or len(deployment.voters) > 1)
+            and (kind.fault is not fail_store or deployment.store)
         ]
         self._shuffled_kinds = random.Random(seed).sample(self._kinds, len(self._kinds))
 

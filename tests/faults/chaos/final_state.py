@@ -25,6 +25,7 @@ from faults.chaos.workload import (
 )
 from support.errors import Error
 from support.quorum import METADATA_TOPIC
+from support.records import parse_batches
 from support.replicas import stored_batches
 from support.share_state import find_share_coordinator
 from support.util import wait_until
@@ -155,11 +156,29 @@ def _entries(node, topic_partition):
     ]
 
 
-def _epoch_bumps(node, topic_partition):
-    for batch in stored_batches(node, *split_partition(topic_partition)):
-        for record in batch.records if batch.producer_epoch > 0 else ():
-            if record.value.startswith(PIPELINING_WRITER.encode()):
-                yield h.EpochBumped(topic_partition, record.offset, batch.producer_epoch)
+def _fetch_batches(deployment, topic_partition, timeout):
+    """Every batch, from either tier."""
+    topic, index = split_partition(topic_partition)
+    batches = []
+
+    def has_all():
+        offset = batches[-1].last_offset + 1 if batches else 0
+        with deployment.cluster.leader(topic, index).connect() as client:
+            while fetched := parse_batches((reply := client.fetch(topic, offset, index)).records):
+                batches.extend(fetched)
+                offset = fetched[-1].last_offset + 1
+        return reply.error_code == Error.NONE and offset >= reply.high_watermark
+
+    wait_until(has_all, f"the batches of {topic_partition}", timeout)
+    return batches
+
+
+def read_epoch_bumps(deployment, history, timeout):
+    for topic_partition in partitions_of(PLAIN):
+        for batch in _fetch_batches(deployment, topic_partition, timeout):
+            for record in batch.records if batch.producer_epoch > 0 else ():
+                if record.value.startswith(PIPELINING_WRITER.encode()):
+                    history.add(h.EpochBumped(topic_partition, record.offset, batch.producer_epoch))
 
 
 def read_replicas(deployment, history, partitions):
@@ -168,16 +187,8 @@ def read_replicas(deployment, history, partitions):
     for topic_partition in partitions_of(*PARTITIONS):
         for node_id in partitions[topic_partition].replica_nodes:
             entries = _entries(deployment.cluster[node_id], topic_partition)
-            history.add(
-                h.FinalReplica(
-                    topic_partition, node_id, entries, is_whole=topic_partition in DATA_PARTITIONS
-                )
-            )
-    for topic_partition in partitions_of(PLAIN):
-        for event in _epoch_bumps(
-            deployment.cluster[partitions[topic_partition].replica_nodes[0]], topic_partition
-        ):
-            history.add(event)
+            is_whole = topic_partition in DATA_PARTITIONS and not deployment.store
+            history.add(h.FinalReplica(topic_partition, node_id, entries, is_whole=is_whole))
     for node in deployment.voters:
         topic_partition = f"{METADATA_TOPIC}-0"
         history.add(

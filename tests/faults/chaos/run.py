@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from faults.chaos import checker, final_state, workload
 from faults.chaos import history as h
-from faults.chaos.deployment import LAYOUTS, Deployment
-from faults.chaos.faults import FaultScheduler, needs_small_disks
+from faults.chaos.deployment import LAYOUTS, PLAIN, TRANSACTIONAL, Deployment
+from faults.chaos.faults import FaultScheduler, needs_small_disks, needs_store
 from faults.chaos.network import Network
 from faults.chaos.progress import EVERYTHING, Progress
 from faults.chaos.share_members import ShareMember
@@ -114,12 +114,17 @@ class _Run:
             self.wait_until_clear(lambda: deployment.problem() or final_state.unsettled(deployment))
         for read in (
             final_state.read_logs,
+            final_state.read_epoch_bumps,
             final_state.read_offsets,
             final_state.read_share_group,
             final_state.read_metadata,
         ):
             with self.recording_failure():
                 read(deployment, history, self.timeout)
+        if store := deployment.store:
+            with self.recording_failure():
+                topics = (PLAIN, TRANSACTIONAL)
+                self.wait_until_clear(lambda: store.problem(deployment.cluster, topics))
         with self.recording_failure():
             self.wait_until_clear(deployment.problem)
             partitions = deployment.partitions(deployment.brokers[0])
@@ -138,6 +143,9 @@ def run(directory, seed, rounds, *, fault_names=None, timeout=WAIT_SECONDS):
     with Network(Address.host) as network, Deployment(directory, layout, network) as deployment:
         if needs_small_disks(fault_names):
             deployment.use_small_disks()
+        if needs_store(fault_names, seed):
+            deployment.use_store()
+            result.setup += ", tiered"
         this = _Run(deployment, result, protocol, timeout)
         try:
             with this.recording_failure():
