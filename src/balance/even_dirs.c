@@ -19,24 +19,18 @@ enum pass {
     PASS_COUNT,
 };
 
-static struct kl_level level_of(const struct broker_dirs *dirs, int32_t index, int32_t percent)
+static struct kl_level level_of(const struct broker_dirs *dirs, int32_t index,
+                                int32_t trigger_percent)
 {
     const struct kl_model_dir *dir = &dirs->model->dirs[index];
-    return kl_level_of(dirs->model, KL_MEASURE_BYTES, (double)dir->used_bytes,
-                       dirs->fill * (double)dir->capacity_bytes, percent);
-}
-
-static bool overshoots(const struct broker_dirs *dirs, int32_t from_dir, int32_t to_dir,
-                       double size)
-{
-    const int32_t percent = dirs->model->options.tolerance_percent;
-    const struct kl_level from = level_of(dirs, from_dir, percent);
-    const struct kl_level to = level_of(dirs, to_dir, percent);
-    return from.load - size < from.low || to.load + size > to.high;
+    struct kl_level level = kl_level_of(dirs->model, KL_MEASURE_BYTES, (double)dir->used_bytes,
+                                        dirs->fill * (double)dir->capacity_bytes);
+    kl_level_set_trigger(dirs->model, KL_MEASURE_BYTES, &level, trigger_percent);
+    return level;
 }
 
 static void try_move(struct broker_dirs *dirs, struct kl_model_partition *partition, enum pass pass,
-                     int32_t percent)
+                     int32_t trigger_percent)
 {
     struct kl_model *model = dirs->model;
     const struct kl_model_replica *replica = kl_assignment_find(&partition->now, dirs->broker);
@@ -45,16 +39,17 @@ static void try_move(struct broker_dirs *dirs, struct kl_model_partition *partit
     }
     const double size = (double)partition->amount[KL_MEASURE_BYTES];
     const double typical = kl_typical_amount(model, KL_MEASURE_BYTES);
-    const struct kl_level from = level_of(dirs, replica->dir, percent);
+    const struct kl_level from = level_of(dirs, replica->dir, trigger_percent);
     int32_t best = KL_MODEL_NONE;
     double best_gain = 0;
     for (int32_t dir = dirs->first_dir; dir < dirs->end_dir; dir++) {
-        const struct kl_level to = level_of(dirs, dir, percent);
+        const struct kl_level to = level_of(dirs, dir, trigger_percent);
         const double gain = kl_level_gain(&from, &to, size);
+        const bool overshoots = from.load - size < from.even.low || to.load + size > to.even.high;
         if (gain > best_gain && kl_levels_differ(&from, &to) &&
             kl_amount_is_useful(&from, &to, size, typical) &&
             kl_dir_has_room(model, partition, dirs->broker, dir) &&
-            (pass == PASS_ANY || !overshoots(dirs, replica->dir, dir, size))) {
+            (pass == PASS_ANY || !overshoots)) {
             best = dir;
             best_gain = gain;
         }
@@ -64,11 +59,11 @@ static void try_move(struct broker_dirs *dirs, struct kl_model_partition *partit
     }
 }
 
-static bool is_uneven(const struct broker_dirs *dirs, int32_t percent)
+static bool is_uneven(const struct broker_dirs *dirs, int32_t trigger_percent)
 {
     for (int32_t dir = dirs->first_dir; dir < dirs->end_dir; dir++) {
-        const struct kl_level level = level_of(dirs, dir, percent);
-        if (!dirs->model->dirs[dir].cordoned && kl_level_excess(&level, 0) > 0) {
+        const struct kl_level level = level_of(dirs, dir, trigger_percent);
+        if (!dirs->model->dirs[dir].cordoned && kl_level_is_triggered(&level)) {
             return true;
         }
     }
@@ -76,15 +71,15 @@ static bool is_uneven(const struct broker_dirs *dirs, int32_t percent)
 }
 
 /* Returns whether it moved anything. */
-static bool even_to(struct broker_dirs *dirs, int32_t percent)
+static bool run_passes(struct broker_dirs *dirs, int32_t trigger_percent)
 {
     const uint64_t before = dirs->model->change_count;
     const size_t count = dirs->partitions.count;
-    for (enum pass pass = 0; pass < PASS_COUNT && is_uneven(dirs, percent); pass++) {
+    for (enum pass pass = 0; pass < PASS_COUNT && is_uneven(dirs, trigger_percent); pass++) {
         for (size_t i = 0; i < count; i++) {
             /* What is left for the last pass is too large, so it tries the smallest first. */
             try_move(dirs, dirs->partitions.items[pass == PASS_ANY ? count - 1 - i : i], pass,
-                     percent);
+                     trigger_percent);
         }
     }
     return dirs->model->change_count != before;
@@ -93,20 +88,19 @@ static bool even_to(struct broker_dirs *dirs, int32_t percent)
 static void even_broker(struct broker_dirs *dirs, struct kl_failures *failures)
 {
     struct kl_model *model = dirs->model;
-    const int32_t tolerance = model->options.tolerance_percent;
-    const int32_t trigger = KL_MAX(model->options.trigger_percent, tolerance);
+    const int32_t trigger_percent = model->options.trigger_percent;
     int64_t used_bytes = 0;
     for (int32_t dir = dirs->first_dir; dir < dirs->end_dir; dir++) {
         used_bytes += model->dirs[dir].cordoned ? 0 : model->dirs[dir].used_bytes;
     }
     dirs->fill = (double)used_bytes / (double)model->brokers[dirs->broker].usable_bytes;
-    if (even_to(dirs, trigger)) {
-        while (even_to(dirs, tolerance)) {
+    if (run_passes(dirs, trigger_percent)) {
+        while (run_passes(dirs, 0)) {
         }
     }
     for (int32_t dir = dirs->first_dir; dir < dirs->end_dir; dir++) {
-        const struct kl_level level = level_of(dirs, dir, trigger);
-        if (!model->dirs[dir].cordoned && level.load > level.high) {
+        const struct kl_level level = level_of(dirs, dir, trigger_percent);
+        if (!model->dirs[dir].cordoned && level.load > level.trigger.high) {
             kl_fail_dir(failures, model, dirs->broker, dir, KL_BALANCE_DIRS, KL_REFUSED_TOO_COARSE);
         }
     }

@@ -68,23 +68,34 @@ static void take_sample(struct kl_scope *scope, int32_t from, int32_t to, struct
 static struct kl_level projected_level(const struct kl_model *model, enum kl_measure measure,
                                        int32_t broker)
 {
-    const int32_t percent = model->options.tolerance_percent;
-    const struct kl_level count = kl_broker_level(model, KL_MEASURE_REPLICAS, broker, percent);
-    struct kl_level level = kl_broker_level(model, measure, broker, percent);
+    const struct kl_level count = kl_broker_level(model, KL_MEASURE_REPLICAS, broker);
+    struct kl_level level = kl_broker_level(model, measure, broker);
     level.load -= kl_level_surplus(&count) * kl_typical_amount(model, measure);
-    level.low = (level.low + level.share) / 2;
-    level.high = (level.high + level.share) / 2;
+    level.even.low = (level.even.low + level.share) / 2;
+    level.even.high = (level.even.high + level.share) / 2;
     return level;
 }
 
+static int32_t new_replica_count(const struct kl_model_partition *partition)
+{
+    int32_t count = 0;
+    for (int32_t i = 0; i < partition->now.count; i++) {
+        count += !kl_assignment_find(&partition->start, partition->now.replicas[i].broker);
+    }
+    return count;
+}
+
 /* Any replica evens out the count, so choose the one that adds no copy, then the one that leaves
- * least to do for bytes and writes, and then a small one whose topic it spreads. */
+ * least to do for bytes and writes, and then a small one whose topic it spreads. Partitions that
+ * have no new replica yet go first, or the old and the new brokers would share too few partitions
+ * to even out their leaders. */
 static struct kl_step choose_for_count(const struct kl_scope *scope, const struct kl_sample *sample)
 {
     const struct kl_model *model = scope->model;
     double scores[KL_SAMPLE_SIZE];
     for (size_t i = 0; i < sample->count; i++) {
-        scores[i] = sample->items[i].cost - sample->items[i].topic_gap;
+        const struct kl_step *step = &sample->items[i];
+        scores[i] = step->cost - step->topic_gap + 4 * new_replica_count(step->partition);
     }
     for (enum kl_measure measure = KL_MEASURE_BYTES; measure <= KL_MEASURE_WRITES; measure++) {
         const double typical = kl_typical_amount(model, measure);

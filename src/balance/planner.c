@@ -6,6 +6,7 @@
  *
  * Rounds are merged into one stage for as long as all of their copies fit on the disks at once. */
 #include "goals.h"
+#include "klamm/base/assert.h"
 
 /* Every step lowers an imbalance, so the rounds do end. This bounds their time all the same. */
 #define MAX_ROUNDS 100
@@ -136,6 +137,7 @@ static void run_rounds(struct planning *planning, struct kl_failures *failures)
     kl_model_begin_round(model);
     begin_stage(planning);
     for (int round = 0; round < MAX_ROUNDS; round++) {
+        KL_DEBUG_ASSERT(round < MAX_ROUNDS - 1);
         const uint64_t before = model->change_count;
         kl_failures_fini(failures);
         run_round(model, failures);

@@ -38,8 +38,7 @@ static double crowding(const struct kl_model *model, const struct kl_model_parti
 static double topic_surplus(const struct kl_model *model,
                             const struct kl_model_partition *partition, int32_t broker)
 {
-    const struct kl_level level =
-        kl_topic_level(model, partition->topic, KL_ROLE_REPLICA, broker, 0);
+    const struct kl_level level = kl_topic_level(model, partition->topic, KL_ROLE_REPLICA, broker);
     return level.load - (double)(int64_t)level.share;
 }
 

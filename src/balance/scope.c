@@ -31,21 +31,21 @@ static void list_partitions(struct kl_scope *scope)
     }
 }
 
-/* Returns whether some broker is outside its band. */
-static bool set_levels(struct kl_scope *scope, int32_t percent)
+/* Returns whether some broker is outside its trigger band. */
+static bool set_levels(struct kl_scope *scope, int32_t trigger_percent)
 {
     const struct kl_model *model = scope->model;
     bool is_uneven = false;
     for (int32_t i = 0; i < model->broker_count; i++) {
         struct kl_scope_broker *broker = &scope->brokers[i];
-        broker->level =
-            scope->topic == KL_MODEL_NONE
-                ? kl_broker_level(model, scope->measure, i, percent)
-                : kl_topic_level(model, scope->topic, scope->strategy->role, i, percent);
+        broker->level = scope->topic == KL_MODEL_NONE
+                            ? kl_broker_level(model, scope->measure, i)
+                            : kl_topic_level(model, scope->topic, scope->strategy->role, i);
+        kl_level_set_trigger(model, scope->measure, &broker->level, trigger_percent);
         broker->takes_part = takes_part(scope, i);
         broker->is_stuck = false;
         broker->closed_racks = 0;
-        is_uneven |= broker->takes_part && kl_level_excess(&broker->level, 0) > 0;
+        is_uneven |= broker->takes_part && kl_level_is_triggered(&broker->level);
     }
     return is_uneven;
 }
@@ -87,13 +87,12 @@ void kl_step_weigh_topic(const struct kl_scope *scope, struct kl_step *step)
 {
     const struct kl_model *model = scope->model;
     const int32_t topic = step->partition->topic;
-    const int32_t percent = model->options.tolerance_percent;
     step->topic_gain = 0;
     step->topic_gap = 1;
     if (scope->topic == KL_MODEL_NONE && model->topics[topic].partition_count > 1) {
         const enum kl_role role = scope->strategy->role;
-        const struct kl_level from = kl_topic_level(model, topic, role, step->from, percent);
-        const struct kl_level to = kl_topic_level(model, topic, role, step->to, percent);
+        const struct kl_level from = kl_topic_level(model, topic, role, step->from);
+        const struct kl_level to = kl_topic_level(model, topic, role, step->to);
         step->topic_gain = kl_level_gain(&from, &to, 1);
         step->topic_gap = kl_level_surplus(&from) - kl_level_surplus(&to);
     }
@@ -110,7 +109,6 @@ static bool worsens_earlier_measure(const struct kl_scope *scope, const struct k
                                     const struct kl_step *back)
 {
     const struct kl_model *model = scope->model;
-    const int32_t percent = model->options.tolerance_percent;
     const bool is_one_topic = back && back->partition->topic == forth->partition->topic;
     if (!is_one_topic && (forth->topic_gain < 0 || (back && back->topic_gain < 0))) {
         return true;
@@ -119,8 +117,8 @@ static bool worsens_earlier_measure(const struct kl_scope *scope, const struct k
          earlier++) {
         const double amount = net_amount(forth, back, earlier);
         if (amount != 0) {
-            const struct kl_level from = kl_broker_level(model, earlier, forth->from, percent);
-            const struct kl_level to = kl_broker_level(model, earlier, forth->to, percent);
+            const struct kl_level from = kl_broker_level(model, earlier, forth->from);
+            const struct kl_level to = kl_broker_level(model, earlier, forth->to);
             if (kl_level_gain(&from, &to, amount) < 0) {
                 return true;
             }
@@ -182,7 +180,8 @@ static int32_t furthest_outside(const struct kl_scope *scope)
     for (int32_t i = 0; i < scope->model->broker_count; i++) {
         const struct kl_scope_broker *broker = &scope->brokers[i];
         const double excess = kl_level_excess(&broker->level, 0);
-        if (excess > worst_excess && broker->takes_part && !broker->is_stuck) {
+        if (excess > worst_excess && broker->takes_part && !broker->is_stuck &&
+            kl_level_is_triggered(&broker->level)) {
             worst = i;
             worst_excess = excess;
         }
@@ -204,15 +203,14 @@ static bool improve(struct kl_scope *scope)
 
 static void even_out(struct kl_scope *scope, int32_t trigger_percent, struct kl_failures *failures)
 {
-    const int32_t tolerance_percent = scope->model->options.tolerance_percent;
-    trigger_percent = KL_MAX(trigger_percent, tolerance_percent);
+
     if (!set_levels(scope, trigger_percent)) {
         return;
     }
     const int32_t worst = furthest_outside(scope);
     list_partitions(scope);
     if (improve(scope)) {
-        set_levels(scope, tolerance_percent);
+        set_levels(scope, 0);
         while (improve(scope)) {
         }
     } else {

@@ -6,12 +6,17 @@
 
 #include "model.h"
 
-/* A load, with its share and band. */
+struct kl_band {
+    double low;
+    double high;
+};
+
+/* A load, with its share and bands. */
 struct kl_level {
     double load;
     double share;
-    double low;
-    double high;
+    struct kl_band even;    /* The imbalance is measured from this one. */
+    struct kl_band trigger; /* A step is looked for only outside this one. Never the narrower. */
 };
 
 /* Sets the brokers' weights, and the totals that depend on them. */
@@ -19,8 +24,8 @@ void kl_shares_update(struct kl_model *model);
 
 /* A band that reaches percent to each side of share. It is never narrower than the differences
  * that the options ignore or, for a count, than the whole numbers next to share. */
-static inline struct kl_level kl_level_of(const struct kl_model *model, enum kl_measure measure,
-                                          double load, double share, int32_t percent)
+static inline struct kl_band kl_band_of(const struct kl_model *model, enum kl_measure measure,
+                                        double share, int32_t percent)
 {
     double margin = share * percent / 100;
     if (kl_measure_is_count(measure)) {
@@ -29,22 +34,44 @@ static inline struct kl_level kl_level_of(const struct kl_model *model, enum kl_
             KL_MIN((int64_t)(share + rounding), (int64_t)(share - margin + 1 - rounding));
         const int64_t high =
             KL_MAX((int64_t)(share + 1 - rounding), (int64_t)(share + margin + rounding));
-        return (struct kl_level){ load, share, (double)low, (double)high };
+        return (struct kl_band){ (double)low, (double)high };
     }
     const double ignored =
         (double)(measure == KL_MEASURE_BYTES ? model->options.ignored_bytes
                                              : model->options.ignored_bytes_per_s);
     margin = KL_MAX(margin, ignored);
-    return (struct kl_level){ load, share, share - margin, share + margin };
+    return (struct kl_band){ share - margin, share + margin };
+}
+
+/* A level whose two bands are the same. */
+static inline struct kl_level kl_level_of(const struct kl_model *model, enum kl_measure measure,
+                                          double load, double share)
+{
+    const struct kl_band band = kl_band_of(model, measure, share, model->options.tolerance_percent);
+    return (struct kl_level){ load, share, band, band };
+}
+
+static inline void kl_level_set_trigger(const struct kl_model *model, enum kl_measure measure,
+                                        struct kl_level *level, int32_t percent)
+{
+    if (percent > model->options.tolerance_percent) {
+        const struct kl_band band = kl_band_of(model, measure, level->share, percent);
+        level->trigger = (struct kl_band){ KL_MIN(band.low, level->even.low),
+                                           KL_MAX(band.high, level->even.high) };
+    }
+}
+
+static inline bool kl_level_is_triggered(const struct kl_level *level)
+{
+    return level->load < level->trigger.low || level->load > level->trigger.high;
 }
 
 static inline struct kl_level kl_broker_level(const struct kl_model *model, enum kl_measure measure,
-                                              int32_t index, int32_t percent)
+                                              int32_t index)
 {
     const struct kl_model_broker *broker = &model->brokers[index];
     return kl_level_of(model, measure, (double)broker->load[measure],
-                       (double)model->total[measure] * broker->weight[kl_measure_role(measure)],
-                       percent);
+                       (double)model->total[measure] * broker->weight[kl_measure_role(measure)]);
 }
 
 /* The level of the broker's replicas or leaders of one topic.
@@ -53,14 +80,15 @@ static inline struct kl_level kl_broker_level(const struct kl_model *model, enum
  * as the replication factor. For a topic with too few replicas to reach every broker, that counts
  * as even, or the first plan would copy most of every small topic. */
 static inline struct kl_level kl_topic_level(const struct kl_model *model, int32_t index,
-                                             enum kl_role role, int32_t broker, int32_t percent)
+                                             enum kl_role role, int32_t broker)
 {
     const struct kl_model_topic *topic = &model->topics[index];
     struct kl_level level =
         kl_level_of(model, kl_role_measure(role), kl_model_topic_count(model, index, broker, role),
-                    (double)topic->total[role] * model->brokers[broker].weight[role], percent);
+                    (double)topic->total[role] * model->brokers[broker].weight[role]);
     if (role == KL_ROLE_REPLICA && topic->total[role] < model->weighted_broker_count) {
-        level.high = KL_MAX(level.high, topic->replication_factor);
+        level.even.high = KL_MAX(level.even.high, topic->replication_factor);
+        level.trigger = level.even;
     }
     return level;
 }
@@ -75,7 +103,7 @@ static inline double kl_level_surplus(const struct kl_level *level)
 static inline double kl_level_excess(const struct kl_level *level, double change)
 {
     const double load = level->load + change;
-    return load > level->high ? load - level->high : KL_MAX(level->low - load, 0);
+    return load > level->even.high ? load - level->even.high : KL_MAX(level->even.low - load, 0);
 }
 
 /* How much the imbalance falls if amount goes from one level to the other. */
@@ -92,8 +120,8 @@ static inline double kl_level_gain(const struct kl_level *from, const struct kl_
  * their bands, this stops ever finer corrections between them. */
 static inline bool kl_levels_differ(const struct kl_level *from, const struct kl_level *to)
 {
-    const double margin = KL_MIN(from->high - from->share, to->share - to->low);
-    return (from->load > from->high || to->load < to->low) &&
+    const double margin = KL_MIN(from->trigger.high - from->share, to->share - to->trigger.low);
+    return (from->load > from->trigger.high || to->load < to->trigger.low) &&
            kl_level_surplus(from) - kl_level_surplus(to) > margin;
 }
 
@@ -103,7 +131,7 @@ static inline bool kl_levels_differ(const struct kl_level *from, const struct kl
 static inline bool kl_amount_is_useful(const struct kl_level *from, const struct kl_level *to,
                                        double amount, double typical)
 {
-    const double needed = KL_MAX(from->load - from->high, to->low - to->load);
+    const double needed = KL_MAX(from->load - from->even.high, to->even.low - to->load);
     return amount >= 0.1 * KL_MIN(needed, typical) &&
            amount <= 0.75 * (kl_level_surplus(from) - kl_level_surplus(to));
 }
