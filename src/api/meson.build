@@ -4,6 +4,7 @@ api_sources = files(
   'admin/apis.c',
   'admin/controller_handler.c',
   'authorization.c',
+  'balancer/apis.c',
   'configs/alter.c',
   'configs/apis.c',
   'configs/describe.c',

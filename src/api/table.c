@@ -10,23 +10,15 @@
 #define MAX_ROUTES 128
 
 static const struct kl_api *const families[] = {
-    kl_acl_apis,
-    kl_admin_apis,
-    kl_configs_apis,
-    kl_data_apis,
-    kl_delegation_token_apis,
-    kl_discovery_apis,
-    kl_envelope_apis,
-    kl_group_apis,
-    kl_quorum_apis,
-    kl_quota_apis,
-    kl_sasl_apis,
-    kl_scram_apis,
-    kl_share_coordinator_apis,
-    kl_share_fetch_apis,
-    kl_share_group_apis,
-    kl_telemetry_apis,
-    kl_txn_apis,
+    kl_acl_apis,         kl_admin_apis,
+    kl_balancer_apis,    kl_configs_apis,
+    kl_data_apis,        kl_delegation_token_apis,
+    kl_discovery_apis,   kl_envelope_apis,
+    kl_group_apis,       kl_quorum_apis,
+    kl_quota_apis,       kl_sasl_apis,
+    kl_scram_apis,       kl_share_coordinator_apis,
+    kl_share_fetch_apis, kl_share_group_apis,
+    kl_telemetry_apis,   kl_txn_apis,
 };
 
 struct table {

@@ -24,8 +24,8 @@ struct kl_api {
      * unless it also has a broker row. */
     bool is_forwarded;
 
-    /* The API is specific to Klamm but is listed in ApiVersions, so that brokers can tell which
-     * controllers support it. */
+    /* The API is specific to Klamm but is listed in ApiVersions, so that brokers and commands can
+     * tell which nodes support it. */
     bool is_advertised_extension;
 
     void (*handle)(struct kl_request *request);
@@ -37,6 +37,7 @@ struct kl_api {
 
 extern const struct kl_api kl_acl_apis[];
 extern const struct kl_api kl_admin_apis[];
+extern const struct kl_api kl_balancer_apis[];
 extern const struct kl_api kl_configs_apis[];
 extern const struct kl_api kl_data_apis[];
 extern const struct kl_api kl_delegation_token_apis[];

@@ -29,6 +29,9 @@ enum channel_use {
 
 struct kl_cluster {
     struct kl_cluster_context context;
+    atomic_bool controller_has_balancer;
+    void (*on_report_wanted)(void *arg, int64_t report_id);
+    void *report_arg;
     struct kl_locator locator;
     struct kl_channel *channels[CHANNEL_COUNT];
     struct kl_discovery *discovery;
@@ -77,6 +80,15 @@ static void on_metadata_current(void *arg)
 static bool is_registered(void *arg)
 {
     return kl_cluster_broker_epoch(arg) >= 0;
+}
+
+static void on_heartbeat(void *arg, int64_t report_id)
+{
+    struct kl_cluster *cluster = arg;
+    atomic_store(&cluster->controller_has_balancer, report_id >= 0);
+    if (report_id > 0 && cluster->on_report_wanted) {
+        cluster->on_report_wanted(cluster->report_arg, report_id);
+    }
 }
 
 static void on_registered(void *arg, int64_t broker_epoch)
@@ -128,6 +140,7 @@ struct kl_cluster *kl_cluster_new(const struct kl_cluster_options *options)
         .publisher = cluster->publisher,
         .channel = cluster->channels[CHANNEL_HEARTBEAT],
         .on_registered = on_registered,
+        .on_heartbeat = on_heartbeat,
         .arg = cluster,
     };
     cluster->lifecycle = kl_broker_lifecycle_new(context, &lifecycle_options);
@@ -235,6 +248,19 @@ int64_t kl_cluster_broker_epoch(const struct kl_cluster *cluster)
 int64_t kl_cluster_heartbeat_age_ms(const struct kl_cluster *cluster)
 {
     return kl_broker_lifecycle_silence_ms(cluster->lifecycle);
+}
+
+bool kl_cluster_controller_has_balancer(const struct kl_cluster *cluster)
+{
+    return atomic_load(&cluster->controller_has_balancer);
+}
+
+void kl_cluster_on_load_report_wanted(struct kl_cluster *cluster,
+                                      void (*on_wanted)(void *arg, int64_t report_id), void *arg)
+{
+    KL_ASSERT_OWNER(cluster->context.options.loop);
+    cluster->on_report_wanted = on_wanted;
+    cluster->report_arg = arg;
 }
 
 bool kl_cluster_may_be_fenced(const struct kl_cluster *cluster)

@@ -154,6 +154,12 @@ static void on_bootstrap(void *arg, struct kl_operation *op)
     }
 }
 
+static void submit_job(void *arg, struct kl_job *job)
+{
+    const struct kl_controller_options *options = &((struct kl_controller *)arg)->options;
+    kl_executors_submit(options->executors, KL_WORK_PLANNING, job, options->loop);
+}
+
 struct kl_controller *kl_controller_new(const struct kl_controller_options *options)
 {
     struct kl_controller *controller = KL_NEW(struct kl_controller);
@@ -176,6 +182,7 @@ void kl_controller_start(struct kl_controller *controller)
         .is_sole_voter_and_broker = node->is_sole_voter && node->is_broker,
         .cluster_id = cluster_id,
         .on_bootstrap = on_bootstrap,
+        .submit_job = submit_job,
         .arg = controller,
     };
     controller->core = kl_controller_core_new(controller->options.config,

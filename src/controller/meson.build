@@ -1,8 +1,25 @@
-core_needs = [config_dep, metadata_dep, metrics_dep, security_dep]
+core_needs = [balance_dep, config_dep, metadata_dep, metrics_dep, security_dep]
 
 # The state machine, which needs no sockets.
 controller_core_dep = declare_dependency(
   link_with: static_library('controller_core',
+    'balancer/absences.c',
+    'balancer/automatic.c',
+    'balancer/balancer.c',
+    'balancer/decommission.c',
+    'balancer/describe_moves.c',
+    'balancer/execution.c',
+    'balancer/metrics.c',
+    'balancer/move.c',
+    'balancer/plan.c',
+    'balancer/plan_input.c',
+    'balancer/plan_moves.c',
+    'balancer/planning.c',
+    'balancer/policy.c',
+    'balancer/progress.c',
+    'balancer/records.c',
+    'balancer/report_load.c',
+    'balancer/start_moves.c',
     'brokers/allocate_producer_ids.c',
     'brokers/broker_heartbeat.c',
     'brokers/broker_registration.c',

@@ -2,6 +2,7 @@ metadata_needs = [base_dep, protocol_dep, config_dep, record_dep]
 
 metadata_dep = declare_dependency(
   link_with: static_library('metadata',
+    'balancer/state.c',
     'encoding/image_writer.c',
     'encoding/records.c',
     'encoding/snapshot.c',

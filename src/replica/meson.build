@@ -2,6 +2,9 @@ replica_needs = [cluster_dep, config_dep, log_dep, metadata_dep, metrics_dep, ne
 
 replica_dep = declare_dependency(
   link_with: static_library('replica',
+    'balancer/load_reporter.c',
+    'balancer/running_moves.c',
+    'balancer/traffic.c',
     'controller/alter_partition.c',
     'controller/directory_assignment.c',
     'controller/log_end_reporter.c',

@@ -16,6 +16,7 @@ enum kl_work_class {
     KL_WORK_REMOTE_READS,  /* Reading records from the object store, for fetches. */
     KL_WORK_REMOTE_SEARCHES,  /* Searching them by time. */
     KL_WORK_REMOTE_FOLLOWERS, /* Loading a new follower's state from the store. */
+    KL_WORK_PLANNING,         /* Computing the balancer's plans. */
     KL_WORK_CLASS_COUNT,
 };
 

@@ -63,3 +63,11 @@ bool kl_cluster_may_be_fenced(const struct kl_cluster *cluster);
 /* Tells the controller, at once and in every later heartbeat, that a log directory has failed.
  * Threads: any. */
 void kl_cluster_report_failed_dir(struct kl_cluster *cluster, struct kl_uuid directory_id);
+
+/* Whether the controller that answered the last heartbeat has the balancer. Threads: any. */
+bool kl_cluster_controller_has_balancer(const struct kl_cluster *cluster);
+
+/* Sets the function that is called after each heartbeat response that asks for a ReportLoad. NULL
+ * removes it. Retains arg. */
+void kl_cluster_on_load_report_wanted(struct kl_cluster *cluster,
+                                      void (*on_wanted)(void *arg, int64_t report_id), void *arg);

@@ -14,6 +14,7 @@
 #include "klamm/quorum/raft_client.h"
 
 struct kl_controller_core;
+struct kl_job;
 
 /* The callbacks that the host provides. None of them may call back into the core. */
 struct kl_controller_host {
@@ -40,6 +41,9 @@ struct kl_controller_host {
 
     /* Returns the milliseconds since the Unix epoch. */
     int64_t (*wall_ms)(void *arg);
+
+    /* Runs job->work on a worker. Called only for the balancer's plans. */
+    void (*submit_job)(void *arg, struct kl_job *job);
 
     /* True if this node is a broker and the only voter. The broker process that last registered
      * under this node's id has then either ended or used another copy of the metadata log, so no
@@ -83,7 +87,7 @@ void kl_controller_core_free(struct kl_controller_core *core);
 void kl_controller_core_submit(struct kl_controller_core *core, struct kl_controller_call *call);
 
 /* Completes the calls whose responses are ready, checks the broker sessions, and runs the automatic
- * leader rebalance and the removal of expired delegation tokens if they are due. */
+ * leader rebalance, the balancer and the removal of expired delegation tokens if they are due. */
 void kl_controller_core_run(struct kl_controller_core *core);
 
 /* Reports that the broker's listener refused a connection. Fences the broker if it is still

@@ -16,6 +16,7 @@ extern const struct kl_decision kl_decide_allocate_producer_ids;
 extern const struct kl_decision kl_decide_alter_partition;
 extern const struct kl_decision kl_decide_assign_replicas_to_dirs;
 extern const struct kl_decision kl_decide_report_log_ends;
+extern const struct kl_decision kl_decide_report_load;
 
 /* Requests from admin clients. */
 extern const struct kl_decision kl_decide_create_topics;
@@ -36,6 +37,10 @@ extern const struct kl_decision kl_decide_alter_user_scram_credentials;
 extern const struct kl_decision kl_decide_create_delegation_token;
 extern const struct kl_decision kl_decide_renew_delegation_token;
 extern const struct kl_decision kl_decide_expire_delegation_token;
+extern const struct kl_decision kl_decide_plan_moves;
+extern const struct kl_decision kl_decide_start_moves;
+extern const struct kl_decision kl_decide_cancel_moves;
+extern const struct kl_decision kl_decide_describe_moves;
 
 /* Emits the record that stores a SCRAM credential. For use in the on_bootstrap callback. */
 struct kl_scram_credential;

@@ -188,6 +188,8 @@ struct kl_log_manager_dir {
     bool is_cordoned;
     int64_t total_bytes; /* This and usable_bytes are refreshed every second once started. */
     int64_t usable_bytes;
+    int64_t headroom_bytes; /* usable_bytes less the reserve; INT64_MAX if the size is not known. */
+    uint64_t device;        /* Equal for directories on one file system. */
 };
 
 size_t kl_log_manager_dir_count(const struct kl_log_manager *manager);

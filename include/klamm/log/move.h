@@ -11,3 +11,7 @@ void kl_log_move(struct kl_log *log, size_t dir_index);
 
 /* Returns false unless a move is queued or running. */
 bool kl_log_move_progress(const struct kl_log *log, size_t *dir_index, int64_t *copied_bytes);
+
+/* Limits all moves together, if that is below replica.alter.log.dirs.io.max.bytes.per.second. 0
+ * removes the limit. */
+void kl_log_manager_limit_moves(struct kl_log_manager *manager, int64_t bytes_per_second);

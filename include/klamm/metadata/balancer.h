@@ -3,7 +3,7 @@
  *
  * The state is stored in ConfigRecords with a resource type that Kafka does not have. Apache Kafka
  * and earlier versions of Klamm replay such records without acting on them, and no config API can
- * read or change them. Each value is a message of balancer_records.schema in hexadecimal.
+ * read or change them. Each value is a message of balancer_records.schema in base64.
  * Threads: any. */
 #pragma once
 
@@ -11,8 +11,8 @@
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/balancer_records.h"
 
-/* Listed in the registration of a broker that reports its load and throttles the balancer's moves,
- * and of a controller that has the balancer. Never enabled as a feature. */
+/* Listed in the registration of a broker that reports its load and throttles the balancer's moves.
+ * Never enabled as a feature. */
 #define KL_FEATURE_BALANCER KL_STR("klamm.balancer.version")
 
 #define KL_IMAGE_BALANCER_STATE 100
@@ -49,6 +49,9 @@ enum kl_broker_mark {
     KL_MARK_DRAINED = 1,         /* Leads only partitions that have no other possible leader. */
     KL_MARK_DECOMMISSIONING = 2, /* The same, and takes no new replicas. */
 };
+
+/* Terminated by NULL. */
+extern const char *const kl_plan_kind_names[KL_PLAN_KIND_COUNT + 1];
 
 /* Each returns one lower-case word, which is "unknown" for a value from a later version. */
 const char *kl_plan_kind_name(enum kl_plan_kind kind);
@@ -90,6 +93,9 @@ struct kl_str kl_running_move_key(struct kl_uuid topic_id, int32_t partition,
 /* Whether the partition's current reassignment is the one that the move started. */
 bool kl_move_is_reassigning(const struct kl_move_record *move,
                             const struct kl_partition_image *partition);
+
+/* Returns the directory that the move puts the broker's replica in, or NULL if it names none. */
+const struct kl_uuid *kl_move_directory(const struct kl_move_record *move, int32_t broker_id);
 
 /* These convert between messages and stored values. Decoding stops at a move that is not valid. */
 struct kl_str kl_plan_encode(const struct kl_plan_record *plan, struct kl_arena *arena);

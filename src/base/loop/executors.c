@@ -15,6 +15,7 @@ static const struct {
     [KL_WORK_PATTERNS] = { "patterns", 2 },
     [KL_WORK_SETTINGS] = { "settings", 4 },
     [KL_WORK_DECOMPRESSION] = { "decompression", 1 },
+    [KL_WORK_PLANNING] = { "planning", 1 },
     [KL_WORK_REMOTE_READS] = { "remote-reads", 10 },
     [KL_WORK_REMOTE_SEARCHES] = { "remote-searches", 10 },
     [KL_WORK_REMOTE_FOLLOWERS] = { "remote-followers", 2 },

@@ -402,6 +402,7 @@ static void on_heartbeat_response(struct kl_controller_request *pending, enum kl
                                 : kl_status_name(status));
     } else {
         record_heartbeat_response(lifecycle);
+        lifecycle->options.on_heartbeat(lifecycle->options.arg, response->klamm_load_report_id);
         if (response->should_shut_down && lifecycle->heartbeat.want_shut_down) {
             lifecycle->state = LIFECYCLE_SHUTDOWN_APPROVED;
             kl_broker_lifecycle_on_image(lifecycle);

@@ -16,6 +16,8 @@ struct kl_broker_lifecycle_options {
     struct kl_channel *channel;
     /* The controller has given the broker a new epoch. */
     void (*on_registered)(void *arg, int64_t broker_epoch);
+    /* A heartbeat has succeeded. report_id is its response's klamm_load_report_id. */
+    void (*on_heartbeat)(void *arg, int64_t report_id);
     void *arg;
 };
 

@@ -4,6 +4,7 @@
 #include "klamm/base/vec.h"
 #include "klamm/config/config.h"
 #include "klamm/log/log_manager.h"
+#include "klamm/metadata/balancer.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/log_end_reports.h"
 #include "klamm/net/socket_server.h"
@@ -73,6 +74,7 @@ void kl_registration_refresh(struct kl_registration *registration,
     if (kl_config_has_object_store(context->static_config)) {
         add_feature(registration, KL_FEATURE_TIERED_STORAGE, 0, 1);
     }
+    add_feature(registration, KL_FEATURE_BALANCER, 0, 1);
 
     for (size_t i = 0; i < kl_log_manager_dir_count(log_manager); i++) {
         const struct kl_log_manager_dir dir = kl_log_manager_dir(log_manager, i);

@@ -174,6 +174,9 @@ static struct kl_api_error decide(struct kl_operation *op, const void *request, 
         kl_fence_broker(op, id, KL_FENCE_REQUESTED);
     }
     reply->is_fenced = kl_image_broker(op->image, id)->fenced;
+    if (kl_node_has_balancer(kl_image_broker(op->image, id))) {
+        reply->klamm_load_report_id = kl_planning_wanted_report(&op->soft->balancer.planning, id);
+    }
 
     if (reply->should_shut_down) {
         kl_sessions_close(&op->soft->sessions, id);

@@ -1,6 +1,8 @@
 /* Handles BrokerRegistration and UnregisterBroker (KIP-631). */
 #include <inttypes.h>
 
+#include "balancer/records.h"
+#include "brokers/broker_registration.h"
 #include "brokers/internal.h"
 #include "core/soft_state.h"
 #include "klamm/base/logging.h"
@@ -256,6 +258,20 @@ const struct kl_decision kl_decide_broker_registration = {
     .refuse = refuse_broker,
 };
 
+void kl_unregister_broker(struct kl_operation *op, const struct kl_node_image *broker)
+{
+    const int32_t id = broker->id;
+    kl_operation_emit(op, &kl_unregister_broker_record_schema,
+                      &(struct kl_unregister_broker_record){ id, broker->epoch });
+    /* A later broker with this id must not be drained. */
+    if (kl_image_broker_mark(op->image, id) == KL_MARK_DRAINED) {
+        kl_emit_broker_mark(op, id, KL_MARK_NONE);
+    }
+    const size_t changed = kl_update_partitions(op, id, NULL, NULL);
+    kl_sessions_close(&op->soft->sessions, id);
+    KL_INFO(CONTROLLER, "unregistered broker %d; %zu partitions changed", id, changed);
+}
+
 static struct kl_api_error unregister_broker(struct kl_operation *op, const void *request,
                                              void *response)
 {
@@ -264,11 +280,7 @@ static struct kl_api_error unregister_broker(struct kl_operation *op, const void
     if (!broker) {
         return KL_API_ERRORF(op, BROKER_ID_NOT_REGISTERED, "Broker %d is not registered.", id);
     }
-    kl_operation_emit(op, &kl_unregister_broker_record_schema,
-                      &(struct kl_unregister_broker_record){ id, broker->epoch });
-    const size_t changed = kl_update_partitions(op, id, NULL, NULL);
-    kl_sessions_close(&op->soft->sessions, id);
-    KL_INFO(CONTROLLER, "unregistered broker %d; %zu partitions changed", id, changed);
+    kl_unregister_broker(op, broker);
     KL_FILL_ERROR((struct kl_unregister_broker_response *)response, KL_SUCCESS);
     return KL_SUCCESS;
 }

@@ -60,6 +60,7 @@ static struct kl_api_error finish_operation(struct kl_controller_core *core,
     if (!outcome.error && !op->is_dry_run && op->proposal->sizes.count > 0) {
         kl_operation_propose(op, core->raft_client);
         core->next_offset = kl_operation_next_offset(op);
+        kl_balancer_on_change(op, core->image);
         kl_image_release(core->image);
         core->image = kl_image_retain(op->image);
         kl_controller_update_gauges(core->image);
@@ -105,7 +106,8 @@ static void schedule_wakeup(struct kl_controller_core *core)
     }
     const int64_t check_at_ms =
         KL_MIN(kl_sessions_next_check_ms(&core->soft.sessions), next_token_check_ms(core));
-    const int64_t due_ms = KL_MIN(core->rebalance_at_ms, check_at_ms);
+    const int64_t due_ms =
+        KL_MIN(KL_MIN(core->rebalance_at_ms, core->soft.balancer.run_at_ms), check_at_ms);
     core->host.wake_at(core->host.arg, kl_list_is_empty(&core->ready) ? due_ms : now_ms(core));
 }
 
@@ -217,6 +219,12 @@ static void check_tokens(struct kl_operation *op, void *arg)
     }
 }
 
+static void run_balancer(struct kl_operation *op, void *arg)
+{
+    (void)arg;
+    kl_balancer_run(op);
+}
+
 void kl_controller_core_run(struct kl_controller_core *core)
 {
     complete_ready_calls(core);
@@ -229,12 +237,16 @@ void kl_controller_core_run(struct kl_controller_core *core)
     if (next_token_check_ms(core) <= at_ms) {
         run_internal_operation(core, check_tokens, core);
     }
+    if (core->soft.balancer.run_at_ms <= at_ms) {
+        run_internal_operation(core, run_balancer, NULL);
+    }
     schedule_wakeup(core);
 }
 
 static void activate(struct kl_operation *op, void *host)
 {
     kl_controller_activate(op, host);
+    kl_balancer_on_change(op, NULL);
 }
 
 static void on_elected(void *arg, int32_t epoch, const struct kl_image *committed,
@@ -281,6 +293,7 @@ static void on_leadership_lost(void *arg)
     core->image = NULL;
     kl_sessions_fini(&core->soft.sessions);
     kl_log_ends_fini(&core->soft.log_ends);
+    kl_balancer_reset(&core->soft.balancer);
     kl_token_index_fini(&core->soft.token_index);
     kl_str_free(core->next_token_id);
     core->next_token_id = KL_STR_NULL;
@@ -304,6 +317,7 @@ struct kl_controller_core *kl_controller_core_new(struct kl_config *config,
     core->host = *host;
     core->soft.raft_client = raft_client;
     core->soft.rng.state = seed;
+    kl_balancer_init(&core->soft.balancer, &core->host, config);
     core->rebalance_at_ms = INT64_MAX;
     kl_list_init(&core->waiting);
     kl_list_init(&core->ready);

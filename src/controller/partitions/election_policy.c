@@ -72,13 +72,19 @@ static struct kl_str resolve_text(const struct layers *layers, enum kl_setting i
 struct kl_election_policy kl_election_policy_of(const struct kl_operation *op,
                                                 const struct kl_image *image, struct kl_str topic)
 {
+    return kl_election_policy_in(op->config, image, topic);
+}
+
+struct kl_election_policy kl_election_policy_in(const struct kl_config *config,
+                                                const struct kl_image *image, struct kl_str topic)
+{
     const struct layers layers = {
         .items = {
             kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic),
-            kl_image_broker_config(image, kl_config_node(op->config)->id),
+            kl_image_broker_config(image, kl_config_node(config)->id),
             kl_image_broker_config(image, -1),
         },
-        .config = op->config,
+        .config = config,
     };
     return (struct kl_election_policy){
         .has_elr = kl_image_feature_level(image, KL_FEATURE_ELR) > 0,

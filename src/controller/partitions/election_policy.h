@@ -19,6 +19,10 @@ struct kl_election_policy {
 struct kl_election_policy kl_election_policy_of(const struct kl_operation *op,
                                                 const struct kl_image *image, struct kl_str topic);
 
+/* The same outside an operation. config is the static config. Threads: any. */
+struct kl_election_policy kl_election_policy_in(const struct kl_config *config,
+                                                const struct kl_image *image, struct kl_str topic);
+
 /* Returns the setting with that name if it is part of the election policy, or else KL_SET_NONE. */
 enum kl_setting kl_election_policy_setting(struct kl_str name);
 

@@ -5,6 +5,7 @@
 #include "core/metrics.h"
 #include "core/soft_state.h"
 #include "klamm/base/logging.h"
+#include "klamm/metadata/balancer.h"
 #include "klamm/metadata/features.h"
 #include "partitions/broker_ids.h"
 #include "partitions/unclean_recovery.h"
@@ -27,6 +28,7 @@ struct kl_partition_update kl_partition_update_empty(const struct kl_image *imag
         .policy = policy,
         .topic = topic,
         .partition = partition,
+        .wanted_leader = KL_NO_LEADER,
         .replicas = partition->replicas,
         .adding = partition->adding,
         .removing = partition->removing,
@@ -67,6 +69,18 @@ int32_t kl_preferred_leader(const struct kl_image *image, const struct kl_electi
         }
     }
     return replicas.items[0];
+}
+
+struct kl_broker_ids kl_leader_candidates(const struct kl_image *image, struct kl_broker_ids ids,
+                                          struct kl_arena *arena)
+{
+    struct kl_broker_ids unmarked = ids;
+    KL_EACH(id, ids) {
+        if (kl_image_broker_mark(image, *id) != KL_MARK_NONE) {
+            unmarked = kl_ids_without(arena, unmarked, *id);
+        }
+    }
+    return unmarked.count > 0 ? unmarked : ids;
 }
 
 static struct kl_uuid directory_of(const struct kl_partition_update *update, int32_t broker_id)
@@ -205,14 +219,19 @@ static void fold_elr_into_isr(struct kl_partition_image *next)
 
 /* Returns the best online replica among candidates, or KL_NO_LEADER. If the current leader is one
  * of them, it stays leader, unless this is a preferred election or another candidate is in the
- * preferred rack and the leader is not. */
+ * preferred rack and the leader is not. A drained broker is chosen only if no other can be. */
 static int32_t choose_leader(const struct change_builder *builder, struct kl_broker_ids candidates)
 {
     const struct kl_partition_update *update = builder->update;
-    const struct kl_broker_ids ranked =
-        online(builder, kl_ids_intersect(builder->arena, builder->next.replicas, candidates));
+    const struct kl_broker_ids ranked = kl_leader_candidates(
+        update->image,
+        online(builder, kl_ids_intersect(builder->arena, builder->next.replicas, candidates)),
+        builder->arena);
     if (ranked.count == 0) {
         return KL_NO_LEADER;
+    }
+    if (kl_broker_ids_contain(ranked, update->wanted_leader)) {
+        return update->wanted_leader;
     }
     const int32_t preferred =
         kl_preferred_leader(update->image, update->policy, builder->next.replicas);
@@ -248,6 +267,18 @@ static bool needs_unclean_recovery(const struct kl_partition_image *partition)
            partition->last_known_elr.count > 0;
 }
 
+/* Whether the replica is a copy that the balancer began, and the election is one that nobody asked
+ * for. Electing the copy would complete the move and drop a replica that has more records. The
+ * balancer undoes such a move instead. */
+static bool is_partial_copy(const struct change_builder *builder, int32_t broker_id)
+{
+    const struct kl_partition_update *update = builder->update;
+    return update->election != KL_ELECT_UNCLEAN &&
+           kl_broker_ids_contain(builder->next.adding, broker_id) &&
+           kl_image_running_move(update->image, update->topic->id, update->partition->index,
+                                 builder->arena);
+}
+
 /* Tries an unclean recovery and then, if allowed, an unclean election. Called when no member of the
  * ISR or the ELR is online. */
 static void elect_by_log_ends(struct change_builder *builder)
@@ -280,7 +311,8 @@ static void elect_by_log_ends(struct change_builder *builder)
         }
     }
     if (next->leader == KL_NO_LEADER && may_be_unclean) {
-        next->leader = choose_leader(builder, kl_unclean_recovery_best(&recovery));
+        const int32_t best = choose_leader(builder, kl_unclean_recovery_best(&recovery));
+        next->leader = is_partial_copy(builder, best) ? KL_NO_LEADER : best;
     }
     builder->kind = KL_UNCLEAN_ELECTION;
 }

@@ -36,6 +36,9 @@ struct kl_partition_update {
     const struct kl_partition_image *partition;
 
     enum kl_election_type election;
+    /* Becomes the leader if it is a candidate of a clean election and is not drained. Or
+     * KL_NO_LEADER. */
+    int32_t wanted_leader;
     struct kl_broker_ids replicas;
     struct kl_broker_ids adding;
     struct kl_broker_ids removing;
@@ -73,6 +76,10 @@ bool kl_isr_is_last_known_elr(const struct kl_partition_image *partition);
 /* Returns the first replica in the preferred rack, or the first replica if none is in that rack. */
 int32_t kl_preferred_leader(const struct kl_image *image, const struct kl_election_policy *policy,
                             struct kl_broker_ids replicas);
+
+/* Leaves out the brokers that are drained or being decommissioned, unless that would leave none. */
+struct kl_broker_ids kl_leader_candidates(const struct kl_image *image, struct kl_broker_ids ids,
+                                          struct kl_arena *arena);
 
 /* Returns the directory that a new replica on the broker is assigned to, until the broker sends
  * AssignReplicasToDirs. broker may be NULL. */

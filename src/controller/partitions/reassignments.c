@@ -3,34 +3,43 @@
  * During a reassignment, a partition's replica list is the target replicas followed by the removing
  * replicas. The list without the removing replicas is the target. The list without the adding
  * replicas is the original assignment, which a cancellation restores. */
+#include "partitions/reassignments.h"
+
 #include "klamm/controller/decisions.h"
 #include "klamm/protocol/messages/alter_partition_reassignments.h"
 #include "klamm/protocol/messages/list_partition_reassignments.h"
 #include "partitions/broker_ids.h"
-#include "partitions/leader_election.h"
 #include "topics/replica_placement.h"
 
-static struct kl_api_error start_reassignment(struct kl_operation *op,
-                                              struct kl_partition_update *update,
-                                              struct kl_broker_ids target, bool may_change_factor)
+struct kl_api_error kl_start_reassignment(struct kl_operation *op,
+                                          struct kl_partition_update *update,
+                                          struct kl_broker_ids target)
 {
     const struct kl_partition_image *partition = update->partition;
     const struct kl_api_error outcome = kl_check_replicas(op, target, partition->replicas);
     if (outcome.error) {
         return outcome;
     }
-    const size_t factor = partition->replicas.count - partition->removing.count;
-    if (!may_change_factor && target.count != factor) {
-        return KL_API_ERRORF(
-            op, INVALID_REPLICATION_FACTOR,
-            "The replication factor would change from %zu to %zu, which the request forbids.",
-            factor, target.count);
-    }
     update->removing = kl_ids_subtract(op->arena, partition->replicas, target);
     update->adding = kl_ids_union(op->arena, partition->adding,
                                   kl_ids_subtract(op->arena, target, partition->replicas));
     update->replicas = kl_ids_union(op->arena, target, update->removing);
     return KL_SUCCESS;
+}
+
+static struct kl_api_error start_reassignment(struct kl_operation *op,
+                                              struct kl_partition_update *update,
+                                              struct kl_broker_ids target, bool may_change_factor)
+{
+    const struct kl_api_error outcome = kl_start_reassignment(op, update, target);
+    const size_t factor = update->partition->replicas.count - update->partition->removing.count;
+    if (!outcome.error && !may_change_factor && target.count != factor) {
+        return KL_API_ERRORF(
+            op, INVALID_REPLICATION_FACTOR,
+            "The replication factor would change from %zu to %zu, which the request forbids.",
+            factor, target.count);
+    }
+    return outcome;
 }
 
 static struct kl_api_error cancel_reassignment(struct kl_operation *op,

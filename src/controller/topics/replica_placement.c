@@ -2,6 +2,7 @@
 #include "topics/replica_placement.h"
 
 #include "core/soft_state.h"
+#include "klamm/metadata/balancer.h"
 #include "partitions/leader_election.h"
 
 struct candidate {
@@ -17,6 +18,7 @@ struct candidate {
     /* Used on a rack's first candidate only: how many replicas of the current partition are in the
      * rack. */
     size_t rack_replica_count;
+    bool is_drained;
     bool is_taken;
 };
 
@@ -45,19 +47,22 @@ static void find_racks(struct candidates all)
     }
 }
 
-/* Returns the brokers that are not cordoned, as a ring that alternates between racks. The order is
- * shuffled, so that small topics do not all start on the same broker. */
+/* Returns the brokers that are neither cordoned nor being decommissioned, as a ring that alternates
+ * between racks. The order is shuffled, so that small topics do not all start on the same broker.
+ */
 static struct candidates list_candidates(struct kl_operation *op, struct kl_arena *scratch)
 {
     struct candidates all = { KL_ARENA_ARRAY(scratch, struct candidate, op->image->brokers.count),
                               0 };
     KL_TREE_EACH(struct kl_node_image, broker, &op->image->brokers) {
-        if (kl_broker_is_cordoned(broker)) {
+        const enum kl_broker_mark mark = kl_image_broker_mark(op->image, broker->id);
+        if (kl_broker_is_cordoned(broker) || mark == KL_MARK_DECOMMISSIONING) {
             continue;
         }
         const size_t place = kl_rng_below(&op->soft->rng, all.count + 1);
         all.items[all.count++] = all.items[place];
         all.items[place].broker = broker;
+        all.items[place].is_drained = mark == KL_MARK_DRAINED;
     }
     find_racks(all);
     KL_EACH(candidate, all) {
@@ -82,14 +87,19 @@ static void count_existing(struct candidates all, const struct kl_topic_image *t
     }
 }
 
-/* Picks the active broker that leads the fewest partitions of the topic. Returns NULL if no broker
- * is active. */
+static bool is_better_leader(const struct candidate *a, const struct candidate *b)
+{
+    return a->is_drained != b->is_drained ? b->is_drained : a->leader_count < b->leader_count;
+}
+
+/* Picks the active broker that leads the fewest partitions of the topic, and a drained one only if
+ * there is no other. Returns NULL if no broker is active. */
 static struct candidate *pick_leader(struct candidates all)
 {
     struct candidate *best = NULL;
     KL_EACH(candidate, all) {
         if (kl_broker_is_active(candidate->broker) &&
-            (!best || candidate->leader_count < best->leader_count)) {
+            (!best || is_better_leader(candidate, best))) {
             best = candidate;
         }
     }
@@ -186,7 +196,7 @@ struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl
         return KL_API_ERRORF(
             op, INVALID_REPLICATION_FACTOR,
             "A replication factor of %zu needs that many brokers, and only %zu have a "
-            "log directory that is not cordoned.",
+            "log directory that is not cordoned and are not being decommissioned.",
             factor, all.count);
     }
     if (topic) {
@@ -230,6 +240,12 @@ struct kl_api_error kl_check_replicas(struct kl_operation *op, struct kl_broker_
             return KL_API_ERRORF(
                 op, INVALID_REPLICA_ASSIGNMENT,
                 "The assignment names broker %d, whose log directories are all cordoned.", id);
+        }
+        if (kl_image_broker_mark(op->image, id) == KL_MARK_DECOMMISSIONING &&
+            !kl_broker_ids_contain(current, id)) {
+            return KL_API_ERRORF(op, INVALID_REPLICA_ASSIGNMENT,
+                                 "The assignment names broker %d, which is being decommissioned.",
+                                 id);
         }
         if (kl_broker_ids_contain((struct kl_broker_ids){ replicas.items, i }, id)) {
             return KL_API_ERRORF(op, INVALID_REPLICA_ASSIGNMENT,
@@ -288,7 +304,8 @@ void kl_emit_partitions(struct kl_operation *op, const struct kl_topic_image *to
         partition.replicas = *replicas;
         partition.directories = (struct kl_directory_ids){ directories, replicas->count };
         partition.isr = active_among(op, *replicas);
-        partition.leader = kl_preferred_leader(op->image, &policy, partition.isr);
+        partition.leader = kl_preferred_leader(
+            op->image, &policy, kl_leader_candidates(op->image, partition.isr, op->arena));
         const struct kl_partition_record record = kl_partition_image_record(&partition, topic->id);
         kl_operation_emit(op, &kl_partition_record_schema, &record);
         partition.index++;

@@ -20,7 +20,8 @@ struct kl_api_error kl_place_partitions(struct kl_operation *op, const struct kl
                                         struct kl_assignments *assignments);
 
 /* Validates one replica list from a client. Every broker must be registered, must appear once, and
- * must not be cordoned unless it is in current, the partition's current replicas. */
+ * must not be cordoned or being decommissioned unless it is in current, the partition's current
+ * replicas. */
 struct kl_api_error kl_check_replicas(struct kl_operation *op, struct kl_broker_ids replicas,
                                       struct kl_broker_ids current);
 

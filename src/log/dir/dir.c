@@ -197,6 +197,8 @@ struct kl_log_manager_dir kl_log_dir_describe(const struct kl_log_dir *dir)
         .is_stalled = atomic_load(&dir->is_stalled),
         .total_bytes = atomic_load(&dir->total_bytes),
         .usable_bytes = atomic_load(&dir->usable_bytes),
+        .headroom_bytes = atomic_load(&dir->headroom_bytes),
+        .device = dir->device,
     };
 }
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "dir/internal.h"
 #include "klamm/config/properties.h"
@@ -125,6 +126,11 @@ enum kl_status kl_log_dir_open(struct kl_log_dir *dir, int32_t node_id, struct k
                        dir->path);
     }
     KL_TRY(status);
+    struct stat lock;
+    if (fstat(dir->lock.fd, &lock) != 0) {
+        return kl_fail_errno(error, errno, "cannot examine the lock file of %s", dir->path);
+    }
+    dir->device = lock.st_dev;
     KL_TRY(read_meta_properties(dir, node_id, error));
     KL_TRY(kl_log_dir_read_usage(dir, error));
     return read_clean_marker(dir, error);

@@ -36,6 +36,7 @@ struct kl_log_dir {
     bool holds_metadata;
     bool is_new;
     struct kl_file lock;
+    uint64_t device; /* The lock file's st_dev. */
     struct kl_executor *executors[KL_DISK_WORK_COUNT];
 
     char *cluster_id;         /* As read from meta.properties. */

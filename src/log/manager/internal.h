@@ -67,6 +67,7 @@ struct kl_log_manager {
     atomic_size_t loaded_count;
     atomic_size_t load_total;
     _Atomic int64_t verified_bytes;
+    _Atomic int64_t move_limit; /* See kl_log_manager_limit_moves. */
 
     _Atomic int64_t shortest_flush_ms; /* The lowest flush.ms that any log has had. */
     atomic_bool has_compacted_logs;    /* Some log has, or had, cleanup.policy=compact. */

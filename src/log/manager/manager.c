@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include "klamm/base/clock.h"
+#include "klamm/log/move.h"
 #include "klamm/log/space.h"
 #include "klamm/metrics/metrics.h"
 #include "manager/internal.h"
@@ -264,9 +265,20 @@ enum kl_status kl_log_manager_open_metadata_log(struct kl_log_manager *manager,
 struct kl_log_manager_config kl_log_manager_current_config(struct kl_log_manager *manager)
 {
     pthread_mutex_lock(&manager->mutex);
-    const struct kl_log_manager_config config = manager->config;
+    struct kl_log_manager_config config = manager->config;
     pthread_mutex_unlock(&manager->mutex);
+    const int64_t move_limit = atomic_load(&manager->move_limit);
+    if (move_limit > 0) {
+        config.move_max_bytes_per_second = KL_MIN(config.move_max_bytes_per_second, move_limit);
+    }
     return config;
+}
+
+void kl_log_manager_limit_moves(struct kl_log_manager *manager, int64_t bytes_per_second)
+{
+    if (atomic_exchange(&manager->move_limit, bytes_per_second) != bytes_per_second) {
+        kl_log_manager_wake(manager);
+    }
 }
 
 void kl_log_manager_configure(struct kl_log_manager *manager,

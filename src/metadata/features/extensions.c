@@ -1,4 +1,4 @@
-/* Rejects the Klamm-specific leader election settings on a broker whose controllers run Apache
+/* Rejects the Klamm-specific controller settings on a broker whose controllers run Apache
  * Kafka. */
 #include "klamm/metadata/extensions.h"
 
@@ -18,7 +18,8 @@ enum kl_status kl_image_check_extensions(const struct kl_image *image,
                                          const struct kl_config *config, struct kl_error *error)
 {
     static const enum kl_setting extensions[] = { KL_SET_KLAMM_MIN_INSYNC_RACKS,
-                                                  KL_SET_KLAMM_PREFERRED_LEADER_RACK };
+                                                  KL_SET_KLAMM_PREFERRED_LEADER_RACK,
+                                                  KL_SET_KLAMM_BALANCER_ENABLE };
     if (kl_config_node(config)->is_controller || !has_only_kafka_controllers(image)) {
         return KL_OK;
     }

@@ -98,6 +98,9 @@ static void count_bytes(const struct kl_fetch *fetch, int64_t now_ms)
             kl_series_add(peer ? peer->sent_bytes : result->entry->partition->bytes_out,
                           (int64_t)size);
         }
+        if (size > 0 && result->is_move_throttled) {
+            kl_throttle_record(&fetch->replicas->move_out_throttle, size, now_ms);
+        }
         if (size > 0 && result->is_throttled) {
             kl_throttle_record(&fetch->replicas->leader_throttle, size, now_ms);
         }

@@ -74,6 +74,10 @@ static void append_records(struct kl_fetcher *fetcher, struct kl_fetcher_partiti
         .high_watermark = answer->high_watermark,
         .start_offset = answer->log_start_offset,
     };
+    if (followed->sent.is_move_throttled) {
+        kl_throttle_record(&fetcher->replicas->move_in_throttle, update.batches.size,
+                           kl_loop_now_ms(fetcher->loop));
+    }
     if (followed->sent.is_throttled) {
         kl_throttle_record(&fetcher->replicas->follower_throttle, update.batches.size,
                            kl_loop_now_ms(fetcher->loop));

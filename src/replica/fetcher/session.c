@@ -121,6 +121,19 @@ static void forget(struct kl_fetcher *fetcher, struct kl_fetch_request *request,
     }
 }
 
+static int64_t throttle_delay_ms(const struct kl_replica_manager *replicas,
+                                 const struct kl_follower_log_position *position, int64_t now_ms)
+{
+    int64_t delay_ms = 0;
+    if (position->is_throttled && !position->is_in_isr) {
+        delay_ms = kl_throttle_delay_ms(&replicas->follower_throttle, now_ms);
+    }
+    if (position->is_move_throttled) {
+        delay_ms = KL_MAX(delay_ms, kl_throttle_delay_ms(&replicas->move_in_throttle, now_ms));
+    }
+    return delay_ms;
+}
+
 /* Reads the partition's fetch position and returns true, or delays the partition and returns
  * false. */
 static bool is_ready(struct kl_fetcher *fetcher, struct kl_fetcher_partition *followed,
@@ -132,8 +145,8 @@ static bool is_ready(struct kl_fetcher *fetcher, struct kl_fetcher_partition *fo
     int64_t delay_ms = 0;
     if (!kl_follower_log_position(followed->partition, followed->leader_epoch, &followed->sent)) {
         delay_ms = BUSY_DELAY_MS;
-    } else if (followed->sent.is_throttled && !followed->sent.is_in_isr) {
-        delay_ms = kl_throttle_delay_ms(&fetcher->replicas->follower_throttle, now_ms);
+    } else {
+        delay_ms = throttle_delay_ms(fetcher->replicas, &followed->sent, now_ms);
     }
     if (delay_ms > 0) {
         followed->delayed_until_ms = now_ms + KL_MIN(delay_ms, MAX_THROTTLED_DELAY_MS);

@@ -1,6 +1,7 @@
 /* Compares two metadata images, and creates, updates and removes partitions to match. */
 #include "manager/apply_metadata.h"
 
+#include "balancer/running_moves.h"
 #include "controller/directory_assignment.h"
 #include "fetcher/fetcher_manager.h"
 #include "klamm/base/arena.h"
@@ -206,6 +207,8 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
             is_throttled(edit, partition, KL_SET_TOPIC_LEADER_REPLICATION_THROTTLED_REPLICAS),
         .is_follower_throttled =
             is_throttled(edit, partition, KL_SET_TOPIC_FOLLOWER_REPLICATION_THROTTLED_REPLICAS),
+        .is_moved_by_balancer = kl_is_moved_by_balancer(image, partition->topic_id, decided),
+        .is_being_added = kl_broker_ids_contain(decided->adding, replicas->node_id),
         .is_flushed = config->flush_messages != INT64_MAX || config->flush_ms != INT64_MAX,
         .max_batch_bytes = config->max_message_bytes,
         .rules = { .min_replicas = config->min_insync_replicas,

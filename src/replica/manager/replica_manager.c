@@ -1,5 +1,7 @@
 /* Builds the replica manager, and starts and stops its parts. */
 #include "manager/replica_manager.h"
+#include "balancer/load_reporter.h"
+#include "balancer/running_moves.h"
 #include "controller/alter_partition.h"
 #include "controller/directory_assignment.h"
 #include "controller/log_end_reporter.h"
@@ -30,6 +32,7 @@ static void on_isr_proposed(struct kl_partition *partition)
 static void on_partition_updated(struct kl_partition *partition)
 {
     kl_log_end_reporter_update(partition->replicas->log_end_reporter, partition);
+    kl_traffic_update(partition, kl_loop_now_ms(partition->replicas->options.control));
 }
 
 static struct kl_session_limits session_limits(const struct kl_config *config)
@@ -57,6 +60,7 @@ struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manage
         .wakers = replicas->wakers,
         .cluster = options->cluster,
         .leader_throttle = &replicas->leader_throttle,
+        .move_out_throttle = &replicas->move_out_throttle,
         .on_isr_proposed = on_isr_proposed,
         .on_updated = on_partition_updated,
         .on_sync_failed = kl_log_lifecycle_retry_sync,
@@ -67,6 +71,8 @@ struct kl_replica_manager *kl_replica_manager_new(const struct kl_replica_manage
     replicas->alter_partitions = kl_request_batcher_new(replicas, &kl_alter_partition_batch_kind);
     replicas->dir_assignments = kl_request_batcher_new(replicas, &kl_dir_assignment_batch_kind);
     replicas->log_end_reporter = kl_log_end_reporter_new(replicas);
+    replicas->load_reporter = kl_load_reporter_new(replicas);
+    replicas->running_moves = kl_running_moves_new(replicas);
     replicas->fetchers = kl_fetcher_manager_new(replicas);
     replicas->checks = kl_periodic_checks_new(replicas);
     replicas->refresh = kl_refresh_new(replicas);
@@ -131,6 +137,8 @@ void kl_replica_manager_start(struct kl_replica_manager *replicas)
     set_throttles(replicas);
     kl_cluster_subscribe(replicas->options.cluster, &replicas->subscriber);
     review_loaded_logs(replicas);
+    kl_load_reporter_start(replicas->load_reporter);
+    kl_running_moves_start(replicas->running_moves);
     kl_periodic_checks_start(replicas->checks);
 }
 
@@ -264,6 +272,8 @@ void kl_replica_manager_stop(struct kl_replica_manager *replicas, void (*on_stop
     kl_request_batcher_stop(replicas->alter_partitions);
     kl_request_batcher_stop(replicas->dir_assignments);
     kl_log_end_reporter_stop(replicas->log_end_reporter);
+    kl_running_moves_stop(replicas->running_moves);
+    kl_load_reporter_stop(replicas->load_reporter);
     kl_log_lifecycle_stop(replicas->log_lifecycle);
     kl_replica_manager_release_stop(replicas);
 }
@@ -274,6 +284,8 @@ void kl_replica_manager_free(struct kl_replica_manager *replicas)
     kl_periodic_checks_free(replicas->checks);
     kl_refresh_free(replicas->refresh);
     kl_fetcher_manager_free(replicas->fetchers);
+    kl_running_moves_free(replicas->running_moves);
+    kl_load_reporter_free(replicas->load_reporter);
     kl_log_end_reporter_free(replicas->log_end_reporter);
     kl_request_batcher_free(replicas->dir_assignments);
     kl_request_batcher_free(replicas->alter_partitions);

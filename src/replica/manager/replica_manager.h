@@ -30,6 +30,9 @@ struct kl_replica_manager {
     struct kl_session_cache *sessions;
     struct kl_throttle leader_throttle;
     struct kl_throttle follower_throttle;
+    /* For the new replicas of the balancer's moves, on their followers and on their leaders. */
+    struct kl_throttle move_in_throttle;
+    struct kl_throttle move_out_throttle;
     struct kl_partition_context partition_context;
 
     struct kl_replica_table *table; /* The current table. tables holds the reference. */
@@ -39,6 +42,8 @@ struct kl_replica_manager {
     struct kl_request_batcher *alter_partitions;
     struct kl_request_batcher *dir_assignments;
     struct kl_log_end_reporter *log_end_reporter;
+    struct kl_load_reporter *load_reporter;
+    struct kl_running_moves *running_moves;
     struct kl_fetcher_manager *fetchers;
     struct kl_periodic_checks *checks;
     struct kl_refresh *refresh;

@@ -25,6 +25,16 @@ static bool is_still_at(const struct kl_partition *partition,
            kl_log_offsets(partition->log).end == from->end_offset;
 }
 
+/* A new replica that has reached the high watermark fetches freely, or the copies that share its
+ * throttle could keep it from ever joining the ISR. */
+static bool is_move_throttled(const struct kl_partition *partition, int64_t end_offset)
+{
+    const struct kl_assignment *assignment = &partition->assignment;
+    const int64_t high_watermark = partition->guarded->leader_high_watermark;
+    return assignment->is_moved_by_balancer && assignment->is_being_added &&
+           !assignment->is_in_isr && (high_watermark <= 0 || end_offset < high_watermark);
+}
+
 bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epoch,
                               struct kl_follower_log_position *position)
 {
@@ -43,6 +53,7 @@ bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epo
             .start_offset = offsets.start,
             .end_offset = offsets.end,
             .is_throttled = partition->assignment.is_follower_throttled,
+            .is_move_throttled = is_move_throttled(partition, offsets.end),
             .is_in_isr = partition->assignment.is_in_isr,
             .is_disk_full = partition->is_disk_full,
         };

@@ -6,13 +6,15 @@
 #include "klamm/log/tiered.h"
 #include "partition/partition.h"
 
-/* A follower's state when it builds a Fetch request. is_throttled and is_in_isr are not sent. */
+/* A follower's state when it builds a Fetch request. Of the flags, only is_disk_full is sent. */
 struct kl_follower_log_position {
     int32_t leader_epoch;
     int32_t last_epoch;
     int64_t start_offset;
     int64_t end_offset;
     bool is_throttled;
+    bool is_move_throttled; /* The balancer's throttle counts the records, and may delay the fetch.
+                             */
     bool is_in_isr;
     bool is_disk_full;
 };

@@ -3,6 +3,7 @@
  * Threads: any, except where a field or function says otherwise. */
 #pragma once
 
+#include "balancer/traffic.h"
 #include "klamm/base/executor.h"
 #include "klamm/base/list.h"
 #include "klamm/base/ref.h"
@@ -25,6 +26,7 @@ struct kl_partition_context {
     struct kl_wakers *wakers;
     const struct kl_cluster *cluster;
     const struct kl_throttle *leader_throttle;
+    const struct kl_throttle *move_out_throttle;
     const struct kl_remote_tier *remote_tier; /* NULL if the broker has no store. */
     /* The leader has an ISR change to send to the controller. Runs on the control loop, possibly
      * with the partition's mutex held. */
@@ -46,6 +48,8 @@ struct kl_assignment {
     bool is_flushed; /* flush.messages or flush.ms may make an append wait for a sync. */
     bool is_leader_throttled;
     bool is_follower_throttled;
+    bool is_moved_by_balancer; /* So the plan's throttle applies to the replicas being added. */
+    bool is_being_added;
     int32_t max_batch_bytes;
     struct kl_isr_rules rules;
     KL_VEC(struct kl_isr_member) members;
@@ -94,6 +98,7 @@ struct kl_partition {
     struct kl_fetcher_handle *fetchers[KL_FETCHER_KIND_COUNT]; /* NULL where there is none. */
     int32_t fetcher_epoch; /* The leader epoch that was last sent to the fetchers. */
     struct kl_wakeup proposal_wakeup;
+    struct kl_traffic traffic;
     /* True from the start of a damaged log's repair until the leader knows the new log end. */
     bool is_repairing;
     bool is_disk_stalled;    /* See manager/stalled_disk.h. */

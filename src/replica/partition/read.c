@@ -9,6 +9,10 @@
  * discards a batch with a bad checksum, and requests the same offset again. */
 #define SUSPICIOUS_FETCH_COUNT 8
 
+/* The balancer's throttle lets a new replica go once it has caught up, so that it can join the
+ * ISR. */
+#define RECENTLY_CAUGHT_UP_MS 1000
+
 static const struct kl_log_offsets no_offsets = { -1, -1, -1, -1, -1, -1 };
 
 void kl_fetch_result_clear(struct kl_fetch_result *result)
@@ -118,6 +122,13 @@ static bool update_follower(struct kl_partition *partition,
     result->is_probed =
         kl_read_index_on_fetch(partition, follower, request->session_id, request->arrived_ns);
     result->needs_reread = !follower->member.in_isr || follower->is_disk_full || result->is_probed;
+    result->is_move_throttled = partition->assignment.is_moved_by_balancer &&
+                                follower->member.is_adding && !follower->member.in_isr &&
+                                follower->caught_up_ms < now_ms - RECENTLY_CAUGHT_UP_MS;
+    if (result->is_move_throttled &&
+        kl_throttle_delay_ms(partition->context->move_out_throttle, now_ms) > 0) {
+        return false;
+    }
     result->is_throttled = partition->assignment.is_leader_throttled;
     return !result->is_throttled || follower->member.in_isr ||
            kl_throttle_delay_ms(partition->context->leader_throttle, now_ms) == 0;

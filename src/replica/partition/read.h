@@ -44,6 +44,7 @@ struct kl_fetch_result {
     bool is_loading;        /* A cold read is running, so there are no records yet. */
     bool is_remote;         /* The records, or the error, come from the remote tier. */
     bool is_loading_remote; /* They are being loaded, and the listener is registered. */
+    bool is_move_throttled; /* The records count against the balancer's throttle. */
     bool is_throttled;      /* The records count against the leader's replication throttle. */
     bool needs_reread;      /* The partition must be read again even if it does not change. */
     /* Respond at once: the leader needs this follower's next fetch to confirm its leadership. */
