@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
+#include <math.h>
 
 #include "command.h"
 #include "klamm/base/buf.h"
@@ -168,6 +169,21 @@ int64_t kl_cli_number_option(struct kl_cli *cli, const char *name, int64_t min, 
     const char *text = kl_cli_value(cli, name);
     const char *what = kl_arena_format(cli->arena, "--%s", name).data;
     return text ? kl_cli_number(cli, what, kl_str_from(text), min, max) : otherwise;
+}
+
+bool kl_cli_parse_bytes(const char *text, double *bytes)
+{
+    static const char *const units[] = { "", "KiB", "MiB", "GiB" };
+    char *unit;
+    const double number = strtod(text, &unit);
+    for (size_t i = 0; unit != text && i < KL_COUNT_OF(units); i++) {
+        if (strcmp(unit, units[i]) == 0) {
+            const double value = number * (double)(INT64_C(1) << (10 * i));
+            *bytes = i > 0 && value >= 1 && value < 0x1p63 ? (double)(int64_t)value : value;
+            return isfinite(value) && value >= 0;
+        }
+    }
+    return false;
 }
 
 struct kl_i32_array kl_cli_ids(struct kl_cli *cli, const char *what, struct kl_str list)

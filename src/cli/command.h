@@ -138,6 +138,9 @@ void kl_cli_warn(const char *format, ...) KL_PRINTF(1, 2);
 /* Ends the process, after a problem has been reported. */
 _Noreturn void kl_cli_exit(struct kl_cli *cli);
 
+/* Parses a number that is not negative, which KiB, MiB or GiB may follow. */
+bool kl_cli_parse_bytes(const char *text, double *bytes);
+
 /* Reports a problem on standard error, and goes on. */
 void kl_cli_problem(struct kl_cli *cli, enum kl_exit status, const char *format, ...)
     KL_PRINTF(3, 4);

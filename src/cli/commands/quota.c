@@ -1,6 +1,4 @@
 /* `klamm quota`: lists, sets and removes the quotas of users, client ids and addresses. */
-#include <math.h>
-
 #include "client/admin_client.h"
 #include "klamm/protocol/messages/alter_client_quotas.h"
 #include "klamm/protocol/messages/describe_client_quotas.h"
@@ -106,15 +104,11 @@ static void list(struct kl_cli *cli)
 
 static double parse_value(struct kl_cli *cli, struct kl_str key, const char *text)
 {
-    static const char *const units[] = { "", "KiB", "MiB", "GiB" };
     const bool is_bytes = kl_str_ends_with(key, KL_STR("_byte_rate"));
-    char *unit;
-    const double number = strtod(text, &unit);
-    for (size_t i = 0; i < (is_bytes ? KL_COUNT_OF(units) : 1); i++) {
-        const double value = number * (double)(INT64_C(1) << (10 * i));
-        if (strcmp(unit, units[i]) == 0 && isfinite(value) && value > 0) {
-            return i > 0 && value < 0x1p63 ? (double)(int64_t)value : value;
-        }
+    double value;
+    if (kl_cli_parse_bytes(text, &value) && value > 0 &&
+        (is_bytes || !kl_str_ends_with(kl_str_from(text), KL_STR("iB")))) {
+        return value;
     }
     kl_cli_die(cli, KL_EXIT_USAGE, "%.*s must be a number above zero%s, not '%s'", KL_STR_ARG(key),
                is_bytes ? ", which KiB, MiB or GiB may follow" : "", text);
