@@ -43,14 +43,15 @@ static enum kl_read_bound bound_of(const struct kl_list_offsets_request *body)
     return body->isolation_level == 1 ? KL_READ_TO_LAST_STABLE : KL_READ_TO_HIGH_WATERMARK;
 }
 
-/* The first offset that is not in the remote tier (KIP-1023), or -1 if that is not known yet. */
-static int64_t first_pending_upload(struct kl_log *log, struct kl_log_offsets offsets)
+/* Whether the query needs the copied end, and the log has remote records but has not been told it
+ * since the broker started. */
+static bool awaits_copied_end(struct kl_log *log, int64_t timestamp)
 {
-    const int64_t copied_end = kl_log_copied_end(log).offset;
-    if (copied_end >= 0) {
-        return KL_MAX(copied_end, offsets.start);
+    if (timestamp != KL_OFFSET_LATEST_TIERED && timestamp != KL_OFFSET_EARLIEST_PENDING_UPLOAD) {
+        return false;
     }
-    return kl_log_is_tiered(log) && offsets.start == offsets.local_start ? offsets.start : -1;
+    const struct kl_log_offsets offsets = kl_log_offsets(log);
+    return offsets.start < offsets.local_start && kl_log_copied_end(log).offset < 0;
 }
 
 static struct kl_timed_offset find_special_offset(const struct lookup *lookup, struct kl_log *log)
@@ -70,8 +71,8 @@ static struct kl_timed_offset find_special_offset(const struct lookup *lookup, s
     case KL_OFFSET_LATEST_TIERED:
         offset = KL_MAX(kl_log_copied_end(log).offset - 1, -1);
         break;
-    default:
-        offset = first_pending_upload(log, offsets);
+    default: /* KL_OFFSET_EARLIEST_PENDING_UPLOAD (KIP-1023). */
+        offset = kl_log_is_tiered(log) ? KL_MAX(kl_log_copied_end(log).offset, offsets.start) : -1;
     }
     return (struct kl_timed_offset){ offset, -1, kl_log_epoch_at(log, offset) };
 }
@@ -202,7 +203,9 @@ static void list_partition(struct listing *listing, const struct kl_found_topic 
         kl_partition_retain(partition);
     } else {
         struct kl_log *log = begin_lookup(&lookup);
-        if (log) {
+        if (log && awaits_copied_end(log, query->timestamp)) {
+            reply->error_code = KL_WIRE_OFFSET_NOT_AVAILABLE;
+        } else if (log) {
             answer(&lookup, find_special_offset(&lookup, log));
         }
     }

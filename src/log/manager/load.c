@@ -9,6 +9,9 @@
 #include "manager/internal.h"
 #include "move/move.h"
 
+/* A tiered Kafka broker caches the indexes of remote segments in this subdirectory. */
+#define KAFKA_REMOTE_INDEX_CACHE "remote-log-index-cache"
+
 #define FIRST_PROGRESS_SECONDS 1
 #define PROGRESS_INTERVAL_SECONDS 5
 
@@ -169,7 +172,7 @@ static void take_subdirectory(struct dir_loading *dir_load, const char *name)
         kl_log_dir_delete_later(dir_load->dir,
                                 kl_path_of("%s/%s", kl_log_dir_path(dir_load->dir), name).text, 0);
     } else if (!kl_str_starts_with(text, KL_STR(KL_METADATA_TOPIC "-")) &&
-               !kl_str_is(text, "lost+found")) {
+               !kl_str_is(text, "lost+found") && !kl_str_is(text, KAFKA_REMOTE_INDEX_CACHE)) {
         KL_WARN(STORAGE, "%s/%s is not a live partition, and is left alone",
                 kl_log_dir_path(dir_load->dir), name);
     }

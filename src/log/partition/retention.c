@@ -59,6 +59,19 @@ static bool is_kept_remotely(const struct kl_log *log, size_t index)
     return log->config.is_tiered && kl_log_segment_end(log, index) <= log->copied_end.offset;
 }
 
+/* Whether the segment, or a later one, is damaged here and has a copy. Deleting the segments up to
+ * that one makes reads use the copy, whose checksums were verified. */
+static bool precedes_copied_damage(const struct kl_log *log, size_t index)
+{
+    for (; log->had_damaged_segment && index < log->segments.count && is_kept_remotely(log, index);
+         index++) {
+        if (log->segments.items[index]->has_damaged_batch) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static const char *reason_to_delete(const struct kl_log *log, size_t index, int64_t kept_bytes,
                                     int64_t now_ms)
 {
@@ -71,6 +84,9 @@ static const char *reason_to_delete(const struct kl_log *log, size_t index, int6
     }
     if (end <= log->start) {
         return "the log's start";
+    }
+    if (precedes_copied_damage(log, index)) {
+        return "damage to a segment that is also in the remote tier";
     }
     if (is_kept_remotely(log, index)) {
         const char *reason = past_local_retention(log, segment, kept_bytes, now_ms);

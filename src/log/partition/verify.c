@@ -130,6 +130,10 @@ int64_t kl_log_verify_segment(struct kl_log *log, int64_t offset, bool from_star
     if (status == KL_CORRUPT) {
         KL_ERROR(STORAGE, "%s", error.message);
         kl_metric_add(&damaged_segments, 1);
+        /* If the segment has a remote copy, retention deletes it, and no repair is needed. */
+        if (kl_log_is_tiered(log)) {
+            kl_log_apply_retention(log, kl_wall_ms(), &error);
+        }
         kl_log_manager_notify_log_changed(log->manager, log);
     } else if (status != KL_NOT_FOUND) {
         kl_log_dir_report(log->dir, status, &error);

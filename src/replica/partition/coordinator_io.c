@@ -6,8 +6,8 @@
 #include "klamm/replica/append.h"
 #include "partition/internal.h"
 
-/* How often a read asks whether its records have been loaded from the remote tier. */
-#define REMOTE_POLL_MS 20
+/* When a read of the remote tier is repeated if its load could not start. */
+#define REMOTE_RETRY_MS 250
 
 struct write {
     struct kl_leader_append append;
@@ -85,6 +85,7 @@ struct read {
     struct kl_buf bytes;
     struct kl_partition_batches result;
     bool awaits_remote_tier;
+    struct kl_partition_watch *watch; /* Open, like timer, while it waits for that. */
     struct kl_timer timer;
     struct kl_job job;
     void (*on_read)(void *arg, const struct kl_partition_batches *result);
@@ -176,11 +177,28 @@ static void finish_read(void *arg)
     free(read);
 }
 
+static void run_read(struct kl_timer *timer);
+
+static void on_partition_event(void *arg, const struct kl_partition_event *event)
+{
+    (void)event;
+    run_read(&((struct read *)arg)->timer);
+}
+
+static void await_remote_tier(struct read *read)
+{
+    if (!read->watch) {
+        read->watch = kl_partition_watch_open(read->partition, KL_CHANGE_REMOTE_READ,
+                                              on_partition_event, read);
+    }
+    kl_timer_start(&read->timer, REMOTE_RETRY_MS);
+}
+
 static void on_worker_done(struct kl_job *job)
 {
     struct read *read = KL_CONTAINER_OF(job, struct read, job);
     if (read->awaits_remote_tier) {
-        kl_timer_start(&read->timer, REMOTE_POLL_MS);
+        await_remote_tier(read);
     } else {
         finish_read(read);
     }
@@ -190,10 +208,18 @@ static void run_read(struct kl_timer *timer)
 {
     struct read *read = KL_CONTAINER_OF(timer, struct read, timer);
     read->query.may_block = false;
-    if (try_read(read)) {
+    const bool is_done = try_read(read);
+    if (read->awaits_remote_tier) {
+        await_remote_tier(read);
+        return;
+    }
+    if (read->watch) {
+        kl_partition_watch_close(read->watch);
+        read->watch = NULL;
+        kl_timer_stop(timer);
+    }
+    if (is_done) {
         kl_loop_call(timer->loop, finish_read, read);
-    } else if (read->awaits_remote_tier) {
-        kl_timer_start(timer, REMOTE_POLL_MS);
     } else {
         kl_executor_submit(kl_partition_executor(read->partition, KL_DISK_READS), &read->job,
                            timer->loop);

@@ -31,6 +31,9 @@
 /* Each read compares itself with all the loads of its partition. */
 #define MAX_LOADS_PER_PARTITION 256
 
+/* The search for a load to evict gives up after this many that must stay. */
+#define MAX_SKIPPED_LOADS 64
+
 KL_METRIC(loaded_bytes, "klamm_tiered_fetch_bytes_total", KL_COUNTER,
           .help = "Bytes of records that were read from the remote tier for consumers.");
 KL_METRIC(failures, "klamm_tiered_fetch_errors_total", KL_COUNTER,
@@ -142,13 +145,17 @@ static bool has_room(const struct kl_remote_loads *table, size_t size)
 /* Drops the loads that are too old, and then others until size more bytes fit. */
 static void make_room(struct kl_remote_loads *table, size_t size, int64_t now_ms)
 {
+    size_t kept_count = 0;
     KL_LIST_EACH(link, &table->finished) {
         struct load *load = KL_CONTAINER_OF(link, struct load, finished_link);
-        if (now_ms - load->finished_ms < MAX_AGE_MS && has_room(table, size)) {
+        if ((now_ms - load->finished_ms < MAX_AGE_MS && has_room(table, size)) ||
+            kept_count == MAX_SKIPPED_LOADS) {
             break;
         }
         if (may_evict(load, now_ms)) {
             remove_load(load);
+        } else {
+            kept_count++;
         }
     }
 }

@@ -21,9 +21,10 @@ from support.remote_reads import (
     librdkafka_reader,
     list_offset,
     read_batches,
+    wait_for_local_start,
 )
-from support.share_fetching import ONE_NODE, Queue, acquired_values
-from support.storage import fill, value_of
+from support.share_fetching import ONE_NODE, Ack, Queue, acquired_values
+from support.storage import files, fill, reconnect, value_of
 from support.tiering import TIERED, store_config
 from support.util import wait_until
 
@@ -179,6 +180,46 @@ def test_the_java_client_waits_for_a_store_that_is_down(tiered, topic, group):
             assert not lines.done()
             pool.shutdown(wait=False)
         assert [int(line.split()[1]) for line in lines.result()] == list(range(30))
+
+
+def test_a_node_stops_while_a_dead_letter_waits_for_the_store(lab, store):
+    tiered = TieredNode(lab, store, {})
+    client = tiered.node.connect()
+    client.create_topic("dlq.letters", config={"errors.deadletterqueue.group.enable": True})
+    settings = {
+        "errors.deadletterqueue.topic.name": "dlq.letters",
+        "errors.deadletterqueue.copy.record.enable": True,
+    }
+    queue = Queue(tiered.node, settings, topic_config=TIERED)
+    queue.produce([b"rejected"])
+    member = queue.member()
+    member.poll()
+    close_and_tier(tiered.node, queue.topic)
+    with tiered.outage():
+        member.settle(0, 0, Ack.REJECT)
+        tiered.wait_for_failed_reads(1)
+        tiered.node.stop()
+    client = reconnect(tiered.node.start(), "dlq.letters")
+    queue.member().fetch()
+    letters = wait_until(lambda: client.read_all("dlq.letters"), "the dead letter")
+    assert [letter.value for letter in letters] == [b"rejected"]
+
+
+def test_a_damaged_local_segment_is_replaced_by_its_copy(new_tiered_broker, topic):
+    node = new_tiered_broker()
+    client = node.connect()
+    client.create_topic(topic, config=TIERED | {"local.retention.bytes": -2})
+    fill(client, topic, 40)
+    paths = files(node, topic)
+    last_copied = int(paths[-1].stem) - 1
+    wait_until(lambda: list_offset(client, topic, -5).offset == last_copied, "the copies")
+    with paths[1].open("r+b") as file:
+        file.seek(100)
+        file.write(b"!")
+    set_config(node, "klamm.log.scrub.interval.ms", 1)
+    wait_for_local_start(node, topic, int(paths[2].stem))
+    batches = read_batches(client, topic, 0, 40)
+    assert [batch.records[0].value for batch in batches] == [value_of(n) for n in range(40)]
 
 
 def test_the_fetch_quota_holds_back_remote_records_only(tiered, topic):

@@ -238,6 +238,7 @@ def test_remote_records_are_never_out_of_range_after_a_crash(
     client = reconnect(node.start(), topic)
 
     assert list_offset(client, topic, EARLIEST).offset == 0
+    assert list_offset(client, topic, LATEST_TIERED).offset == end - 1
     batches = read_batches(client, topic, 0, end)
     assert [int(batch.records[0].value) for batch in batches] == list(range(30))
     assert list_offset(client, topic, 0).offset == 0
