@@ -62,8 +62,8 @@ def wait_until_remote(node, topic, partition=0):
 
 
 def metadata_records(leader_of, topic):
-    """The decoded records of the topic in __remote_log_metadata. leader_of takes a partition of that
-    topic, and returns the node that leads it."""
+    """The decoded records of the topic in __remote_log_metadata. leader_of takes a partition of
+    that topic, and returns the node that leads it."""
     with leader_of(0).connect() as client:
         count = len(client.describe_topic(METADATA_TOPIC).partitions)
     records = []

@@ -41,6 +41,8 @@ static void add_directory(const struct kl_map *slots_by_topic, int32_t broker_id
             }
             if (slot->size && slot->leader_id == broker_id && !replica->is_future_key) {
                 slot->size->leader_bytes = replica->partition_size;
+                slot->size->remote_bytes = replica->klamm_remote_bytes;
+                slot->size->backlog_bytes = replica->klamm_backlog_bytes;
             }
         }
     }
@@ -79,7 +81,9 @@ struct kl_partition_size **kl_partition_sizes(struct kl_cli *cli,
         asked->topic = topic->name;
         for (size_t j = 0; j < count; j++) {
             const struct kl_metadata_response_partition *partition = &topic->partitions.items[j];
-            sizes[i][j].leader_bytes = -1;
+            sizes[i][j] = (struct kl_partition_size){ .leader_bytes = -1,
+                                                      .remote_bytes = -1,
+                                                      .backlog_bytes = -1 };
             *kl_i32_push(cli->arena, &asked->partitions) = partition->partition_index;
             if ((size_t)partition->partition_index < count) {
                 slots->items[partition->partition_index] =

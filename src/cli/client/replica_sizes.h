@@ -8,6 +8,9 @@
 struct kl_partition_size {
     int64_t leader_bytes;
     int64_t disk_bytes; /* Of all the replicas on running brokers. */
+    /* As the leader of a tiered partition reports them. They are not added to a total. */
+    int64_t remote_bytes;
+    int64_t backlog_bytes;
 };
 
 /* Returns the size of each partition in metadata, by the topic's place there and then the

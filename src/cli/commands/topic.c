@@ -36,6 +36,19 @@ static void list(struct kl_cli *cli)
     kl_output_table(cli, "topics", rows, 1, "There are no topics. Try `klamm topic create NAME`.");
 }
 
+static bool is_any_tiered(const struct kl_metadata_response *metadata,
+                          struct kl_partition_size **sizes)
+{
+    for (size_t i = 0; i < metadata->topics.count; i++) {
+        for (size_t j = 0; j < metadata->topics.items[i].partitions.count; j++) {
+            if (sizes[i][j].remote_bytes >= 0) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 static void describe(struct kl_cli *cli)
 {
     const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, &cli->operands);
@@ -52,6 +65,7 @@ static void describe(struct kl_cli *cli)
     const int64_t *starts = kl_partitions_offsets(cli, partitions, KL_EARLIEST_OFFSET);
     const int64_t *ends = kl_partitions_offsets(cli, partitions, KL_LATEST_OFFSET);
     struct kl_partition_size **sizes = kl_partition_sizes(cli, metadata);
+    const bool shows_tiers = is_any_tiered(metadata, sizes);
     json_t *rows = json_array();
     KL_EACH(topic, metadata->topics) {
         const struct kl_partition_size *size = sizes[topic - metadata->topics.items];
@@ -65,6 +79,13 @@ static void describe(struct kl_cli *cli)
                          { "start_offset", kl_json_integer_or_null(starts[i]) },
                          { "end_offset", kl_json_integer_or_null(ends[i]) },
                          { "size_bytes", kl_json_integer_or_null(size->leader_bytes) });
+            if (shows_tiers) {
+                json_t *row = json_array_get(rows, i);
+                json_object_set_new(row, "remote_bytes",
+                                    kl_json_integer_or_null(size->remote_bytes));
+                json_object_set_new(row, "backlog_bytes",
+                                    kl_json_integer_or_null(size->backlog_bytes));
+            }
             size++;
         }
     }

@@ -1,4 +1,4 @@
-"""The S3 server of a run with tiered topics, its faults, and the check of what it holds at the end."""
+"""The S3 server of a run with tiered topics, its faults, and the final check of its objects."""
 
 import base64
 import contextlib

@@ -5,7 +5,7 @@ from support.tiering import store_config
 
 @pytest.fixture
 def store(tmp_path):
-    """The directory that the nodes of new_tiered_broker and new_tiered_cluster use as their store."""
+    """The store of the nodes that new_tiered_broker and new_tiered_cluster start."""
     return tmp_path.resolve() / "store"
 
 

@@ -81,8 +81,9 @@ def test_a_topic_is_deleted_while_its_only_replica_is_down(new_tiered_cluster, s
 
 
 def test_brokers_need_only_cluster_action_over_a_secured_listener(new_tiered_cluster, topic):
+    protocols = "OPEN:PLAINTEXT,PEERS:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT"
     config = AUTHORIZER | {
-        "listener.security.protocol.map": "OPEN:PLAINTEXT,PEERS:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
+        "listener.security.protocol.map": protocols,
         "inter.broker.listener.name": "PEERS",
         "super.users": "User:ANONYMOUS",
         "sasl.enabled.mechanisms": "PLAIN",

@@ -5,6 +5,7 @@ import time
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+from support.cli import Cli
 from support.client import EARLIEST
 from support.configs import Resource, alter, entries
 from support.disk import SlowIO
@@ -73,10 +74,9 @@ def test_sizes_are_reported(new_tiered_broker, store, topic):
     def sizes():
         metrics = node.metrics()
         kinds = ("remote", "backlog")
-        dirs = client.call("describe_log_dirs", 4, topics=[{"topic": topic, "partitions": [0]}])
-        row = dirs.results[0].topics[0].partitions[0]
+        row = Cli(node.bootstrap).json("topic", "describe", topic)["partitions"][0]
         reported = [metrics.total(f"klamm_tiered_{kind}_bytes", topic=topic) for kind in kinds]
-        return reported == [row[f"klamm_{kind}_bytes"] for kind in kinds] and reported
+        return reported == [row[f"{kind}_bytes"] for kind in kinds] and reported
 
     with slow.hold("create", store):
         fill(client, topic, 50)
