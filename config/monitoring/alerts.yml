@@ -94,6 +94,26 @@ groups:
           summary: "{{ $labels.dir }} on {{ $labels.instance }} will be full within six hours"
           description: "Add space, or shorten retention."
 
+      - alert: KlammTieringFailing
+        expr: klamm_tiered_failing_seconds > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot copy or delete tiered segments"
+          description: "Its log and its status page give the cause. The disks fill up meanwhile."
+
+      # Only leaders report a backlog, and their followers' disks fill up too.
+      - alert: KlammTieringFillsDisk
+        expr: >-
+          predict_linear(klamm_log_dir_usable_bytes[15m], 6 * 3600) < 0
+          and on (job) sum by (job) (min_over_time(klamm_tiered_backlog_bytes[5m])) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Copies to the store lag, and {{ $labels.dir }} on {{ $labels.instance }} will be full within six hours"
+          description: "Restore the store or raise the copy quota. Otherwise add space, or delete records."
+
       - alert: KlammUnderReplicated
         expr: max by (job) (klamm_health_problems{kind="partitions_under_replicated"}) > 0
         for: 10m

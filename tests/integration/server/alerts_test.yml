@@ -39,6 +39,10 @@ tests:
         values: 3x40
       - series: klamm_log_dir_usable_bytes{instance="a",dir="/d"}
         values: 1000-10x40
+      - series: klamm_tiered_failing_seconds{instance="a"}
+        values: 0+60x40
+      - series: klamm_tiered_backlog_bytes{instance="b",topic="t"}
+        values: 0+10x40
       - series: klamm_controller_elections_total{instance="a",kind="unclean"}
         values: 0x35 1x5
       - series: klamm_listener_blocked_seconds_total{instance="a",listener="L"}
@@ -79,6 +83,8 @@ tests:
           - {labels: '{alertname="KlammLogDirStalled"}', value: 1}
           - {labels: '{alertname="KlammLogDirFull"}', value: 1}
           - {labels: '{alertname="KlammLogDirFilling"}', value: 1}
+          - {labels: '{alertname="KlammTieringFailing"}', value: 1}
+          - {labels: '{alertname="KlammTieringFillsDisk"}', value: 1}
           - {labels: '{alertname="KlammUnderReplicated"}', value: 1}
           - {labels: '{alertname="KlammBrokerFenced"}', value: 1}
           - {labels: '{alertname="KlammUncleanElection"}', value: 1}
@@ -122,6 +128,10 @@ tests:
         values: 0 1 0x38
       - series: klamm_log_dir_usable_bytes{instance="a",dir="/d"}
         values: 1000-1x40
+      - series: klamm_tiered_failing_seconds{instance="a"}
+        values: 0x36 60+60x3
+      - series: klamm_tiered_backlog_bytes{instance="b",topic="t"}
+        values: 5x40
       - series: klamm_controller_elections_total{instance="a",kind="unclean"}
         values: 1x40
       - series: klamm_listener_blocked_seconds_total{instance="a",listener="L"}

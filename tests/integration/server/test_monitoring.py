@@ -13,6 +13,7 @@ import pytest
 from support.paths import CACHE, ROOT
 from support.pki import new_authority
 from support.processes import run, spawn
+from support.tiering import store_config
 from support.util import file_lock, wait_until
 
 RULES = ROOT / "config" / "monitoring" / "alerts.yml"
@@ -77,9 +78,10 @@ def scraping(node, directory):
 @pytest.mark.full
 def test_every_query_finds_data_in_a_real_prometheus(new_broker, topic, group, tmp_path):
     identity = new_authority(tmp_path).issue()
-    node = new_broker(identity.broker_config(), listeners={"OPEN": "PLAINTEXT", "TLS": "SSL"})
+    config = identity.broker_config() | store_config(tmp_path / "store")
+    node = new_broker(config, listeners={"OPEN": "PLAINTEXT", "TLS": "SSL"})
     client = node.connect()
-    client.create_topic(topic)
+    client.create_topic(topic, config={"remote.storage.enable": True})
     client.wait_for_group_coordinator(group)
     client.commit_offset(group, topic, 0)
 
