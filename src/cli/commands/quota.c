@@ -1,4 +1,6 @@
 /* `klamm quota`: lists, sets and removes the quotas of users, client ids and addresses. */
+#include <math.h>
+
 #include "client/admin_client.h"
 #include "klamm/protocol/messages/alter_client_quotas.h"
 #include "klamm/protocol/messages/describe_client_quotas.h"
