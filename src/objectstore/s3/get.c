@@ -3,14 +3,15 @@
 
 static enum kl_status on_reply(struct kl_s3_request *request, const struct kl_s3_reply *reply)
 {
-    const struct kl_object_range *range = &request->call->op->range;
-    if (!range->is_whole_object) {
-        return kl_s3_check_range(reply, request->received_bytes, range, &request->error);
-    }
-    /* Without an ETag, the body is an error or a proxy's page, and not the object. */
-    return reply->http_status == 200 && *reply->etag
-               ? KL_OK
-               : kl_fail(&request->error, KL_IO, "the store's reply is not the whole object");
+    return kl_s3_check_range(reply, request->received_bytes, &request->call->op->range,
+                             &request->error);
+}
+
+static void on_done(struct kl_s3_request *request, enum kl_status status)
+{
+    /* Only in an empty object is there no range that starts at 0. */
+    const bool is_empty = status == KL_CORRUPT && request->call->op->range.is_whole_object;
+    kl_s3_finish_single_request(request, is_empty ? KL_OK : status);
 }
 
 void kl_s3_get(struct kl_s3 *s3, struct kl_object_call *call)
@@ -21,7 +22,7 @@ void kl_s3_get(struct kl_s3 *s3, struct kl_object_call *call)
         .key = call->op->key,
         .reads_object = true,
         .on_reply = on_reply,
-        .on_done = kl_s3_finish_single_request,
+        .on_done = on_done,
         .call = call,
     };
     kl_s3_send(s3->client, request);

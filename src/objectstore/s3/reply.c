@@ -82,22 +82,23 @@ struct kl_s3_verdict kl_s3_judge(const struct kl_s3_reply *reply,
     return verdict;
 }
 
-/* Parses "bytes FIRST-LAST/TOTAL". TOTAL may be "*", which gives -1. */
+/* Parses "bytes FIRST-LAST/TOTAL". */
 static bool parse_content_range(const char *header, int64_t *first, int64_t *last, int64_t *total)
 {
     struct kl_str rest = kl_str_from(header);
     struct kl_str piece;
-    *total = -1;
     return kl_str_split(&rest, ' ', &piece) && kl_str_is(piece, "bytes") &&
            kl_str_split(&rest, '-', &piece) && kl_str_to_i64(piece, first) &&
            kl_str_split(&rest, '/', &piece) && kl_str_to_i64(piece, last) &&
-           (kl_str_is(rest, "*") || kl_str_to_i64(rest, total));
+           kl_str_to_i64(rest, total) && *total >= 0;
 }
 
 enum kl_status kl_s3_check_range(const struct kl_s3_reply *reply, size_t received_bytes,
                                  const struct kl_object_range *range, struct kl_error *error)
 {
-    const int64_t end = range->position + (int64_t)range->size;
+    if (range->is_whole_object && reply->http_status == 200 && *reply->etag) {
+        return KL_OK;
+    }
     int64_t first;
     int64_t last;
     int64_t total;
@@ -105,16 +106,17 @@ enum kl_status kl_s3_check_range(const struct kl_s3_reply *reply, size_t receive
         !parse_content_range(reply->content_range, &first, &last, &total)) {
         return kl_fail(error, KL_IO, "the store answered a request for a range with no range");
     }
-    if (total >= 0 && total < end) {
+    const int64_t end = range->is_whole_object ? total : range->position + (int64_t)range->size;
+    if (total < end) {
         return kl_fail(error, KL_CORRUPT,
                        "the object has %" PRId64 " bytes, and ends before position %" PRId64, total,
                        end);
     }
-    if (first != range->position || last != end - 1 || received_bytes != range->size) {
+    if (first != range->position || last != end - 1 || (int64_t)received_bytes != end - first) {
         return kl_fail(error, KL_IO,
-                       "the store sent %zu bytes from position %" PRId64
-                       ", instead of %zu from %" PRId64,
-                       received_bytes, first, range->size, range->position);
+                       "the store sent %zu bytes from position %" PRId64 ", instead of %" PRId64
+                       " from %" PRId64,
+                       received_bytes, first, end - range->position, range->position);
     }
     return KL_OK;
 }

@@ -198,7 +198,10 @@ static void add_headers(struct transfer *transfer)
     if (request->creates_object && storage_class) {
         kl_http_add_header(headers, "x-amz-storage-class: %s", storage_class);
     }
-    if (request->reads_object && !range->is_whole_object) {
+    if (request->reads_object && range->is_whole_object) {
+        /* The reply then states the object's size, against which a short body shows. */
+        kl_http_add_header(headers, "Range: bytes=0-");
+    } else if (request->reads_object) {
         kl_http_add_header(headers, "Range: bytes=%" PRId64 "-%" PRId64, range->position,
                            range->position + (int64_t)range->size - 1);
     }

@@ -57,21 +57,20 @@ def test_listings_are_followed_through_their_pages(s3, proxy):
 
 
 @pytest.mark.parametrize(
-    ("fault", "method", "target"),
+    ("fault", "method"),
     [
-        ("unavailable", None, ""),
-        ("error in 200", None, ""),
-        ("expired", None, ""),
-        ("cut request", None, ""),
-        ("lost reply", "PUT", ""),
-        ("cut reply", "GET", ""),
-        # Nothing shows that a whole object is short if its Content-Length agrees.
-        ("short body", "GET", r"\?|/object$"),
-        ("damaged request", "PUT", ""),
+        ("unavailable", None),
+        ("error in 200", None),
+        ("expired", None),
+        ("cut request", None),
+        ("lost reply", "PUT"),
+        ("cut reply", "GET"),
+        ("short body", "GET"),
+        ("damaged request", "PUT"),
     ],
 )
-def test_a_fault_in_every_other_request_is_retried(s3, proxy, fault, method, target):
-    rule = proxy.inject(fault, method=method, target=target, every=2, count=30)
+def test_a_fault_in_every_other_request_is_retried(s3, proxy, fault, method):
+    rule = proxy.inject(fault, method=method, every=2, count=30)
     run_operations(s3.bucket().settings(proxy))
     assert rule.hits >= 5
 
