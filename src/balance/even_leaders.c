@@ -190,7 +190,7 @@ static enum kl_refusal explain(struct kl_scope *scope, int32_t broker)
             const struct kl_model_replica *replica = &partition->now.replicas[i];
             if ((replica->broker == broker) != gives) {
                 const enum kl_refusal refusal =
-                    partition->pinned ? KL_REFUSED_PINNED
+                    partition->pinned ? kl_check_partition(partition)
                                       : kl_check_leader(scope->model, partition, replica);
                 counts[refusal]++;
             }
@@ -235,7 +235,7 @@ static enum kl_refusal elect(struct kl_model *model, struct kl_model_partition *
 {
     const struct kl_assignment *now = &partition->now;
     if (partition->pinned) {
-        return KL_REFUSED_PINNED;
+        return kl_check_partition(partition);
     }
     if (!kl_check_leader(model, partition, kl_assignment_find(now, partition->preferred))) {
         kl_model_set_leader(model, partition, partition->preferred, goal);

@@ -129,6 +129,7 @@ static void read_partition(struct kl_model *model, struct kl_model_partition *pa
             .in_sync = replica->in_sync && broker->given.live,
         };
         charge_replica(model, partition, &partition->now.replicas[i], 1);
+        partition->keeps_dead_replica |= !broker->given.live && !broker->given.leaving;
         if (replica->broker_id == given->leader_id && partition->now.replicas[i].in_sync) {
             partition->now.leader = index;
             charge(model, partition, index, KL_ROLE_LEADER, 1);

@@ -79,6 +79,7 @@ struct kl_model_partition {
     int32_t topic;
     int32_t preferred; /* The broker that is to be the preferred leader. */
     bool pinned;
+    bool keeps_dead_replica; /* On a broker that is not leaving. */
     bool leader_may_change;
     bool has_lost_rack;          /* It spans fewer racks, because its broker in one of them left. */
     enum kl_balance_goal reason; /* The first goal that changed it, or zero. */

@@ -10,6 +10,7 @@
 enum kl_refusal {
     KL_ALLOWED,
     KL_REFUSED_PINNED,
+    KL_REFUSED_REPLICA_DOWN,
     KL_REFUSED_NO_LEADER,
     KL_REFUSED_NOT_IN_SYNC,
     KL_REFUSED_NO_OTHER_LEADER,
@@ -38,7 +39,7 @@ static inline bool kl_broker_takes_replicas(const struct kl_model_broker *broker
 static inline enum kl_refusal kl_check_partition(const struct kl_model_partition *partition)
 {
     if (partition->pinned) {
-        return KL_REFUSED_PINNED;
+        return partition->keeps_dead_replica ? KL_REFUSED_REPLICA_DOWN : KL_REFUSED_PINNED;
     }
     return partition->now.leader == KL_MODEL_NONE ? KL_REFUSED_NO_LEADER : KL_ALLOWED;
 }

@@ -3,6 +3,7 @@
 
 static const char *const causes[KL_REFUSAL_COUNT] = {
     [KL_REFUSED_PINNED] = "a reassignment is in progress",
+    [KL_REFUSED_REPLICA_DOWN] = "another broker with a replica is down",
     [KL_REFUSED_NO_LEADER] = "there is no leader to copy from",
     [KL_REFUSED_NOT_IN_SYNC] = "a replica is out of sync",
     [KL_REFUSED_NO_OTHER_LEADER] = "no other in-sync replica can take over as leader",

@@ -54,7 +54,9 @@ struct kl_balance_partition {
     int64_t size_bytes;        /* Of one complete replica. */
     int64_t write_bytes_per_s; /* From producers. It loads every replica. */
     int64_t read_bytes_per_s;  /* To consumers. It loads the leader. */
-    bool pinned; /* Counts as load but is not changed, as when it is already being reassigned. */
+    /* Counts as load but is not changed, because it is already being reassigned or a broker that
+     * keeps a replica is down. */
+    bool pinned;
 };
 
 struct kl_balance_topic {

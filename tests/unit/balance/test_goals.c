@@ -263,6 +263,20 @@ START_TEST(a_dead_broker_is_rebuilt_in_its_own_rack_from_the_other_replicas)
 }
 END_TEST
 
+START_TEST(a_pinned_partition_says_what_holds_it)
+{
+    add_racked_brokers("aaaa");
+    add_placed_topic("012", GIB);
+    sample_partition(&cluster, 0, 0)->pinned = true;
+    cluster.brokers.items[0].leaving = true;
+    struct outcome outcome = plan_for(&cluster, KL_BALANCE_EVACUATE);
+    assert_why(outcome, KL_BALANCE_EVACUATE, "a reassignment is in progress");
+    stop_broker(1);
+    outcome = plan_for(&cluster, KL_BALANCE_EVACUATE);
+    assert_why(outcome, KL_BALANCE_EVACUATE, "another broker with a replica is down");
+}
+END_TEST
+
 START_TEST(a_broker_that_cannot_be_emptied_says_why)
 {
     add_racked_brokers("abc");
@@ -378,6 +392,7 @@ UNIT_CASE(goals, tc)
     tcase_add_test(tc, a_full_disk_is_relieved_by_no_more_than_it_needs);
     tcase_add_test(tc, a_move_into_a_full_disk_waits_for_a_later_stage);
     tcase_add_test(tc, a_dead_broker_is_rebuilt_in_its_own_rack_from_the_other_replicas);
+    tcase_add_test(tc, a_pinned_partition_says_what_holds_it);
     tcase_add_test(tc, a_broker_that_cannot_be_emptied_says_why);
     tcase_add_test(tc, draining_keeps_the_order_and_undraining_restores_the_leaders);
     tcase_add_test(tc, more_replicas_go_to_other_racks_and_take_their_share_of_the_leaders);
