@@ -1,6 +1,10 @@
 # meson puts a target beside the file that declares it, so the top level declares the executable.
 cli_sources = files(
   'arguments.c',
+  'balance/commands.c',
+  'balance/plan.c',
+  'balance/progress.c',
+  'balance/text.c',
   'client/admin_client.c',
   'client/client_file.c',
   'client/partitions.c',

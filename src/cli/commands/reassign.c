@@ -1,15 +1,20 @@
 /* `klamm cluster reassign`, `progress` and `cancel`: start, follow and cancel partition
- * reassignments. */
+ * reassignments. `progress` and `cancel` also cover the plan that the controller is carrying out.
+ */
 #include <stdio.h>
 
+#include "balance/plan.h"
+#include "balance/progress.h"
 #include "client/partitions.h"
 #include "klamm/base/map.h"
+#include "klamm/metadata/balancer.h"
 #include "klamm/protocol/messages/alter_partition_reassignments.h"
 #include "klamm/protocol/messages/describe_log_dirs.h"
 #include "klamm/protocol/messages/list_partition_reassignments.h"
 #include "output.h"
 
 #define POLL_INTERVAL_MS 1000
+#define NO_MOVES "No partition is being moved."
 
 typedef struct kl_alter_partition_reassignments_request change_request;
 
@@ -309,14 +314,26 @@ static void wait_for_moves(struct kl_cli *cli)
     cli->arena = lasting;
 }
 
-static void progress(struct kl_cli *cli)
+static void show_reassignments(struct kl_cli *cli, const char *if_none)
 {
     if (kl_cli_has(cli, "wait")) {
         wait_for_moves(cli);
     }
     json_t *rows = json_array();
     describe_progress(cli, rows);
-    kl_output_table(cli, "moving", rows, 2, "No partition is being moved.");
+    kl_output_table(cli, "moving", rows, 2, if_none);
+}
+
+static void progress(struct kl_cli *cli)
+{
+    const struct kl_describe_moves_response *status = kl_progress_describe_if_supported(cli);
+    if (kl_progress_is_running(status) && kl_cli_has(cli, "wait")) {
+        status = kl_progress_wait(cli, status->plan_id);
+    }
+    if (status) {
+        kl_progress_show(cli, status);
+    }
+    show_reassignments(cli, kl_progress_is_running(status) ? NULL : NO_MOVES);
 }
 
 static void submit(struct kl_cli *cli, change_request *request, bool is_cancel)
@@ -342,8 +359,37 @@ static void submit(struct kl_cli *cli, change_request *request, bool is_cancel)
     }
 }
 
+/* Has the controller make the moves as a plan, whose limits end with it. */
+static void submit_as_plan(struct kl_cli *cli, const change_request *moves,
+                           struct kl_start_moves_request limits)
+{
+    struct kl_plan_moves_request request = kl_plan_moves_request_defaults;
+    request.kind = KL_PLAN_REASSIGN;
+    KL_EACH(topic, moves->topics) {
+        KL_EACH(move, topic->partitions) {
+            *kl_plan_moves_request_assignment_push(cli->arena, &request.assignments) =
+                (struct kl_plan_moves_request_assignment){ topic->name, move->partition_index,
+                                                           move->replicas };
+        }
+    }
+    const struct kl_plan_moves_response *plan = kl_plan_request(cli, request);
+    if (plan->moves.count == 0) {
+        kl_output_note(cli, "The partitions already have these replicas.");
+        return;
+    }
+    kl_plan_start(cli, plan->plan_id, limits);
+    KL_EACH(move, plan->moves) {
+        const struct kl_str label =
+            kl_partition_label(cli->arena, move->topic, move->partition_index);
+        kl_output_done(cli, "started", kl_json_text(label), "Queued the move of %s.", label.data);
+    }
+    kl_progress_show(cli, kl_cli_has(cli, "wait") ? kl_progress_wait(cli, plan->plan_id)
+                                                  : kl_progress_describe(cli));
+}
+
 static void reassign(struct kl_cli *cli)
 {
+    const struct kl_start_moves_request limits = kl_plan_limits(cli);
     change_request request = kl_alter_partition_reassignments_request_defaults;
     if (kl_cli_has(cli, "plan")) {
         add_file(cli, &request, kl_cli_value(cli, "plan"));
@@ -354,15 +400,24 @@ static void reassign(struct kl_cli *cli)
     if (request.topics.count == 0) {
         kl_cli_die(cli, KL_EXIT_USAGE, "expected TOPIC:PARTITION=BROKER,... or --plan");
     }
+    if (kl_cli_has(cli, "throttle") || kl_cli_has(cli, "max-moves")) {
+        submit_as_plan(cli, &request, limits);
+        return;
+    }
     submit(cli, &request, false);
     if (cli->status == KL_EXIT_OK) {
-        progress(cli);
+        show_reassignments(cli, NO_MOVES);
     }
 }
 
 static void cancel(struct kl_cli *cli)
 {
     const struct kl_named_partition_array partitions = kl_partitions_select(cli, cli->operands);
+    const bool cancels_plan =
+        cli->operands.count == 0 && kl_progress_is_running(kl_progress_describe_if_supported(cli));
+    if (cancels_plan) {
+        kl_progress_cancel(cli, -1);
+    }
     const struct kl_list_partition_reassignments_response *moves = list_moves(cli);
     change_request request = kl_alter_partition_reassignments_request_defaults;
     KL_EACH(topic, moves->topics) {
@@ -380,7 +435,7 @@ static void cancel(struct kl_cli *cli)
     }
     if (request.topics.count > 0) {
         submit(cli, &request, true);
-    } else {
+    } else if (!cancels_plan) {
         kl_output_note(cli, "There is no such move to cancel.");
     }
 }
@@ -401,7 +456,7 @@ static void replicate(struct kl_cli *cli)
         kl_output_note(cli, "No partition has fewer replicas.");
     }
     if (cli->status == KL_EXIT_OK) {
-        progress(cli);
+        show_reassignments(cli, NO_MOVES);
     }
 }
 
@@ -412,8 +467,9 @@ const struct kl_command kl_reassign_commands[] = {
         .max_operands = KL_ANY_NUMBER,
         .summary = "Adds replicas to the partitions that have too few.",
         .details =
-            "The default is every partition. New replicas go to other racks where possible, and "
-            "no replica is removed. The copying goes on if this command is interrupted.",
+            "The default is every partition. New replicas go to other racks where possible, and no "
+            "replica is removed. The copying starts at once, at full speed, and works under "
+            "Kafka's controllers too. `klamm topic replicate` is the gentler way.",
         .options = { { "replicas", "N", "How many replicas each partition needs.",
                        .is_required = true },
                      WAIT_OPTION },
@@ -426,16 +482,19 @@ const struct kl_command kl_reassign_commands[] = {
         .max_operands = KL_ANY_NUMBER,
         .summary = "Moves partitions to other brokers.",
         .details = "The first broker is the preferred leader. The move goes on if this command is "
-                   "interrupted.",
+                   "interrupted. With --throttle or --max-moves, the controller makes a few moves "
+                   "at a time; otherwise they all start at once, at full speed.",
         .options = { { "plan", "FILE", "Moves in the JSON of Kafka's reassignment tool." },
-                     WAIT_OPTION },
+                     WAIT_OPTION,
+                     KL_THROTTLE_OPTION,
+                     KL_MAX_MOVES_OPTION },
         .examples = { "cluster reassign orders:0=2,3,1 --wait",
-                      "cluster reassign --plan plan.json" },
+                      "cluster reassign --plan plan.json --throttle 50MiB" },
         .run = reassign,
     },
     {
         .name = "cluster progress",
-        .summary = "Shows the progress of partition reassignments.",
+        .summary = "Shows the progress of the running plan and of reassignments.",
         .options = { WAIT_OPTION },
         .examples = { "cluster progress" },
         .run = progress,
@@ -444,8 +503,9 @@ const struct kl_command kl_reassign_commands[] = {
         .name = "cluster cancel",
         .operands = "[TOPIC[:0,1]]...",
         .max_operands = KL_ANY_NUMBER,
-        .summary = "Cancels reassignments, and keeps the original replicas.",
-        .details = "The default is every move.",
+        .summary = "Cancels the running plan and reassignments.",
+        .details = "A partition that is being moved keeps its original replicas. The default is "
+                   "every move, and the rest of the plan.",
         .examples = { "cluster cancel orders" },
         .run = cancel,
     },
