@@ -20,8 +20,7 @@ const char *kl_store_setting(const struct kl_config *config, enum kl_setting id)
 
 bool kl_objectstore_is_configured(const struct kl_config *config)
 {
-    return kl_store_setting(config, KL_SET_TIERED_URL) ||
-           kl_config_bool(config, KL_SET_REMOTE_LOG_STORAGE_SYSTEM_ENABLE);
+    return kl_config_has_object_store(config);
 }
 
 static const char *name_of(enum kl_setting id)
