@@ -8,6 +8,7 @@ fuzz_targets = [
   'peers',
   'phrases',
   'recovery',
+  'remote',
   'remote_metadata',
   'requests',
   'sasl',
@@ -22,6 +23,7 @@ endif
 
 fuzz_sources = files(
   '../unit/protocol/sample.c',
+  '../unit/remote/sample.c',
   'field_values.c',
   'fuzz.c',
   'isolation.c',

@@ -21,6 +21,7 @@ foreach area : [
   'metadata',
   'log',
   'security',
+  'remote',
   'net',
   'quorum',
   'cluster',

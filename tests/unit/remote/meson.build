@@ -1,0 +1,10 @@
+test('remote', executable('test_remote',
+  'fixture.c',
+  'sample.c',
+  'test_cache.c',
+  'test_copy.c',
+  'test_damage.c',
+  'test_read.c',
+  'test_settings.c',
+  dependencies: [unit_dep, remote_dep],
+), timeout: 600)
