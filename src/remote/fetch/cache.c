@@ -21,15 +21,15 @@ static const char *const kind_names[] = {
 };
 
 #define BY_KIND .labels = { "cache" }, .label_values = kind_names
-KL_METRIC(hits, "klamm_remote_cache_hits_total", KL_COUNTER, BY_KIND,
+KL_METRIC(hits, "klamm_tiered_cache_hits_total", KL_COUNTER, BY_KIND,
           .help = "Look-ups in a cache of remote segments that needed no new request.");
-KL_METRIC(misses, "klamm_remote_cache_misses_total", KL_COUNTER, BY_KIND,
+KL_METRIC(misses, "klamm_tiered_cache_misses_total", KL_COUNTER, BY_KIND,
           .help = "Look-ups in a cache of remote segments that made a request to the store.");
-KL_METRIC(prefetches, "klamm_remote_cache_prefetches_total", KL_COUNTER, BY_KIND,
+KL_METRIC(prefetches, "klamm_tiered_cache_prefetches_total", KL_COUNTER, BY_KIND,
           .help = "Requests to the store that were made ahead of a sequential reader.");
-KL_METRIC(evictions, "klamm_remote_cache_evictions_total", KL_COUNTER, BY_KIND,
+KL_METRIC(evictions, "klamm_tiered_cache_evictions_total", KL_COUNTER, BY_KIND,
           .help = "Entries that left a cache of remote segments to make room for others.");
-KL_METRIC(usage, "klamm_remote_cache_usage", KL_GAUGE, BY_KIND,
+KL_METRIC(usage, "klamm_tiered_cache_usage", KL_GAUGE, BY_KIND,
           .help = "How much of a cache's size setting is in use: entries for manifests, and bytes "
                   "for indexes and chunks.");
 

@@ -6,7 +6,7 @@
 #include "format/index_entries.h"
 #include "klamm/metrics/metrics.h"
 
-KL_METRIC(damaged_reads, "klamm_remote_damaged_reads_total", KL_COUNTER,
+KL_METRIC(damaged_reads, "klamm_tiered_damaged_reads_total", KL_COUNTER,
           .help = "Reads of remote segments that found an object damaged.");
 
 enum kl_status kl_remote_scanner_open(struct kl_remote_scanner *scanner,

@@ -147,7 +147,7 @@ int64_t fixture_metric(const char *name, const char *cache)
     struct kl_buf text = { 0 };
     kl_metrics_scrape(&text);
     kl_buf_append(&text, "", 1);
-    char *series = kl_format("\nklamm_remote_cache_%s{cache=\"%s\"} ", name, cache);
+    char *series = kl_format("\nklamm_tiered_cache_%s{cache=\"%s\"} ", name, cache);
     const char *line = strstr((const char *)text.data, series);
     ck_assert_ptr_nonnull(line);
     const int64_t value = strtoll(line + strlen(series), NULL, 10);
