@@ -67,10 +67,10 @@ class Comparison(Table):
     def __init__(self):
         super().__init__("Work", "Klamm", "Kafka", "Ratio")
 
-    def compare(self, title, figures, scale=1, *, ratio=None, below=None, is_rate=False):
+    def compare(self, title, figures, scale=1, *, ratio=None, below=None, at_least=None, is_rate=False):
         """Adds a row. figures maps "klamm" and "kafka" to the figure from each round. The target is
-        either `ratio`, a minimum ratio of the medians, or `below`, an upper bound on Klamm's worst
-        round in the title's unit."""
+        either `ratio`, a minimum ratio of the medians, or `below` or `at_least`, a bound on Klamm's
+        worst round in the title's unit."""
         cells = [spread(figures[kind], scale) if kind in figures else "" for kind in KINDS]
         measured = None
         if len(figures) == len(KINDS):
@@ -80,6 +80,9 @@ class Comparison(Table):
         if below is not None:
             is_met = max(figures.get("klamm", [0])) * scale < below
             self.add(title, *cells, target=f"under {rounded(below)}", is_met=is_met)
+        elif at_least is not None:
+            is_met = min(figures.get("klamm", [math.inf])) * scale >= at_least
+            self.add(title, *cells, target=f"{rounded(at_least)} or more", is_met=is_met)
         elif ratio is not None:
             self.add(
                 title, *cells, target=f"{ratio}x", is_met=measured is None or measured >= ratio

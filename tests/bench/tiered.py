@@ -28,7 +28,7 @@ from bench.report import Comparison, new_parser
 from bench.slow_link import SlowLink
 from support import codec
 from support.admin import reassign, wait_for_partition
-from support.configs import TOPIC, alter
+from support.configs import Resource, alter
 from support.errors import Error
 from support.records import build_batch
 from support.s3 import S3Server
@@ -77,7 +77,7 @@ def file_rounds(node, size):
     store = node.config["rsm.config.storage.root"]
 
     def upload(client, topic, count):
-        alter(client, TOPIC, topic, TIERED)
+        alter(client, Resource.TOPIC, topic, TIERED)
         wait_until(lambda: len(stored_starts(store, topic)) == count, "uploads", SLOW_STEP_SECONDS)
 
     def one_round():
@@ -89,7 +89,7 @@ def file_rounds(node, size):
         touch_pages(node, uploaded)
         with node.connect() as client:
             seconds, _ = cpu_during(lambda: upload(client, topic, len(closed)), node)
-            alter(client, TOPIC, topic, REMOTE_ONLY)
+            alter(client, Resource.TOPIC, topic, REMOTE_ONLY)
         local_start = wait_until_remote(node, topic)
         os.sync()
         read_seconds, rate = cpu_during(lambda: read_rate(node, topic, size, local_start), node)

@@ -158,7 +158,9 @@ def test_a_swapped_broker_reads_what_the_other_uploaded(new_broker, config, tmp_
         assert len(theirs) >= 3
         assert len(ours) >= 3
         manifests = [json.loads(path.read_text()) for path in (*theirs, *ours)]
-        assert all(shape_of(each) == shape_of(manifests[0]) for each in manifests)
+        for each in manifests:
+            assert shape_of(each) == shape_of(manifests[0])
+            assert each["segmentIndexes"]["leaderEpoch"]["size"] > 0
         assert manifests[-1]["compression"] == (COMPRESSED.items() <= settings.items())
         assert ("encryption" in manifests[-1]) == (encrypted.items() <= settings.items())
         assert all("klammIndexCrcs" in path.read_text() for path in ours)

@@ -6,6 +6,6 @@ import java.nio.ByteBuffer;
 public class ByteBufferInputStream extends java.io.ByteArrayInputStream {
     public ByteBufferInputStream(ByteBuffer buffer) {
         super(new byte[buffer.remaining()]);
-        buffer.get(buf);
+        buffer.duplicate().get(buf);
     }
 }

@@ -68,13 +68,14 @@ static json_t *description_to_json(const struct kl_manifest *manifest)
                        { "topicPartition", partition });
     json_t *id = KL_JSON_OBJECT({ "topicIdPartition", identified_partition },
                                 { "id", json_string(kl_uuid_format(segment->id).text) });
-    return KL_JSON_OBJECT({ "remoteLogSegmentId", id },
-                          { "startOffset", json_integer(segment->start_offset) },
-                          { "endOffset", json_integer(segment->end_offset) },
-                          { "maxTimestampMs", json_integer(segment->max_timestamp) },
-                          { "brokerId", json_integer(segment->broker_id) },
-                          { "eventTimestampMs", json_integer(segment->event_timestamp_ms) },
-                          { "segmentLeaderEpochs", epochs }, { "klammIndexCrcs", crcs });
+    return KL_JSON_OBJECT(
+        { "remoteLogSegmentId", id }, { "startOffset", json_integer(segment->start_offset) },
+        { "endOffset", json_integer(segment->end_offset) },
+        { "maxTimestampMs", json_integer(segment->max_timestamp) },
+        { "brokerId", json_integer(segment->broker_id) },
+        { "eventTimestampMs", json_integer(segment->event_timestamp_ms) },
+        { "segmentLeaderEpochs", epochs },
+        { "txnIdxEmpty", json_boolean(segment->is_txn_index_empty) }, { "klammIndexCrcs", crcs });
 }
 
 void kl_manifest_format(const struct kl_manifest *manifest, struct kl_buf *out)

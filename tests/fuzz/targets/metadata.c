@@ -170,7 +170,7 @@ static void use(const struct kl_image *image, struct kl_arena *arena)
     KL_ASSERT(kl_authorizer_authorize(authorizer, image, &access) != KL_ALLOWED ||
               image->acls.count > 0);
     struct kl_error error = { 0 };
-    fuzz_is_ok(kl_admission_check(image, NULL, 0, &error), &error);
+    fuzz_is_ok(kl_admission_check(image, config, NULL, 0, &error), &error);
 }
 
 static bool run(const struct fuzz_input *input)
