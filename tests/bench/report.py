@@ -67,7 +67,9 @@ class Comparison(Table):
     def __init__(self):
         super().__init__("Work", "Klamm", "Kafka", "Ratio")
 
-    def compare(self, title, figures, scale=1, *, ratio=None, below=None, at_least=None, is_rate=False):
+    def compare(
+        self, title, figures, scale=1, *, ratio=None, below=None, at_least=None, is_rate=False
+    ):
         """Adds a row. figures maps "klamm" and "kafka" to the figure from each round. The target is
         either `ratio`, a minimum ratio of the medians, or `below` or `at_least`, a bound on Klamm's
         worst round in the title's unit."""

@@ -6,7 +6,7 @@ s3      Klamm on an S3 server on this machine, with 30 ms added to each request:
         consumer, and how long a new replica takes to join the ISR.
 index   The memory that Klamm needs to know of very many remote segments.
 
-A consumer has one fetch of 1 MB in flight. The chunk cache holds at most a quarter of what it reads.
+A consumer has one fetch of 1 MB in flight, and reads at least four times what the cache holds.
 With the defaults, a run needs 12 GB of disk."""
 
 import os
@@ -174,7 +174,9 @@ def segment_records(topic, topic_id, count):
         values = []
         for offset in range(first, min(first + 2000, count)):
             segment_id, packed = os.urandom(16), struct.pack(">q", offset)
-            values += [t.replace(packed_mark, packed).replace(id_mark, segment_id) for t in templates]
+            values += [
+                t.replace(packed_mark, packed).replace(id_mark, segment_id) for t in templates
+            ]
         yield values
 
 
@@ -214,7 +216,9 @@ ROWS = {"file": measure_file, "s3": measure_s3, "index": measure_index}
 
 def main():
     parser = new_parser(__doc__, rows=ROWS)
-    parser.add_argument("--read-mb", type=int, default=1000, help="that a consumer reads in a round")
+    parser.add_argument(
+        "--read-mb", type=int, default=1000, help="that a consumer reads in a round"
+    )
     parser.add_argument("--partition-mb", type=int, default=5000, help="of the partition on S3")
     parser.add_argument("--segments", type=int, default=1_000_000, help="in the index")
     options = parser.parse_args()

@@ -12,7 +12,7 @@ PACKAGE = "io.aiven.kafka.tieredstorage"
 
 
 def plugin_config(directory):
-    """Installs the plug-in if it is missing, and returns settings whose store is directory/store."""
+    """Installs the plug-in if needed, and returns settings whose store is directory/store."""
     store, classes = directory / "store", directory / "classes"
     store.mkdir(parents=True)
     jars = kafka_tool("classpath", "tiered-storage", timeout=900).stdout.strip().split(":")
