@@ -10,8 +10,9 @@ struct kl_api_error kl_check_partition_limit(struct kl_operation *op, struct kl_
 {
     const int32_t limit = kl_config_int(kl_effective_config(op), KL_SET_KLAMM_MAX_PARTITIONS);
     const size_t total = op->image->partition_counts.total;
-    /* Internal topics are exempt, so that the coordinators can create theirs in a full cluster. */
-    if (total + count <= (size_t)limit || kl_topic_is_internal(topic)) {
+    /* Internal topics are exempt, so that the brokers can create theirs in a full cluster. */
+    if (total + count <= (size_t)limit || kl_topic_is_internal(topic) ||
+        kl_str_is(topic, KL_REMOTE_METADATA_TOPIC)) {
         return KL_SUCCESS;
     }
     return KL_API_ERRORF(op, POLICY_VIOLATION,

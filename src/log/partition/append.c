@@ -58,6 +58,12 @@ static bool needs_roll(const struct kl_log *log, const struct kl_batch_run *run,
                                  is_index_full(config, segment, KL_TIME_INDEX, 1));
 }
 
+/* Such a log may use the reserved space, because a full disk is freed only by recording copies. */
+static bool lists_remote_segments(const struct kl_log *log)
+{
+    return kl_str_is(log->identity.topic, KL_REMOTE_METADATA_TOPIC);
+}
+
 static enum kl_status check_ready(struct kl_log *log, const struct kl_batch_run *run,
                                   int64_t now_ms, struct kl_error *error)
 {
@@ -252,7 +258,8 @@ enum kl_status kl_log_reserve(struct kl_log *log, const struct kl_append *append
                               struct kl_appended *appended, struct kl_error *error)
 {
     *appended = nothing_appended;
-    struct kl_batch_run run = { .may_use_reserve = append->origin == KL_APPEND_COORDINATOR };
+    struct kl_batch_run run = { .may_use_reserve = append->origin == KL_APPEND_COORDINATOR ||
+                                                   lists_remote_segments(log) };
     struct kl_bytes rest = { append->batch, append->size };
     if (kl_stored_batch_next(&rest, &run.bytes, &run.first) != KL_OK || rest.size > 0 ||
         run.first.is_legacy) {
@@ -315,7 +322,8 @@ enum kl_status kl_log_reserve_as_follower(struct kl_log *log, const struct kl_fo
         return KL_OK;
     }
     run.may_use_reserve =
-        copy->is_in_isr && (run.has_only_markers || kl_topic_is_internal(log->identity.topic));
+        copy->is_in_isr && (run.has_only_markers || kl_topic_is_internal(log->identity.topic) ||
+                            lists_remote_segments(log));
     run.is_catching_up = !copy->is_in_isr;
     return reserve(log, reserve_as_follower, copy, &run, appended, error);
 }

@@ -8,9 +8,18 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from support.cli import Cli
 from support.client import EARLIEST
 from support.configs import Resource, alter, entries
-from support.disk import SlowIO
+from support.disk import SlowIO, SmallDisk
 from support.errors import Error
-from support.storage import delete_records, files, fill, numbers, reconnect, value_of
+from support.records import build_batch
+from support.storage import (
+    delete_records,
+    files,
+    fill,
+    numbers,
+    produce_when_possible,
+    reconnect,
+    value_of,
+)
 from support.tiering import (
     LATEST_TIERED,
     METADATA_TOPIC,
@@ -99,6 +108,8 @@ def test_nothing_is_deleted_while_the_store_is_down(new_tiered_broker, store, to
     wait_until(lambda: node.metrics().value("klamm_tiered_copy_errors_total") >= 3, "failures")
     assert node.metrics().value("klamm_tiered_failing_seconds") > 0
     assert f"{topic}-0: cannot copy a segment to the store" in node.log
+    wait_until(lambda: '"tiering_failing"' in node.http("/cluster")[1], "the health check")
+    assert node.http("/readyz")[0] == 200
     assert int(files(node, topic)[0].stem) == 0
     assert numbers(client, topic) == list(range(50))
     assert len(metadata_records(lambda _: node, topic)) == 1
@@ -108,6 +119,25 @@ def test_nothing_is_deleted_while_the_store_is_down(new_tiered_broker, store, to
     wait_until_tidy(store, topic, lambda _: node)
     assert numbers(client, topic) == list(range(50))
     wait_until(lambda: node.metrics().value("klamm_tiered_failing_seconds") == 0)
+
+
+def test_a_disk_that_filled_meanwhile_is_freed_by_the_copies(new_tiered_broker, store, topic):
+    with SmallDisk(store.with_name("disk")) as disk:
+        node = disk.attach(new_tiered_broker(start=False)).start()
+        client = node.connect()
+        client.create_topic(topic, config=TIERED | {"internal.segment.bytes": 1 << 20})
+        client.wait_for_topic(METADATA_TOPIC)
+        away = store.rename(store.with_name("away"))
+        batch = build_batch([b"0" * 100_000])
+        count = 0
+        while (error := client.produce(topic, batch).error_code) == Error.NONE:
+            count += 1
+        assert error == Error.KAFKA_STORAGE_ERROR
+
+        away.rename(store)
+        produce_when_possible(client, topic, b"0")
+        assert len(client.read_all(topic)) == count + 1
+        node.stop()
 
 
 def test_an_open_transaction_holds_its_segments_back(new_tiered_broker, store, topic):
