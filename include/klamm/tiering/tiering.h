@@ -80,6 +80,6 @@ struct kl_tiering_sizes {
 bool kl_tiering_sizes(struct kl_tiering *tiering, struct kl_uuid topic_id, int32_t index,
                       struct kl_tiering_sizes *sizes);
 
-/* Fails, with the latest cause, if a partition that this broker leads has been unable to copy or
- * delete its segments for a minute, or a partition's metadata has not loaded in that time. */
+/* Fails, with the latest cause, if a partition has been unable to copy or delete its segments, or
+ * to load their list, for twice remote.log.manager.task.retry.backoff.max.ms. */
 KL_MUST_USE enum kl_status kl_tiering_check(struct kl_tiering *tiering, struct kl_error *error);

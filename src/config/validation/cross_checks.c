@@ -110,6 +110,21 @@ static enum kl_status check_plugin_keys(struct kl_config *config, struct kl_erro
     return KL_OK;
 }
 
+/* As in Kafka, only a dynamic value is checked here. One in the file is checked with each topic. */
+static enum kl_status check_local_retention(struct kl_config *config, enum kl_setting local,
+                                            enum kl_setting total, struct kl_error *error)
+{
+    const struct kl_value *value = kl_config_value(config, local);
+    const int64_t limit = kl_config_long(config, total);
+    if (value->source < KL_SOURCE_STATIC && limit >= 0 &&
+        (value->number == -1 || value->number > limit)) {
+        return kl_config_reject(config, local, error,
+                                "must not be unlimited or above %s, which is %s",
+                                kl_setting_row(total)->name, kl_config_text(config, total));
+    }
+    return KL_OK;
+}
+
 enum kl_status kl_config_cross_check(struct kl_config *config, struct kl_error *error)
 {
     for (size_t i = 0; i < KL_COUNT_OF(orders); i++) {
@@ -121,6 +136,10 @@ enum kl_status kl_config_cross_check(struct kl_config *config, struct kl_error *
     if (kl_config_has_object_store(config)) {
         KL_TRY(check_plugin_keys(config, error));
     }
+    KL_TRY(check_local_retention(config, KL_SET_LOG_LOCAL_RETENTION_MS, KL_SET_LOG_RETENTION_MS,
+                                 error));
+    KL_TRY(check_local_retention(config, KL_SET_LOG_LOCAL_RETENTION_BYTES,
+                                 KL_SET_LOG_RETENTION_BYTES, error));
     const enum kl_status status = check_heartbeat_interval(config, error);
     return status != KL_OK ? status : check_address_limit(config, error);
 }

@@ -47,6 +47,7 @@ struct kl_topic_creation kl_remote_metadata_topic(const struct kl_config *config
               .data },
         { "retention.bytes", "-1" },
         { "min.insync.replicas", kl_arena_format(arena, "%d", min_isr).data },
+        { "max.message.bytes", "1048588" },
         { "unclean.leader.election.enable", "false" },
         { "remote.storage.enable", "false" },
         /* A record lets the replicas delete a local segment, so it must survive a power failure. */

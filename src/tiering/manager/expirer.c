@@ -139,7 +139,7 @@ static void submit(struct step *step, void (*work)(struct kl_job *), void (*done
 }
 
 /* This broker's metadata may be so old that it lacks a topic that other brokers are tiering. The
- * segments were listed before the controller was asked, so if the topic is still not tiered now, no
+ * segments were listed before the controller was asked, so if the topic is still retired now, no
  * reader needs them. */
 static void on_image_synced(void *arg, bool is_synced)
 {
@@ -150,7 +150,7 @@ static void on_image_synced(void *arg, bool is_synced)
     step->action = "delete its remote segments";
     if (!is_synced || partition->is_dropped) {
         end_step(step, "the controller does not answer");
-    } else if (kl_tiering_is_tiered(image, partition->key.topic_id)) {
+    } else if (!kl_tiering_is_retired(image, partition->key.topic_id)) {
         kl_tiered_partition_drop(partition);
         end_step(step, NULL);
     } else {

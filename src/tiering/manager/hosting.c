@@ -17,6 +17,19 @@ bool kl_tiering_is_tiered(const struct kl_image *image, struct kl_uuid topic_id)
            kl_config_image_is_tiered(kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic->name));
 }
 
+bool kl_tiering_is_retired(const struct kl_image *image, struct kl_uuid topic_id)
+{
+    const struct kl_topic_image *topic = kl_image_topic_by_id(image, topic_id);
+    if (!topic) {
+        return true;
+    }
+    const struct kl_config_image *configs =
+        kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic->name);
+    const struct kl_str deletes =
+        kl_config_image_get(configs, KL_STR("remote.log.delete.on.disable"));
+    return !kl_config_image_is_tiered(configs) && kl_str_is_nocase(kl_str_trim(deletes), "true");
+}
+
 struct kl_topic_config kl_tiering_topic_config(const struct kl_tiering *tiering,
                                                struct kl_str topic)
 {

@@ -158,6 +158,11 @@ void kl_tiering_apply_image(struct kl_tiering *tiering, const struct kl_image *i
 /* Whether image has a topic with this id, and with remote.storage.enable=true. */
 bool kl_tiering_is_tiered(const struct kl_image *image, struct kl_uuid topic_id);
 
+/* Whether image shows that the topic's segments are to be deleted: it has no such topic, or tiering
+ * is off with remote.log.delete.on.disable=true. Being untiered is not enough, since metadata that
+ * was recovered from an old copy may predate remote.storage.enable=true. */
+bool kl_tiering_is_retired(const struct kl_image *image, struct kl_uuid topic_id);
+
 /* The configs of a topic in tiering->image. */
 struct kl_topic_config kl_tiering_topic_config(const struct kl_tiering *tiering,
                                                struct kl_str topic);

@@ -6,9 +6,6 @@
 #include "internal.h"
 #include "klamm/base/clock.h"
 
-/* Shorter failures are normal during a change of leader, or a restart of the store. */
-#define FAILURE_REPORTED_AFTER_MS 60000
-
 #define MAX_TOPIC_SERIES 10000
 
 KL_METRIC(remote_bytes, "klamm_tiered_remote_bytes", KL_GAUGE, .labels = { "topic" },
@@ -104,9 +101,9 @@ bool kl_tiering_sizes(struct kl_tiering *tiering, struct kl_uuid topic_id, int32
 }
 
 static enum kl_status check_partition(const struct kl_tiered_partition *partition, int64_t now_ms,
-                                      struct kl_error *error)
+                                      int64_t tolerated_ms, struct kl_error *error)
 {
-    if (loading_ms(partition, now_ms) > FAILURE_REPORTED_AFTER_MS) {
+    if (loading_ms(partition, now_ms) > tolerated_ms) {
         return kl_fail(error, KL_IO, "%.*s-%d: cannot load the list of its remote segments from %s",
                        KL_STR_ARG(partition->topic), partition->key.index,
                        KL_REMOTE_METADATA_TOPIC);
@@ -114,7 +111,7 @@ static enum kl_status check_partition(const struct kl_tiered_partition *partitio
     const struct kl_task_failures *tasks[] = { &partition->copy_failures,
                                                &partition->expiry_failures };
     for (size_t i = 0; i < KL_COUNT_OF(tasks); i++) {
-        if (failing_ms(tasks[i], now_ms) > FAILURE_REPORTED_AFTER_MS) {
+        if (failing_ms(tasks[i], now_ms) > tolerated_ms) {
             return kl_fail(error, KL_IO, "%s", tasks[i]->cause);
         }
     }
@@ -124,10 +121,16 @@ static enum kl_status check_partition(const struct kl_tiered_partition *partitio
 enum kl_status kl_tiering_check(struct kl_tiering *tiering, struct kl_error *error)
 {
     const int64_t now_ms = kl_monotonic_ms();
+    /* Shorter failures are normal during a change of leader, or a restart of the store. */
+    struct kl_config *config = kl_rcu_acquire(tiering->options.configs);
+    const int64_t tolerated_ms =
+        2 * kl_config_long(config, KL_SET_REMOTE_LOG_MANAGER_TASK_RETRY_BACKOFF_MAX_MS);
+    kl_config_release(config);
+
     enum kl_status status = KL_OK;
     pthread_mutex_lock(&tiering->mutex);
     KL_MAP_EACH(struct kl_tiered_partition, partition, &tiering->partitions) {
-        status = status == KL_OK ? check_partition(partition, now_ms, error) : status;
+        status = status == KL_OK ? check_partition(partition, now_ms, tolerated_ms, error) : status;
     }
     pthread_mutex_unlock(&tiering->mutex);
     return status;

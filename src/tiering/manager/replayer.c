@@ -158,7 +158,7 @@ static struct kl_tiered_partition *partition_for(struct kl_replay_source *source
     const struct kl_tiered_key key = { record->segment.topic_id, record->segment.partition };
     struct kl_tiered_partition *partition = kl_map_get(&tiering->partitions, KL_BYTES_OF(key));
     if (!partition && is_swept(source) && record->state == KL_SEGMENT_COPY_STARTED &&
-        !kl_tiering_is_tiered(tiering->image, key.topic_id) &&
+        kl_tiering_is_retired(tiering->image, key.topic_id) &&
         source_of(tiering->replayer, key) == source) {
         partition = kl_tiered_partition_add(tiering, record->segment.topic, key, NULL);
         attach(partition, source);
@@ -328,12 +328,26 @@ void kl_replayer_poll_in(struct kl_replayer *replayer, int64_t delay_ms)
     }
 }
 
+/* A partition that an earlier sweep added has only the records that followed its topic's deletion,
+ * so it is dropped, and added again with all of them. */
+static void restart_sweep(struct kl_replay_source *source)
+{
+    KL_LIST_EACH(link, &source->partitions) {
+        struct kl_tiered_partition *partition =
+            KL_CONTAINER_OF(link, struct kl_tiered_partition, source_link);
+        if (!partition->replica) {
+            kl_tiered_partition_drop(partition);
+        }
+    }
+    move_to(source, 0);
+}
+
 static void sweep(struct kl_timer *timer)
 {
     const struct kl_replayer *replayer = KL_CONTAINER_OF(timer, struct kl_replayer, sweep_timer);
     KL_EACH(source, replayer->sources) {
         if ((*source)->needs_sweep && is_swept(*source)) {
-            move_to(*source, 0);
+            restart_sweep(*source);
         }
         (*source)->needs_sweep = false;
     }
@@ -405,7 +419,11 @@ void kl_replayer_on_image(struct kl_replayer *replayer)
         if (leader_id != source->leader_id) {
             source->leader_id = leader_id;
             source->retry_at_ms = source->backoff_ms = 0;
-            move_to(source, is_swept(source) ? 0 : source->position);
+            if (is_swept(source)) {
+                restart_sweep(source);
+            } else {
+                move_to(source, source->position);
+            }
         }
     }
 }

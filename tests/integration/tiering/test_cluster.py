@@ -5,8 +5,9 @@ from support.configs import Resource, entries
 from support.disk import SlowIO
 from support.load import Load
 from support.logins import jaas
+from support.relay import Relay
 from support.replicas import move_leader
-from support.storage import fill, numbers
+from support.storage import delete_records, fill, numbers
 from support.tiering import (
     METADATA_TOPIC,
     TIERED,
@@ -78,6 +79,46 @@ def test_a_topic_is_deleted_while_its_only_replica_is_down(new_tiered_cluster, s
     wait_until(lambda: not stored_files(store, topic), "the objects to be deleted")
     assert wait_until_tidy(store, topic, metadata_leaders(cluster)) == 0
     assert stored_files(store, other) == kept
+
+
+def test_a_topic_that_is_only_missing_from_old_metadata_is_kept(new_tiered_cluster, store, topic):
+    """Broker 1 leads __remote_log_metadata, and sees segments of a topic that it has not heard of."""
+    cluster = new_tiered_cluster(
+        2, {"broker.session.timeout.ms": 600000}, controllers=1, start=False
+    )
+    sweeper, leader, controller = cluster[1], cluster[2], cluster[101]
+
+    def indexed_count():
+        return sweeper.metrics().value("klamm_tiered_index_segments")
+
+    with Relay((controller.host, controller.ports["CONTROLLER"])) as relay:
+        sweeper.config["controller.quorum.voters"] = f"101@{controller.host}:{relay.port}"
+        cluster.start().create_topic(METADATA_TOPIC, assignment=[[1]])
+        with relay.cut():
+            client = leader.connect()
+            client.create_topic(topic, config=TIERED, assignment=[[2]])
+            fill(client, topic, 30)
+            wait_until_remote(leader, topic)
+            wait_until(lambda: indexed_count() == 2, "broker 1 to find the segments")
+        wait_until(lambda: indexed_count() == 0, "broker 1 to forget them")
+        assert wait_until_tidy(store, topic, lambda _: sweeper) == 2
+        assert numbers(client, topic) == list(range(30))
+        cluster.stop()
+
+
+def test_the_list_of_segments_may_expire_from_its_start(new_tiered_cluster, topic):
+    cluster = new_tiered_cluster(1, {"rlmm.config.remote.log.metadata.topic.num.partitions": 1})
+    node, earlier = cluster[1], f"{topic}.earlier"
+    client = node.connect()
+    client.create_topic(earlier, config=TIERED)
+    fill(client, earlier, 15)
+    wait_until_remote(node, earlier)
+    delete_records(client, METADATA_TOPIC, 2)
+
+    client.create_topic(topic, config=TIERED)
+    fill(client, topic, 15)
+    wait_until_remote(node, topic)
+    assert numbers(client, topic) == numbers(client, earlier) == list(range(15))
 
 
 def test_brokers_need_only_cluster_action_over_a_secured_listener(new_tiered_cluster, topic):

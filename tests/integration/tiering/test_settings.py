@@ -57,6 +57,11 @@ def test_contradictory_configs_are_refused(node, topic, message):
     assert message in refused.error_message
 
 
+def test_the_clusters_local_retention_may_not_exceed_its_total(node):
+    refused = try_alter(node.connect(), Resource.BROKER, "", {"log.local.retention.ms": -1})
+    assert "must not be unlimited or above log.retention.ms" in refused.error_message
+
+
 def test_the_list_of_segments_is_protected(node, topic):
     client = node.connect()
     client.create_topic(topic, config=TIERED)
