@@ -85,7 +85,7 @@ static const struct {
     { "principal.builder.class=com.example.Builder", NULL, "line 1: principal.builder.class" },
     { "create.topic.policy.class.name=com.example.Policy", NULL, "would be unsafe" },
     { "listener.name.a.plain.sasl.server.callback.handler.class=x", NULL, "callback.handler" },
-    { "remote.log.storage.system.enable=true", NULL, "remove it or set it to false" },
+    { "remote.log.metadata.manager.class.name=x", NULL, "TopicBasedRemoteLogMetadataManager" },
     { "authoriser.class.name=x", NULL, "too like authorizer.class.name" },
 };
 
