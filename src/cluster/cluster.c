@@ -29,7 +29,7 @@ enum channel_use {
 
 struct kl_cluster {
     struct kl_cluster_context context;
-    atomic_bool controller_has_balancer;
+    atomic_bool controller_lacks_balancer;
     void (*on_report_wanted)(void *arg, int64_t report_id);
     void *report_arg;
     struct kl_locator locator;
@@ -85,7 +85,7 @@ static bool is_registered(void *arg)
 static void on_heartbeat(void *arg, int64_t report_id)
 {
     struct kl_cluster *cluster = arg;
-    atomic_store(&cluster->controller_has_balancer, report_id >= 0);
+    atomic_store(&cluster->controller_lacks_balancer, report_id < 0);
     if (report_id > 0 && cluster->on_report_wanted) {
         cluster->on_report_wanted(cluster->report_arg, report_id);
     }
@@ -252,7 +252,7 @@ int64_t kl_cluster_heartbeat_age_ms(const struct kl_cluster *cluster)
 
 bool kl_cluster_controller_has_balancer(const struct kl_cluster *cluster)
 {
-    return atomic_load(&cluster->controller_has_balancer);
+    return !atomic_load(&cluster->controller_lacks_balancer);
 }
 
 void kl_cluster_on_load_report_wanted(struct kl_cluster *cluster,

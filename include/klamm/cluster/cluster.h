@@ -64,7 +64,8 @@ bool kl_cluster_may_be_fenced(const struct kl_cluster *cluster);
  * Threads: any. */
 void kl_cluster_report_failed_dir(struct kl_cluster *cluster, struct kl_uuid directory_id);
 
-/* Whether the controller that answered the last heartbeat has the balancer. Threads: any. */
+/* Whether the controller that answered the last heartbeat has the balancer. True before the first.
+ * Threads: any. */
 bool kl_cluster_controller_has_balancer(const struct kl_cluster *cluster);
 
 /* Sets the function that is called after each heartbeat response that asks for a ReportLoad. NULL

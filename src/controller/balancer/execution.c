@@ -108,7 +108,7 @@ static struct kl_move_status check_progress(struct kl_operation *op,
                               op->now_ms) >= timeout_ms)) {
         status.state = KL_MOVE_FAILED;
         status.why = is_waiting
-                         ? status.why
+                         ? kl_arena_format(op->arena, "gave up waiting for %s", status.why.data)
                          : KL_STR("the copy did not catch up for klamm.balancer.move.timeout."
                                   "ms; the throttle may be below the partition's write rate");
     }

@@ -68,11 +68,10 @@ static struct kl_move_status without_leader(struct kl_operation *op, const struc
     }
     KL_EACH(id, move->old_replicas) {
         if (!kl_broker_is_active(kl_image_broker(op->image, *id))) {
-            return STATUS(op, WAITING, *id, "the partition has no leader, and broker %d is down",
-                          *id);
+            return STATUS(op, WAITING, *id, "a leader, while broker %d is down", *id);
         }
     }
-    return STATUS(op, WAITING, -1, "the partition has no leader");
+    return STATUS(op, WAITING, -1, "a leader");
 }
 
 static struct kl_move_status examine_reassignment(struct kl_operation *op,
@@ -85,13 +84,13 @@ static struct kl_move_status examine_reassignment(struct kl_operation *op,
     }
     KL_EACH(id, move->new_replicas) {
         if (!kl_broker_is_active(kl_image_broker(op->image, *id))) {
-            return STATUS(op, WAITING, *id, "broker %d is down", *id);
+            return STATUS(op, WAITING, *id, "broker %d to come back", *id);
         }
     }
     if (kl_ids_contain_all(partition->isr, partition->adding)) {
         KL_EACH(id, move->new_replicas) {
             if (!kl_broker_ids_contain(partition->isr, *id)) {
-                return STATUS(op, WAITING, *id, "the replica on broker %d is not in sync", *id);
+                return STATUS(op, WAITING, *id, "the replica on broker %d to catch up", *id);
             }
         }
     }
@@ -110,7 +109,7 @@ static struct kl_move_status examine_directories(struct kl_operation *op,
             continue;
         }
         if (!kl_broker_is_active(broker)) {
-            return STATUS(op, WAITING, id, "broker %d is down", id);
+            return STATUS(op, WAITING, id, "broker %d to come back", id);
         }
         if (!kl_directory_ids_contain(broker->directories, placement->directory) ||
             kl_directory_ids_contain(broker->cordoned, placement->directory)) {

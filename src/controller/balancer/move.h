@@ -18,7 +18,7 @@ enum kl_move_state {
 
 struct kl_move_status {
     enum kl_move_state state;
-    struct kl_str why; /* For a move that is waiting or has failed. */
+    struct kl_str why; /* What the move waits for, or why it has failed. */
     int32_t blocking_broker_id;
 };
 

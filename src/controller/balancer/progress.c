@@ -20,7 +20,6 @@ struct kl_move_progress *kl_progress_of(struct kl_progress *progress,
     if (!entry) {
         entry = KL_NEW(struct kl_move_progress);
         entry->key = (struct kl_partition_key){ move->topic_id, move->partition_index };
-        entry->least_lag_records = INT64_MAX;
         entry->advanced_ms = now_ms;
         kl_map_put(&progress->moves, KL_BYTES_OF(entry->key), entry);
     }
@@ -61,43 +60,33 @@ static int64_t free_bytes_for(const struct kl_move_record *move,
     return free_bytes;
 }
 
-static void store(struct kl_move_progress *entry, const struct kl_replica_progress *replica)
+static struct kl_replica_progress *replica_of(struct kl_move_progress *entry, int32_t broker_id)
 {
-    KL_EACH(known, entry->replicas) {
-        if (known->broker_id == replica->broker_id) {
-            *known = *replica;
-            return;
+    KL_EACH(replica, entry->replicas) {
+        if (replica->broker_id == broker_id) {
+            return replica;
         }
     }
-    KL_VEC_PUSH(&entry->replicas, *replica);
+    KL_VEC_PUSH(&entry->replicas, (struct kl_replica_progress){ .broker_id = broker_id,
+                                                                .least_lag_records = INT64_MAX });
+    return &entry->replicas.items[entry->replicas.count - 1];
 }
 
-/* Offsets measure a copy between brokers, because retention and compaction change the sizes. */
-static void note_advance(struct kl_move_progress *entry, const struct kl_move_record *move,
-                         int64_t now_ms)
+/* Offsets measure a copy between brokers, because retention and compaction change the sizes. A
+ * replica that has not yet heard from its leader reports no lag. */
+static bool note_advance(struct kl_replica_progress *replica, const struct kl_move_record *move)
 {
-    int64_t source_end = -1;
-    int64_t copy_end = INT64_MAX;
-    int64_t dir_copied_bytes = 0;
-    KL_EACH(replica, entry->replicas) {
-        if (is_new_replica(move, replica->broker_id)) {
-            copy_end = KL_MIN(copy_end, replica->report.end_offset);
-        } else {
-            source_end = KL_MAX(source_end, replica->report.end_offset);
-        }
-        dir_copied_bytes = KL_MAX(dir_copied_bytes, replica->report.dir_copied_bytes);
+    const struct kl_report_load_request_replica *report = &replica->report;
+    if (is_new_replica(move, replica->broker_id) && report->lag_records > 0 &&
+        report->lag_records < replica->least_lag_records) {
+        replica->least_lag_records = report->lag_records;
+        return true;
     }
-    if (source_end >= 0 && copy_end < INT64_MAX) {
-        const int64_t lag_records = KL_MAX(source_end - copy_end, 0);
-        if (lag_records < entry->least_lag_records) {
-            entry->least_lag_records = lag_records;
-            entry->advanced_ms = now_ms;
-        }
+    if (report->dir_copied_bytes > replica->most_dir_copied_bytes) {
+        replica->most_dir_copied_bytes = report->dir_copied_bytes;
+        return true;
     }
-    if (dir_copied_bytes > entry->most_dir_copied_bytes) {
-        entry->most_dir_copied_bytes = dir_copied_bytes;
-        entry->advanced_ms = now_ms;
-    }
+    return false;
 }
 
 void kl_progress_take_report(struct kl_progress *progress, const struct kl_image *image,
@@ -109,9 +98,12 @@ void kl_progress_take_report(struct kl_progress *progress, const struct kl_image
             kl_image_running_move(image, replica->topic_id, replica->partition_index, scratch);
         if (move) {
             struct kl_move_progress *entry = kl_progress_of(progress, move, now_ms);
-            store(entry, &(struct kl_replica_progress){ report->broker_id, *replica,
-                                                        free_bytes_for(move, report) });
-            note_advance(entry, move, now_ms);
+            struct kl_replica_progress *known = replica_of(entry, report->broker_id);
+            known->report = *replica;
+            known->free_bytes = free_bytes_for(move, report);
+            if (note_advance(known, move)) {
+                entry->advanced_ms = now_ms;
+            }
         }
     }
 }
@@ -140,13 +132,17 @@ int64_t kl_progress_copied_bytes(const struct kl_progress *progress,
 int32_t kl_progress_broker_without_room(const struct kl_move_progress *entry,
                                         const struct kl_move_record *move)
 {
-    int64_t size_bytes = 0;
+    int64_t source_bytes = -1; /* Unless an old replica is on a broker that reports. */
     KL_EACH(replica, entry->replicas) {
-        size_bytes = KL_MAX(size_bytes, replica->report.size_bytes);
+        if (!is_new_replica(move, replica->broker_id)) {
+            source_bytes = KL_MAX(source_bytes, replica->report.size_bytes);
+        }
     }
     KL_EACH(replica, entry->replicas) {
         const int64_t copied_bytes = copied_to(replica, move);
-        if (copied_bytes >= 0 && size_bytes - copied_bytes > replica->free_bytes) {
+        const int64_t needed_bytes =
+            source_bytes < 0 ? replica->report.lag_bytes : source_bytes - copied_bytes;
+        if (copied_bytes >= 0 && needed_bytes > replica->free_bytes) {
             return replica->broker_id;
         }
     }

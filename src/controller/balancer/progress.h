@@ -18,15 +18,14 @@ struct kl_replica_progress {
     int32_t broker_id;
     struct kl_report_load_request_replica report;
     int64_t free_bytes; /* In the directory that the move copies this replica to. */
+    int64_t least_lag_records;
+    int64_t most_dir_copied_bytes;
 };
 
 struct kl_move_progress {
     struct kl_partition_key key;
     KL_VEC(struct kl_replica_progress) replicas;
-    /* The move counts as advancing whenever it gets closer to its end than it has been before. */
-    int64_t least_lag_records;
-    int64_t most_dir_copied_bytes;
-    int64_t advanced_ms;
+    int64_t advanced_ms; /* When a replica last got closer to its end than it had been before. */
 };
 
 /* A zeroed struct is empty. */

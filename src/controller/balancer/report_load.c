@@ -21,7 +21,7 @@ static bool is_well_formed(const struct kl_report_load_request *report)
     }
     KL_EACH(replica, report->replicas) {
         is_valid &= is_amount(replica->size_bytes) && is_amount(replica->write_bytes_per_s) &&
-                    is_amount(replica->read_bytes_per_s) && replica->end_offset >= 0;
+                    is_amount(replica->read_bytes_per_s) && is_amount(replica->lag_bytes);
     }
     return is_valid;
 }

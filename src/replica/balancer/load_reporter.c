@@ -10,7 +10,8 @@
 /* The partitions that are visited in one go, which is also the most in one request. */
 #define STEP_PARTITIONS 2000
 #define TIMEOUT_MS 5000
-#define MAX_FREE_BYTES ((int64_t)1 << 48)
+/* The most that the controller accepts. */
+#define MAX_BYTES ((int64_t)1 << 48)
 
 /* A position in the replica table, which stays meaningful when the table changes. */
 struct position {
@@ -103,7 +104,12 @@ static void add_replica(struct kl_load_reporter *reporter, struct kl_partition *
     replica->topic_id = partition->topic_id;
     replica->partition_index = partition->index;
     replica->size_bytes = kl_log_stats(log).size_bytes;
-    replica->end_offset = kl_log_offsets(log).end;
+    if (reporter->request->report_id == 0) {
+        replica->lag_records = kl_partition_stats(partition).lag_records;
+        replica->lag_bytes = (int64_t)KL_MIN((double)replica->lag_records *
+                                                 kl_bytes_per_offset(log, replica->size_bytes),
+                                             (double)MAX_BYTES);
+    }
 
     const struct kl_traffic_rates rates =
         kl_traffic_rates(partition, replica->size_bytes, now_ms(reporter));
@@ -139,7 +145,7 @@ static void add_directories(struct kl_load_reporter *reporter)
         *kl_report_load_request_directory_push(&reporter->arena, &reporter->request->directories) =
             (struct kl_report_load_request_directory){
                 .id = dir.id,
-                .free_bytes = KL_MIN(KL_MAX(dir.headroom_bytes, 0), MAX_FREE_BYTES) / sharers,
+                .free_bytes = KL_MIN(KL_MAX(dir.headroom_bytes, 0), MAX_BYTES) / sharers,
                 .is_writable = !dir.is_full && !dir.is_stalled && !dir.is_cordoned,
             };
     }

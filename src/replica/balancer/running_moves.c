@@ -10,7 +10,7 @@
 struct kl_running_moves {
     struct kl_replica_manager *replicas;
     struct kl_cluster_subscriber subscriber;
-    struct kl_timer timer; /* Active while any move is running. */
+    struct kl_timer timer; /* Active while a plan is running. */
 };
 
 bool kl_is_moved_by_balancer(const struct kl_image *image, struct kl_uuid topic_id,
@@ -27,14 +27,20 @@ bool kl_is_moved_by_balancer(const struct kl_image *image, struct kl_uuid topic_
     return is_moved;
 }
 
-static void set_throttles(struct kl_replica_manager *replicas, const struct kl_image *image,
+/* Returns whether a plan is running. Under a controller without the balancer, nobody could change
+ * or cancel the plan, so its throttle does not apply. */
+static bool set_throttles(struct kl_replica_manager *replicas, const struct kl_image *image,
                           struct kl_arena *arena)
 {
     const struct kl_plan_record *plan = kl_image_plan(image, arena);
-    const int64_t rate = plan && plan->state == KL_PLAN_RUNNING ? plan->throttle_bytes_per_s : 0;
+    const bool is_running = plan && plan->state == KL_PLAN_RUNNING;
+    const int64_t rate = is_running && kl_cluster_controller_has_balancer(replicas->options.cluster)
+                             ? plan->throttle_bytes_per_s
+                             : 0;
     kl_throttle_set_rate(&replicas->move_in_throttle, rate);
     kl_throttle_set_rate(&replicas->move_out_throttle, rate);
     kl_log_manager_limit_moves(replicas->options.log_manager, rate);
+    return is_running;
 }
 
 /* Returns this broker's log and the directory that the move puts it in, or NULL if it has no such
@@ -96,11 +102,13 @@ static void on_tick(struct kl_timer *timer)
     struct kl_replica_manager *replicas =
         KL_CONTAINER_OF(timer, struct kl_running_moves, timer)->replicas;
     struct kl_arena arena = { 0 };
-    const struct kl_moves moves = kl_image_running_moves(replicas->table->image, &arena);
-    if (moves.count > 0) {
+    if (set_throttles(replicas, replicas->table->image, &arena)) {
+        kl_timer_start(timer, TICK_MS);
+    }
+    if (kl_cluster_controller_has_balancer(replicas->options.cluster)) {
+        const struct kl_moves moves = kl_image_running_moves(replicas->table->image, &arena);
         start_dir_moves(replicas, moves);
         kl_load_reporter_report_moves(replicas->load_reporter, moves);
-        kl_timer_start(timer, TICK_MS);
     }
     kl_arena_fini(&arena);
 }
@@ -118,16 +126,14 @@ static void on_image(struct kl_cluster_subscriber *subscriber, const struct kl_i
     struct kl_running_moves *self =
         KL_CONTAINER_OF(subscriber, struct kl_running_moves, subscriber);
     struct kl_arena arena = { 0 };
-    if (has_changed(old_image, new_image, KL_BALANCER_PLAN)) {
-        set_throttles(self->replicas, new_image, &arena);
+    if (has_changed(old_image, new_image, KL_BALANCER_PLAN) &&
+        set_throttles(self->replicas, new_image, &arena) && !kl_timer_is_active(&self->timer)) {
+        kl_timer_start(&self->timer, TICK_MS);
     }
     if (has_changed(old_image, new_image, KL_BALANCER_RUNNING)) {
         cancel_ended_dir_moves(self->replicas, kl_image_running_moves(old_image, &arena), new_image,
                                &arena);
         start_dir_moves(self->replicas, kl_image_running_moves(new_image, &arena));
-        if (!kl_timer_is_active(&self->timer)) {
-            kl_timer_start(&self->timer, TICK_MS);
-        }
     }
     kl_arena_fini(&arena);
 }

@@ -31,6 +31,13 @@ void kl_traffic_sample(struct kl_partition *partition, int64_t now_ms)
     }
 }
 
+double kl_bytes_per_offset(struct kl_log *log, int64_t size_bytes)
+{
+    const struct kl_log_offsets offsets = kl_log_offsets(log);
+    const int64_t count = offsets.end - offsets.local_start;
+    return count > 0 ? (double)size_bytes / (double)count : 0;
+}
+
 struct kl_traffic_rates kl_traffic_rates(struct kl_partition *partition, int64_t size_bytes,
                                          int64_t now_ms)
 {
@@ -38,13 +45,10 @@ struct kl_traffic_rates kl_traffic_rates(struct kl_partition *partition, int64_t
         return (struct kl_traffic_rates){ 0 };
     }
     const struct kl_traffic_sample then = partition->traffic.older;
-    const struct kl_log_offsets offsets = kl_log_offsets(partition->log);
     const double seconds = (double)KL_MAX(now_ms - then.at_ms, MIN_WINDOW_MS) / 1000;
     /* Retention and compaction change the size too, so writes are counted in offsets. */
-    const int64_t stored_offsets = offsets.end - offsets.local_start;
-    const double bytes_per_offset =
-        stored_offsets > 0 ? (double)size_bytes / (double)stored_offsets : 0;
-    const double written = (double)KL_MAX(offsets.end - then.end_offset, 0) * bytes_per_offset;
+    const double written = (double)KL_MAX(kl_log_offsets(partition->log).end - then.end_offset, 0) *
+                           kl_bytes_per_offset(partition->log, size_bytes);
     const double read = (double)(kl_series_read(partition->bytes_out) - then.topic_bytes_out);
     return (struct kl_traffic_rates){ (int64_t)KL_MIN(written / seconds, (double)INT32_MAX),
                                       (int64_t)(read / seconds) };

@@ -8,6 +8,7 @@
 
 #define KL_TRAFFIC_SAMPLE_INTERVAL_MS 300000
 
+struct kl_log;
 struct kl_partition;
 
 struct kl_traffic_sample {
@@ -29,6 +30,9 @@ void kl_traffic_update(struct kl_partition *partition, int64_t now_ms);
 
 /* Call every KL_TRAFFIC_SAMPLE_INTERVAL_MS. */
 void kl_traffic_sample(struct kl_partition *partition, int64_t now_ms);
+
+/* The mean for a log of size_bytes, or 0 if it is empty. */
+double kl_bytes_per_offset(struct kl_log *log, int64_t size_bytes);
 
 struct kl_traffic_rates {
     int64_t write_bytes_per_s;
