@@ -103,7 +103,9 @@ def status(cluster):
 
 def wait_for_end(cluster, shown):
     return wait_for_status(
-        cluster, lambda s: s.plan_id == shown.plan_id and s.state != State.RUNNING, "the plan to end"
+        cluster,
+        lambda s: s.plan_id == shown.plan_id and s.state != State.RUNNING,
+        "the plan to end",
     )
 
 

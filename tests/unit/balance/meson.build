@@ -5,3 +5,9 @@ test('balance', executable('test_balance',
   'test_properties.c',
   dependencies: [unit_dep, balance_dep],
 ), timeout: 600)
+
+test('balancer_policy', executable('test_balancer_policy',
+  'sample_cluster.c',
+  'test_policy.c',
+  dependencies: [unit_dep, controller_core_dep],
+), timeout: 600)

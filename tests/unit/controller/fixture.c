@@ -1,6 +1,7 @@
 /* The controller test fixture's fake clock and fake Raft client. */
 #include "fixture.h"
 
+#include "klamm/base/executor.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 
@@ -132,6 +133,12 @@ static void add_first_user(void *arg, struct kl_operation *op)
         &(struct kl_user_scram_credential_record){ .name = KL_STR("first"), .mechanism = 1 });
 }
 
+static void run_job(void *arg, struct kl_job *job)
+{
+    (void)arg;
+    job->work(job);
+}
+
 void fixture_open(const char *settings)
 {
     kl_logger_set_level(KL_LOGGER_CONTROLLER, KL_LEVEL_FATAL);
@@ -143,10 +150,10 @@ void fixture_open(const char *settings)
         fixture_replace_disks(id);
     }
     struct kl_config *config = kl_config_from_text(settings);
-    const struct kl_controller_host host = { now_ms,           wake_at,
-                                             on_overdue,       previous_controller_silence_ms,
-                                             cluster_id,       add_first_user,
-                                             .wall_ms = now_ms };
+    const struct kl_controller_host host = {
+        now_ms,     wake_at,        on_overdue,        previous_controller_silence_ms,
+        cluster_id, add_first_user, .wall_ms = now_ms, .submit_job = run_job
+    };
     fixture.core = kl_controller_core_new(config, &fixture.raft_client, &host, unit_rng().state);
     kl_config_release(config);
     fixture_elect();

@@ -32,6 +32,7 @@ struct fixture_broker {
     const char *rack;
     bool is_java;
     bool reports_log_ends;
+    bool has_balancer;
     struct kl_uuid directories[2];
     size_t directory_count;
     int64_t epoch;

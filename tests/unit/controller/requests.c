@@ -1,5 +1,6 @@
 /* Builds and sends the requests of the fixture's simulated brokers and clients. */
 #include "fixture.h"
+#include "klamm/metadata/balancer.h"
 #include "klamm/protocol/messages/alter_partition_reassignments.h"
 #include "klamm/protocol/messages/elect_leaders.h"
 #include "klamm/protocol/messages/incremental_alter_configs.h"
@@ -33,6 +34,10 @@ struct kl_broker_registration_request fixture_registration(int32_t id, bool was_
                                                                  feature->min_level,
                                                                  feature->max_level };
         }
+    }
+    if (broker->has_balancer) {
+        *kl_broker_registration_request_feature_push(&fixture.arena, &request.features) =
+            (struct kl_broker_registration_request_feature){ KL_FEATURE_BALANCER, 0, 1 };
     }
     if (broker->reports_log_ends) {
         *kl_broker_registration_request_feature_push(&fixture.arena, &request.features) =
