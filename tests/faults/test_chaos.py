@@ -25,6 +25,7 @@ from support.wire import ClosedError, Connection
 FAULTS = ("kill", "pause", "wipe_disk", "cut_inward", "reassign")
 DISK_FAULTS = ("kill_all_and_damage", "restore_disk", "clone_disk")
 STORE_FAULTS = ("fail_store", "kill", "wipe_disk", "reassign")
+BALANCER_FAULTS = ("balance", "decommission", "drain", "kill", "isolate")
 SLOW_FAULTS = ("slow_disk", "hang_disk", "hang_dns", "pause_consumers")
 
 
@@ -34,6 +35,7 @@ SLOW_FAULTS = ("slow_disk", "hang_disk", "hang_dns", "pause_consumers")
         pytest.param(FAULTS, id="common"),
         pytest.param(DISK_FAULTS, id="disks", marks=pytest.mark.full),
         pytest.param(STORE_FAULTS, id="tiered", marks=pytest.mark.full),
+        pytest.param(BALANCER_FAULTS, id="balancer", marks=pytest.mark.full),
         pytest.param(SLOW_FAULTS, id="slow", marks=pytest.mark.full),
     ],
 )

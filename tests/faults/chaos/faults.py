@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from faults.chaos import disks, network
+from faults.chaos.balancing import balance, decommission, drain
 from faults.chaos.deployment import (
     PARTITIONS,
     REPLICAS,
@@ -344,6 +345,9 @@ KINDS = (
     FaultKind(cut_inward, must_progress=METADATA),
     FaultKind(drop_replies, "brokers"),
     FaultKind(reassign, "brokers"),
+    FaultKind(balance, "brokers"),
+    FaultKind(decommission, "brokers", must_progress=EVERYTHING),
+    FaultKind(drain, "brokers", must_progress=EVERYTHING),
     # These count as killing a node, because a smaller quorum cannot afford to lose a disk as well.
     FaultKind(add_voter, "voters", kills=True, must_progress=EVERYTHING),
     FaultKind(remove_voter, "voters", kills=True, must_progress=EVERYTHING),
@@ -381,9 +385,11 @@ class Injection:
 def _may_overlap(kind, others):
     """Whether a fault of this kind may overlap with `others`. Klamm promises nothing when two disks
     are lost. clone_disk always runs alone, because a clone may legitimately replace an original
-    that another fault has cut off."""
+    that another fault has cut off. The balancer runs one plan at a time."""
     together = [kind, *others]
     if any(k.fault is clone_disk for k in together):
+        return False
+    if sum(k.fault in (balance, decommission, drain) for k in together) > 1:
         return False
     if any(k.fault in (kill_all, kill_all_and_damage) for k in together):
         return sum(k.fault not in (split, cut_link) for k in together) == 1 and kind not in others
