@@ -19,12 +19,12 @@ enum pass {
     PASS_COUNT,
 };
 
-static struct kl_level level_of(const struct broker_dirs *dirs, int32_t index,
-                                int32_t trigger_percent)
+static struct kl_load_level level_of(const struct broker_dirs *dirs, int32_t index,
+                                     int32_t trigger_percent)
 {
     const struct kl_model_dir *dir = &dirs->model->dirs[index];
-    struct kl_level level = kl_level_of(dirs->model, KL_MEASURE_BYTES, (double)dir->used_bytes,
-                                        dirs->fill * (double)dir->capacity_bytes);
+    struct kl_load_level level = kl_level_of(dirs->model, KL_MEASURE_BYTES, (double)dir->used_bytes,
+                                             dirs->fill * (double)dir->capacity_bytes);
     kl_level_set_trigger(dirs->model, KL_MEASURE_BYTES, &level, trigger_percent);
     return level;
 }
@@ -39,11 +39,11 @@ static void try_move(struct broker_dirs *dirs, struct kl_model_partition *partit
     }
     const double size = (double)partition->amount[KL_MEASURE_BYTES];
     const double typical = kl_typical_amount(model, KL_MEASURE_BYTES);
-    const struct kl_level from = level_of(dirs, replica->dir, trigger_percent);
+    const struct kl_load_level from = level_of(dirs, replica->dir, trigger_percent);
     int32_t best = KL_MODEL_NONE;
     double best_gain = 0;
     for (int32_t dir = dirs->first_dir; dir < dirs->end_dir; dir++) {
-        const struct kl_level to = level_of(dirs, dir, trigger_percent);
+        const struct kl_load_level to = level_of(dirs, dir, trigger_percent);
         const double gain = kl_level_gain(&from, &to, size);
         const bool overshoots = from.load - size < from.even.low || to.load + size > to.even.high;
         if (gain > best_gain && kl_levels_differ(&from, &to) &&
@@ -62,7 +62,7 @@ static void try_move(struct broker_dirs *dirs, struct kl_model_partition *partit
 static bool is_uneven(const struct broker_dirs *dirs, int32_t trigger_percent)
 {
     for (int32_t dir = dirs->first_dir; dir < dirs->end_dir; dir++) {
-        const struct kl_level level = level_of(dirs, dir, trigger_percent);
+        const struct kl_load_level level = level_of(dirs, dir, trigger_percent);
         if (!dirs->model->dirs[dir].cordoned && kl_level_is_triggered(&level)) {
             return true;
         }
@@ -99,7 +99,7 @@ static void even_broker(struct broker_dirs *dirs, struct kl_failures *failures)
         }
     }
     for (int32_t dir = dirs->first_dir; dir < dirs->end_dir; dir++) {
-        const struct kl_level level = level_of(dirs, dir, trigger_percent);
+        const struct kl_load_level level = level_of(dirs, dir, trigger_percent);
         if (!model->dirs[dir].cordoned && level.load > level.trigger.high) {
             kl_fail_dir(failures, model, dirs->broker, dir, KL_BALANCE_DIRS, KL_REFUSED_TOO_COARSE);
         }

@@ -39,8 +39,8 @@ static bool find_step(const struct kl_scope *scope, struct kl_model_partition *p
 
 static bool evens_count(const struct kl_scope *scope, int32_t from_broker, int32_t to_broker)
 {
-    const struct kl_level *from = &scope->brokers[from_broker].level;
-    const struct kl_level *to = &scope->brokers[to_broker].level;
+    const struct kl_load_level *from = &scope->brokers[from_broker].level;
+    const struct kl_load_level *to = &scope->brokers[to_broker].level;
     return kl_levels_differ(from, to) && kl_level_gain(from, to, 1) > 0;
 }
 
@@ -50,8 +50,8 @@ static void take_sample(const struct kl_scope *scope, int32_t broker, bool gives
 {
     const bool is_count = scope->measure == KL_MEASURE_LEADERS;
     sample->count = 0;
-    for (struct kl_scan scan = kl_scan_begin(scope, broker, gives);
-         sample->count < KL_SAMPLE_SIZE && kl_scan_next(&scan);) {
+    for (struct kl_scope_scan scan = kl_scope_scan_begin(scope, broker, gives);
+         sample->count < KL_SAMPLE_SIZE && kl_scope_scan_next(&scan);) {
         struct kl_model_partition *partition =
             scope->brokers[broker].partitions.items[scan.position];
         for (int32_t i = 0; i < partition->now.count && sample->count < KL_SAMPLE_SIZE; i++) {
@@ -233,7 +233,7 @@ static enum kl_balance_goal reason_to_elect(const struct kl_model *model,
 static enum kl_refusal elect(struct kl_model *model, struct kl_model_partition *partition,
                              enum kl_balance_goal goal)
 {
-    const struct kl_assignment *now = &partition->now;
+    const struct kl_model_assignment *now = &partition->now;
     if (partition->pinned) {
         return kl_check_partition(partition);
     }
@@ -288,7 +288,7 @@ static void put_preferred_first(const struct kl_model *model, struct kl_model_pa
 
 void kl_even_leaders(struct kl_model *model, struct kl_failures *failures)
 {
-    static const struct kl_strategy strategy = { KL_ROLE_LEADER, improve, explain };
+    static const struct kl_strategy strategy = { KL_LOAD_ROLE_LEADER, improve, explain };
     bool any_may_change = false;
     for (int32_t i = 0; i < model->partition_count; i++) {
         if (model->partitions[i].now.leader != KL_MODEL_NONE) {

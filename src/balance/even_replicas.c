@@ -13,7 +13,7 @@
  * at no further cost, and taking it back saves its copy. */
 static int added_copies(const struct kl_step *step)
 {
-    const struct kl_assignment *start = &step->partition->start;
+    const struct kl_model_assignment *start = &step->partition->start;
     return !kl_assignment_find(start, step->to) - !kl_assignment_find(start, step->from);
 }
 
@@ -39,9 +39,9 @@ static void take_sample(struct kl_scope *scope, int32_t from, int32_t to, struct
     const double typical_bytes = kl_typical_amount(model, KL_MEASURE_BYTES);
     const size_t wanted = sample_size(scope, from, to);
     bool is_rack_open = false;
-    struct kl_scan scan = kl_scan_begin(scope, from, to);
+    struct kl_scope_scan scan = kl_scope_scan_begin(scope, from, to);
     scan.left = KL_MIN(scan.left, MAX_SCANNED);
-    while (sample->count < wanted && kl_scan_next(&scan)) {
+    while (sample->count < wanted && kl_scope_scan_next(&scan)) {
         struct kl_step step = { source->partitions.items[scan.position], from, to,
                                 .position = scan.position };
         if (kl_check_source(step.partition, from) ||
@@ -65,11 +65,11 @@ static void take_sample(struct kl_scope *scope, int32_t from, int32_t to, struct
 
 /* The level that the broker's bytes or writes would reach if typical replicas made its count even.
  * The band is half as wide as usual, to leave room for the steps that follow. */
-static struct kl_level projected_level(const struct kl_model *model, enum kl_measure measure,
-                                       int32_t broker)
+static struct kl_load_level projected_level(const struct kl_model *model, enum kl_measure measure,
+                                            int32_t broker)
 {
-    const struct kl_level count = kl_broker_level(model, KL_MEASURE_REPLICAS, broker);
-    struct kl_level level = kl_broker_level(model, measure, broker);
+    const struct kl_load_level count = kl_broker_level(model, KL_MEASURE_REPLICAS, broker);
+    struct kl_load_level level = kl_broker_level(model, measure, broker);
     level.load -= kl_level_surplus(&count) * kl_typical_amount(model, measure);
     level.even.low = (level.even.low + level.share) / 2;
     level.even.high = (level.even.high + level.share) / 2;
@@ -99,8 +99,8 @@ static struct kl_step choose_for_count(const struct kl_scope *scope, const struc
     }
     for (enum kl_measure measure = KL_MEASURE_BYTES; measure <= KL_MEASURE_WRITES; measure++) {
         const double typical = kl_typical_amount(model, measure);
-        const struct kl_level from = projected_level(model, measure, sample->items[0].from);
-        const struct kl_level to = projected_level(model, measure, sample->items[0].to);
+        const struct kl_load_level from = projected_level(model, measure, sample->items[0].from);
+        const struct kl_load_level to = projected_level(model, measure, sample->items[0].to);
         for (size_t i = 0; i < sample->count; i++) {
             const double beyond_typical =
                 (double)sample->items[i].partition->amount[measure] - typical;
@@ -174,8 +174,8 @@ static bool improve(struct kl_scope *scope, int32_t broker)
             break;
         }
         const struct kl_step pair = between(scope, broker, partner);
-        const struct kl_level *from = &scope->brokers[pair.from].level;
-        const struct kl_level *to = &scope->brokers[pair.to].level;
+        const struct kl_load_level *from = &scope->brokers[pair.from].level;
+        const struct kl_load_level *to = &scope->brokers[pair.to].level;
         if (!kl_levels_differ(from, to) || (is_count && kl_level_gain(from, to, 1) <= 0)) {
             tried++;
             continue;
@@ -227,6 +227,6 @@ static enum kl_refusal explain(struct kl_scope *scope, int32_t broker)
 
 void kl_even_replicas(struct kl_model *model, struct kl_failures *failures)
 {
-    static const struct kl_strategy strategy = { KL_ROLE_REPLICA, improve, explain };
+    static const struct kl_strategy strategy = { KL_LOAD_ROLE_REPLICA, improve, explain };
     kl_even_role(model, &strategy, model->options.goals, model->options.trigger_percent, failures);
 }

@@ -64,7 +64,7 @@ static void read_brokers(struct kl_model *model, const struct kl_balance_cluster
 
 /* Adds a role's load to a broker, or with a sign of -1 takes it away. */
 static void charge(struct kl_model *model, const struct kl_model_partition *partition,
-                   int32_t index, enum kl_role role, int sign)
+                   int32_t index, enum kl_load_role role, int sign)
 {
     struct kl_model_broker *broker = &model->brokers[index];
     struct kl_model_topic *topic = &model->topics[partition->topic];
@@ -77,14 +77,14 @@ static void charge(struct kl_model *model, const struct kl_model_partition *part
     }
     topic->total[role] += total_sign;
     if (topic->counts) {
-        topic->counts[index * KL_ROLE_COUNT + role] += sign;
+        topic->counts[index * KL_LOAD_ROLE_COUNT + role] += sign;
     }
 }
 
 static void charge_replica(struct kl_model *model, const struct kl_model_partition *partition,
                            const struct kl_model_replica *replica, int sign)
 {
-    charge(model, partition, replica->broker, KL_ROLE_REPLICA, sign);
+    charge(model, partition, replica->broker, KL_LOAD_ROLE_REPLICA, sign);
     if (replica->dir != KL_MODEL_NONE) {
         const int64_t bytes = sign * partition->amount[KL_MEASURE_BYTES];
         model->dirs[replica->dir].used_bytes += bytes;
@@ -94,14 +94,14 @@ static void charge_replica(struct kl_model *model, const struct kl_model_partiti
     }
 }
 
-struct kl_assignment kl_model_new_assignment(struct kl_model *model,
-                                             const struct kl_model_partition *partition)
+struct kl_model_assignment kl_model_new_assignment(struct kl_model *model,
+                                                   const struct kl_model_partition *partition)
 {
     const struct kl_model_topic *topic = &model->topics[partition->topic];
     const struct kl_balance_partition *given =
         &topic->given->partitions[partition - model->partitions - topic->first_partition];
     const int32_t wanted = KL_MIN(topic->given->replication_factor, model->broker_count);
-    return (struct kl_assignment){
+    return (struct kl_model_assignment){
         .replicas = KL_ARENA_ARRAY(&model->arena, struct kl_model_replica,
                                    KL_MAX((int32_t)given->replica_count, wanted)),
         .leader = KL_MODEL_NONE,
@@ -132,7 +132,7 @@ static void read_partition(struct kl_model *model, struct kl_model_partition *pa
         partition->keeps_dead_replica |= !broker->given.live && !broker->given.leaving;
         if (replica->broker_id == given->leader_id && partition->now.replicas[i].in_sync) {
             partition->now.leader = index;
-            charge(model, partition, index, KL_ROLE_LEADER, 1);
+            charge(model, partition, index, KL_LOAD_ROLE_LEADER, 1);
         }
     }
 }
@@ -160,7 +160,7 @@ static void read_topics(struct kl_model *model, const struct kl_balance_cluster 
         };
         if (given->partition_count > SMALL_TOPIC_PARTITIONS) {
             model->topics[t].counts =
-                KL_ARENA_ARRAY(&model->arena, int32_t, model->broker_count * KL_ROLE_COUNT);
+                KL_ARENA_ARRAY(&model->arena, int32_t, model->broker_count * KL_LOAD_ROLE_COUNT);
         }
         for (size_t i = 0; i < given->partition_count; i++) {
             struct kl_model_partition *partition = &model->partitions[model->partition_count++];
@@ -224,14 +224,14 @@ void kl_model_fini(struct kl_model *model)
     kl_arena_fini(&model->arena);
 }
 
-void kl_assignment_copy(struct kl_assignment *to, const struct kl_assignment *from)
+void kl_assignment_copy(struct kl_model_assignment *to, const struct kl_model_assignment *from)
 {
     memcpy(to->replicas, from->replicas, from->count * sizeof(*from->replicas));
     to->count = from->count;
     to->leader = from->leader;
 }
 
-bool kl_assignment_equal(const struct kl_assignment *a, const struct kl_assignment *b)
+bool kl_assignment_equal(const struct kl_model_assignment *a, const struct kl_model_assignment *b)
 {
     bool equal = a->count == b->count && a->leader == b->leader;
     for (int32_t i = 0; equal && i < a->count; i++) {
@@ -252,18 +252,18 @@ void kl_model_begin_round(struct kl_model *model)
     }
 }
 
-int32_t kl_model_topic_count(const struct kl_model *model, int32_t index, int32_t broker,
-                             enum kl_role role)
+int32_t kl_model_topic_count(const struct kl_model *model, int32_t topic, int32_t broker,
+                             enum kl_load_role role)
 {
-    const struct kl_model_topic *topic = &model->topics[index];
-    if (topic->counts) {
-        return topic->counts[broker * KL_ROLE_COUNT + role];
+    const struct kl_model_topic *entry = &model->topics[topic];
+    if (entry->counts) {
+        return entry->counts[broker * KL_LOAD_ROLE_COUNT + role];
     }
     int32_t count = 0;
-    for (int32_t i = 0; i < topic->partition_count; i++) {
-        const struct kl_assignment *now = &model->partitions[topic->first_partition + i].now;
-        count += role == KL_ROLE_LEADER ? now->leader == broker
-                                        : kl_assignment_find(now, broker) != NULL;
+    for (int32_t i = 0; i < entry->partition_count; i++) {
+        const struct kl_model_assignment *now = &model->partitions[entry->first_partition + i].now;
+        count += role == KL_LOAD_ROLE_LEADER ? now->leader == broker
+                                             : kl_assignment_find(now, broker) != NULL;
     }
     return count;
 }
@@ -279,14 +279,14 @@ void kl_model_set_leader(struct kl_model *model, struct kl_model_partition *part
                          int32_t broker, enum kl_balance_goal reason)
 {
     if (broker != partition->now.leader) {
-        charge(model, partition, partition->now.leader, KL_ROLE_LEADER, -1);
-        charge(model, partition, broker, KL_ROLE_LEADER, 1);
+        charge(model, partition, partition->now.leader, KL_LOAD_ROLE_LEADER, -1);
+        charge(model, partition, broker, KL_LOAD_ROLE_LEADER, 1);
         partition->now.leader = broker;
         note_change(model, partition, reason);
     }
 }
 
-static int32_t first_in_sync(const struct kl_assignment *assignment)
+static int32_t first_in_sync(const struct kl_model_assignment *assignment)
 {
     int32_t i = 0;
     while (i < assignment->count && !assignment->replicas[i].in_sync) {
@@ -299,7 +299,7 @@ static int32_t first_in_sync(const struct kl_assignment *assignment)
 void kl_model_move(struct kl_model *model, struct kl_model_partition *partition, int32_t from,
                    int32_t to, int32_t dir, enum kl_balance_goal reason)
 {
-    struct kl_assignment *now = &partition->now;
+    struct kl_model_assignment *now = &partition->now;
     struct kl_model_replica *replica =
         from == KL_MODEL_NONE ? &now->replicas[now->count++] : kl_assignment_find(now, from);
     if (from != KL_MODEL_NONE) {

@@ -20,21 +20,21 @@ enum kl_measure {
     KL_MEASURE_COUNT,
 };
 
-enum kl_role {
-    KL_ROLE_REPLICA,
-    KL_ROLE_LEADER,
-    KL_ROLE_COUNT
+enum kl_load_role {
+    KL_LOAD_ROLE_REPLICA,
+    KL_LOAD_ROLE_LEADER,
+    KL_LOAD_ROLE_COUNT
 };
 
-static inline enum kl_role kl_measure_role(enum kl_measure measure)
+static inline enum kl_load_role kl_measure_role(enum kl_measure measure)
 {
-    return measure >= KL_MEASURE_LEADERS ? KL_ROLE_LEADER : KL_ROLE_REPLICA;
+    return measure >= KL_MEASURE_LEADERS ? KL_LOAD_ROLE_LEADER : KL_LOAD_ROLE_REPLICA;
 }
 
 /* The measure that counts a role. */
-static inline enum kl_measure kl_role_measure(enum kl_role role)
+static inline enum kl_measure kl_role_measure(enum kl_load_role role)
 {
-    return role == KL_ROLE_LEADER ? KL_MEASURE_LEADERS : KL_MEASURE_REPLICAS;
+    return role == KL_LOAD_ROLE_LEADER ? KL_MEASURE_LEADERS : KL_MEASURE_REPLICAS;
 }
 
 static inline bool kl_measure_is_count(enum kl_measure measure)
@@ -57,7 +57,7 @@ struct kl_model_broker {
     int64_t usable_bytes; /* The capacity of the directories that are not cordoned. */
     int64_t load[KL_MEASURE_COUNT];
     /* Its fraction of each role's load. Zero if it takes no part in evening that role out. */
-    double weight[KL_ROLE_COUNT];
+    double weight[KL_LOAD_ROLE_COUNT];
 };
 
 struct kl_model_replica {
@@ -66,15 +66,15 @@ struct kl_model_replica {
     bool in_sync;
 };
 
-struct kl_assignment {
+struct kl_model_assignment {
     struct kl_model_replica *replicas;
     int32_t count;
     int32_t leader; /* A broker. */
 };
 
 struct kl_model_partition {
-    struct kl_assignment now;
-    struct kl_assignment start; /* When this round began. */
+    struct kl_model_assignment now;
+    struct kl_model_assignment start; /* When this round began. */
     int64_t amount[KL_MEASURE_COUNT];
     int32_t topic;
     int32_t preferred; /* The broker that is to be the preferred leader. */
@@ -90,9 +90,9 @@ struct kl_model_topic {
     int32_t first_partition;
     int32_t partition_count;
     int32_t preferred_rack;
-    int32_t replication_factor;   /* The highest among its partitions. */
-    int64_t total[KL_ROLE_COUNT]; /* On the brokers that have a weight. */
-    int32_t *counts;              /* For each broker and role; NULL for a small topic. */
+    int32_t replication_factor;        /* The highest among its partitions. */
+    int64_t total[KL_LOAD_ROLE_COUNT]; /* On the brokers that have a weight. */
+    int32_t *counts;                   /* For each broker and role; NULL for a small topic. */
 };
 
 struct kl_model {
@@ -123,14 +123,14 @@ void kl_model_fini(struct kl_model *model);
 void kl_model_begin_round(struct kl_model *model);
 
 /* An assignment in the model's arena, with room for any replicas that the partition may get. */
-struct kl_assignment kl_model_new_assignment(struct kl_model *model,
-                                             const struct kl_model_partition *partition);
-void kl_assignment_copy(struct kl_assignment *to, const struct kl_assignment *from);
-bool kl_assignment_equal(const struct kl_assignment *a, const struct kl_assignment *b);
+struct kl_model_assignment kl_model_new_assignment(struct kl_model *model,
+                                                   const struct kl_model_partition *partition);
+void kl_assignment_copy(struct kl_model_assignment *to, const struct kl_model_assignment *from);
+bool kl_assignment_equal(const struct kl_model_assignment *a, const struct kl_model_assignment *b);
 
 /* The replica on that broker, or NULL. */
-static inline struct kl_model_replica *kl_assignment_find(const struct kl_assignment *assignment,
-                                                          int32_t broker)
+static inline struct kl_model_replica *
+kl_assignment_find(const struct kl_model_assignment *assignment, int32_t broker)
 {
     for (int32_t i = 0; i < assignment->count; i++) {
         if (assignment->replicas[i].broker == broker) {
@@ -141,7 +141,7 @@ static inline struct kl_model_replica *kl_assignment_find(const struct kl_assign
 }
 
 /* Whether the assignment has this replica, in the same directory. */
-static inline bool kl_assignment_has(const struct kl_assignment *assignment,
+static inline bool kl_assignment_has(const struct kl_model_assignment *assignment,
                                      const struct kl_model_replica *replica)
 {
     const struct kl_model_replica *found = kl_assignment_find(assignment, replica->broker);
@@ -150,7 +150,7 @@ static inline bool kl_assignment_has(const struct kl_assignment *assignment,
 
 /* How many of the topic's replicas or leaders the broker has. */
 int32_t kl_model_topic_count(const struct kl_model *model, int32_t topic, int32_t broker,
-                             enum kl_role role);
+                             enum kl_load_role role);
 
 /* Moves the replica on broker from to a directory of broker to, where it keeps its place in the
  * order and its leadership. If from is KL_MODEL_NONE this adds a replica, and if to is, it removes

@@ -17,7 +17,7 @@ struct planning {
     KL_VEC(struct kl_balance_move) moves;
     int32_t stage;
     /* The cluster when the stage began. */
-    struct kl_assignment *stage_assignments;
+    struct kl_model_assignment *stage_assignments;
     int64_t *stage_used_bytes;
 };
 
@@ -70,7 +70,7 @@ static struct kl_balance_move describe_move(const struct planning *planning, int
 {
     const struct kl_model *model = &planning->model;
     const struct kl_model_partition *partition = &model->partitions[index];
-    const struct kl_assignment *after = &partition->start;
+    const struct kl_model_assignment *after = &partition->start;
     struct kl_balance_replica *replicas =
         KL_ARENA_ARRAY(planning->arena, struct kl_balance_replica, after->count);
     struct kl_balance_move move = {
@@ -173,7 +173,7 @@ struct kl_balance_plan kl_balance_plan(const struct kl_balance_cluster *cluster,
     kl_model_init(model, cluster, options);
     planning.stage_used_bytes = KL_ARENA_ARRAY(&model->arena, int64_t, model->dir_count);
     planning.stage_assignments =
-        KL_ARENA_ARRAY(&model->arena, struct kl_assignment, model->partition_count);
+        KL_ARENA_ARRAY(&model->arena, struct kl_model_assignment, model->partition_count);
     for (int32_t i = 0; i < model->partition_count; i++) {
         planning.stage_assignments[i] = kl_model_new_assignment(model, &model->partitions[i]);
     }

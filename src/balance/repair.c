@@ -28,7 +28,7 @@ static double crowding(const struct kl_model *model, const struct kl_model_parti
     for (enum kl_measure measure = KL_MEASURE_REPLICAS; measure <= KL_MEASURE_WRITES; measure++) {
         const double typical = kl_typical_amount(model, measure);
         const double surplus = (double)broker->load[measure] -
-                               (double)model->total[measure] * broker->weight[KL_ROLE_REPLICA];
+                               (double)model->total[measure] * broker->weight[KL_LOAD_ROLE_REPLICA];
         sum += surplus * (double)partition->amount[measure] / (typical * typical);
     }
     return sum;
@@ -38,7 +38,8 @@ static double crowding(const struct kl_model *model, const struct kl_model_parti
 static double topic_surplus(const struct kl_model *model,
                             const struct kl_model_partition *partition, int32_t broker)
 {
-    const struct kl_level level = kl_topic_level(model, partition->topic, KL_ROLE_REPLICA, broker);
+    const struct kl_load_level level =
+        kl_topic_level(model, partition->topic, KL_LOAD_ROLE_REPLICA, broker);
     return level.load - (double)(int64_t)level.share;
 }
 

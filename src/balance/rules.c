@@ -55,24 +55,25 @@ static bool has_spare_rack(const struct kl_model *model, const struct kl_model_p
 }
 
 enum kl_refusal kl_check_racks(const struct kl_model *model,
-                               const struct kl_model_partition *partition, int32_t from_broker,
-                               int32_t to_broker)
+                               const struct kl_model_partition *partition, int32_t from, int32_t to)
 {
-    const struct kl_model_broker *from = &model->brokers[from_broker];
-    const struct kl_model_broker *to = &model->brokers[to_broker];
-    if (from->rack == to->rack) {
+    const struct kl_model_broker *source = &model->brokers[from];
+    const struct kl_model_broker *target = &model->brokers[to];
+    if (source->rack == target->rack) {
         return KL_ALLOWED;
     }
     const struct kl_model_topic *topic = &model->topics[partition->topic];
-    const int32_t in_source = kl_replicas_in_rack(model, partition, from->rack);
-    const int32_t in_target = kl_replicas_in_rack(model, partition, to->rack);
-    if (in_source == 1 && from->rack == topic->preferred_rack && model->rack_stays[from->rack]) {
+    const int32_t in_source = kl_replicas_in_rack(model, partition, source->rack);
+    const int32_t in_target = kl_replicas_in_rack(model, partition, target->rack);
+    if (in_source == 1 && source->rack == topic->preferred_rack &&
+        model->rack_stays[source->rack]) {
         return KL_REFUSED_RACK_SPREAD;
     }
     if (in_target < in_source) {
         return KL_ALLOWED;
     }
-    if (!from->given.leaving || (in_source == 1 && has_spare_rack(model, partition, from->rack))) {
+    if (!source->given.leaving ||
+        (in_source == 1 && has_spare_rack(model, partition, source->rack))) {
         return KL_REFUSED_RACK_SPREAD;
     }
     const bool too_few =
@@ -81,25 +82,25 @@ enum kl_refusal kl_check_racks(const struct kl_model *model,
 }
 
 bool kl_dir_has_room(const struct kl_model *model, const struct kl_model_partition *partition,
-                     int32_t broker, int32_t index)
+                     int32_t broker, int32_t dir)
 {
-    const struct kl_model_dir *dir = &model->dirs[index];
+    const struct kl_model_dir *target = &model->dirs[dir];
     /* A replica that returns to where it was at the start of the round needs no copy. */
     const bool returns =
-        kl_assignment_has(&partition->start, &(struct kl_model_replica){ broker, index });
-    const int64_t bytes = returns ? dir->used_bytes : dir->peak_bytes;
-    return !dir->cordoned && bytes + partition->amount[KL_MEASURE_BYTES] <= dir->limit_bytes;
+        kl_assignment_has(&partition->start, &(struct kl_model_replica){ broker, dir });
+    const int64_t bytes = returns ? target->used_bytes : target->peak_bytes;
+    return !target->cordoned && bytes + partition->amount[KL_MEASURE_BYTES] <= target->limit_bytes;
 }
 
 int32_t kl_emptiest_dir(const struct kl_model *model, const struct kl_model_partition *partition,
-                        int32_t index)
+                        int32_t broker)
 {
-    const struct kl_model_broker *broker = &model->brokers[index];
+    const struct kl_model_broker *owner = &model->brokers[broker];
     int32_t best = KL_MODEL_NONE;
     double best_fill = 0;
-    for (int32_t i = broker->first_dir; i < broker->first_dir + (int32_t)broker->given.dir_count;
+    for (int32_t i = owner->first_dir; i < owner->first_dir + (int32_t)owner->given.dir_count;
          i++) {
-        if (!kl_dir_has_room(model, partition, index, i)) {
+        if (!kl_dir_has_room(model, partition, broker, i)) {
             continue;
         }
         const struct kl_model_dir *dir = &model->dirs[i];

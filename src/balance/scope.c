@@ -57,30 +57,29 @@ void kl_scope_record(struct kl_scope *scope, const struct kl_step *step)
     scope->brokers[step->to].level.load += amount;
 }
 
-double kl_scope_surplus(const struct kl_scope *scope, int32_t index)
+double kl_scope_surplus(const struct kl_scope *scope, int32_t broker)
 {
-    const double surplus = kl_level_surplus(&scope->brokers[index].level);
+    const double surplus = kl_level_surplus(&scope->brokers[broker].level);
     if (scope->topic == KL_MODEL_NONE) {
         return surplus;
     }
-    const struct kl_model_broker *broker = &scope->model->brokers[index];
+    const struct kl_model_broker *whole = &scope->model->brokers[broker];
     const double total = (double)scope->model->total[scope->measure];
     return surplus +
-           ((double)broker->load[scope->measure] / total - broker->weight[scope->strategy->role]) /
-               2;
+           ((double)whole->load[scope->measure] / total - whole->weight[scope->strategy->role]) / 2;
 }
 
-struct kl_scan kl_scan_begin(const struct kl_scope *scope, int32_t index, int32_t salt)
+struct kl_scope_scan kl_scope_scan_begin(const struct kl_scope *scope, int32_t broker, int32_t salt)
 {
     /* A stride that is a prime above the count reaches every position once. */
     const size_t prime = 2654435761;
-    const struct kl_scope_broker *broker = &scope->brokers[index];
-    const size_t count = broker->partitions.count;
+    const struct kl_scope_broker *entry = &scope->brokers[broker];
+    const size_t count = entry->partitions.count;
     if (count == 0) {
-        return (struct kl_scan){ 0 };
+        return (struct kl_scope_scan){ 0 };
     }
-    struct kl_rng rng = { (uint64_t)broker->level.load * prime + (uint64_t)salt };
-    return (struct kl_scan){ kl_rng_below(&rng, count), prime % count, count, .left = count };
+    struct kl_rng rng = { (uint64_t)entry->level.load * prime + (uint64_t)salt };
+    return (struct kl_scope_scan){ kl_rng_below(&rng, count), prime % count, count, .left = count };
 }
 
 void kl_step_weigh_topic(const struct kl_scope *scope, struct kl_step *step)
@@ -90,9 +89,9 @@ void kl_step_weigh_topic(const struct kl_scope *scope, struct kl_step *step)
     step->topic_gain = 0;
     step->topic_gap = 1;
     if (scope->topic == KL_MODEL_NONE && model->topics[topic].partition_count > 1) {
-        const enum kl_role role = scope->strategy->role;
-        const struct kl_level from = kl_topic_level(model, topic, role, step->from);
-        const struct kl_level to = kl_topic_level(model, topic, role, step->to);
+        const enum kl_load_role role = scope->strategy->role;
+        const struct kl_load_level from = kl_topic_level(model, topic, role, step->from);
+        const struct kl_load_level to = kl_topic_level(model, topic, role, step->to);
         step->topic_gain = kl_level_gain(&from, &to, 1);
         step->topic_gap = kl_level_surplus(&from) - kl_level_surplus(&to);
     }
@@ -117,8 +116,8 @@ static bool worsens_earlier_measure(const struct kl_scope *scope, const struct k
          earlier++) {
         const double amount = net_amount(forth, back, earlier);
         if (amount != 0) {
-            const struct kl_level from = kl_broker_level(model, earlier, forth->from);
-            const struct kl_level to = kl_broker_level(model, earlier, forth->to);
+            const struct kl_load_level from = kl_broker_level(model, earlier, forth->from);
+            const struct kl_load_level to = kl_broker_level(model, earlier, forth->to);
             if (kl_level_gain(&from, &to, amount) < 0) {
                 return true;
             }
@@ -135,8 +134,8 @@ size_t kl_choose_exchange(const struct kl_scope *scope, const struct kl_sample *
     double best_ratio = 0;
     size_t count = 0;
     KL_EACH(step, *forth) {
-        const struct kl_level *from = &scope->brokers[step->from].level;
-        const struct kl_level *to = &scope->brokers[step->to].level;
+        const struct kl_load_level *from = &scope->brokers[step->from].level;
+        const struct kl_load_level *to = &scope->brokers[step->to].level;
         const double carried = net_amount(step, NULL, scope->measure);
         if (!kl_levels_differ(from, to) || carried == 0) {
             continue;

@@ -27,7 +27,7 @@ struct kl_sample {
 
 struct kl_scope_broker {
     KL_VEC(struct kl_model_partition *) partitions; /* Those of which it has a replica. */
-    struct kl_level level;
+    struct kl_load_level level;
     uint64_t closed_racks; /* A bit for each rack to which none of its replicas could go. */
     bool takes_part;
     bool is_stuck; /* No step was found for it. */
@@ -36,7 +36,7 @@ struct kl_scope_broker {
 struct kl_scope;
 
 struct kl_strategy {
-    enum kl_role role;
+    enum kl_load_role role;
     /* Brings the broker nearer to its band, and returns whether it could. */
     bool (*improve)(struct kl_scope *scope, int32_t broker);
     /* Why improve could not. */
@@ -61,16 +61,17 @@ double kl_scope_surplus(const struct kl_scope *scope, int32_t broker);
 
 /* Visits a broker's partitions in a scattered order that depends only on the scope's state, so
  * that a sample covers many topics and differs from one step to the next. */
-struct kl_scan {
+struct kl_scope_scan {
     size_t position;
     size_t stride;
     size_t count;
     size_t left;
 };
 
-struct kl_scan kl_scan_begin(const struct kl_scope *scope, int32_t broker, int32_t salt);
+struct kl_scope_scan kl_scope_scan_begin(const struct kl_scope *scope, int32_t broker,
+                                         int32_t salt);
 
-static inline bool kl_scan_next(struct kl_scan *scan)
+static inline bool kl_scope_scan_next(struct kl_scope_scan *scan)
 {
     if (scan->left == 0) {
         return false;

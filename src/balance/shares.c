@@ -45,28 +45,28 @@ static void set_weights(struct kl_model *model)
     }
     const double fill = KL_MAX(total_bytes / KL_MAX(usable_bytes, 1), EQUAL_SHARES_UP_TO_FILL);
     const double share = usable_bytes > 0 ? unlimited_share(model, total_bytes, fill) : 1;
-    double sums[KL_ROLE_COUNT] = { 0 };
+    double sums[KL_LOAD_ROLE_COUNT] = { 0 };
     for (int32_t i = 0; i < model->broker_count; i++) {
         struct kl_model_broker *broker = &model->brokers[i];
         double *weight = broker->weight;
-        weight[KL_ROLE_REPLICA] = weight[KL_ROLE_LEADER] = 0;
+        weight[KL_LOAD_ROLE_REPLICA] = weight[KL_LOAD_ROLE_LEADER] = 0;
         if (kl_broker_takes_replicas(broker)) {
-            weight[KL_ROLE_REPLICA] = KL_MIN(fill * (double)broker->usable_bytes / share, 1);
-            weight[KL_ROLE_LEADER] = weight[KL_ROLE_REPLICA];
+            weight[KL_LOAD_ROLE_REPLICA] = KL_MIN(fill * (double)broker->usable_bytes / share, 1);
+            weight[KL_LOAD_ROLE_LEADER] = weight[KL_LOAD_ROLE_REPLICA];
         } else if (kl_broker_takes_leaders(broker) && broker->load[KL_MEASURE_REPLICAS] > 0) {
-            weight[KL_ROLE_LEADER] = 1; /* It is cordoned, and still leads what it has. */
+            weight[KL_LOAD_ROLE_LEADER] = 1; /* It is cordoned, and still leads what it has. */
         }
-        sums[KL_ROLE_REPLICA] += weight[KL_ROLE_REPLICA];
-        sums[KL_ROLE_LEADER] += weight[KL_ROLE_LEADER];
+        sums[KL_LOAD_ROLE_REPLICA] += weight[KL_LOAD_ROLE_REPLICA];
+        sums[KL_LOAD_ROLE_LEADER] += weight[KL_LOAD_ROLE_LEADER];
     }
     for (int32_t i = 0; i < model->broker_count; i++) {
-        for (enum kl_role role = 0; role < KL_ROLE_COUNT; role++) {
+        for (enum kl_load_role role = 0; role < KL_LOAD_ROLE_COUNT; role++) {
             model->brokers[i].weight[role] /= sums[role] > 0 ? sums[role] : 1;
         }
     }
 }
 
-static int takes_part(const struct kl_model *model, int32_t broker, enum kl_role role)
+static int takes_part(const struct kl_model *model, int32_t broker, enum kl_load_role role)
 {
     return broker != KL_MODEL_NONE && model->brokers[broker].weight[role] > 0;
 }
@@ -83,15 +83,17 @@ void kl_shares_update(struct kl_model *model)
     }
     for (int32_t t = 0; t < model->topic_count; t++) {
         struct kl_model_topic *topic = &model->topics[t];
-        topic->total[KL_ROLE_REPLICA] = topic->total[KL_ROLE_LEADER] = 0;
+        topic->total[KL_LOAD_ROLE_REPLICA] = topic->total[KL_LOAD_ROLE_LEADER] = 0;
         topic->replication_factor = 0;
         for (int32_t p = 0; p < topic->partition_count; p++) {
-            const struct kl_assignment *now = &model->partitions[topic->first_partition + p].now;
+            const struct kl_model_assignment *now =
+                &model->partitions[topic->first_partition + p].now;
             topic->replication_factor = KL_MAX(topic->replication_factor, now->count);
-            topic->total[KL_ROLE_LEADER] += takes_part(model, now->leader, KL_ROLE_LEADER);
+            topic->total[KL_LOAD_ROLE_LEADER] +=
+                takes_part(model, now->leader, KL_LOAD_ROLE_LEADER);
             for (int32_t r = 0; r < now->count; r++) {
-                topic->total[KL_ROLE_REPLICA] +=
-                    takes_part(model, now->replicas[r].broker, KL_ROLE_REPLICA);
+                topic->total[KL_LOAD_ROLE_REPLICA] +=
+                    takes_part(model, now->replicas[r].broker, KL_LOAD_ROLE_REPLICA);
             }
         }
     }

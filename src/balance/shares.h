@@ -12,7 +12,7 @@ struct kl_band {
 };
 
 /* A load, with its share and bands. */
-struct kl_level {
+struct kl_load_level {
     double load;
     double share;
     struct kl_band even;    /* The imbalance is measured from this one. */
@@ -44,15 +44,15 @@ static inline struct kl_band kl_band_of(const struct kl_model *model, enum kl_me
 }
 
 /* A level whose two bands are the same. */
-static inline struct kl_level kl_level_of(const struct kl_model *model, enum kl_measure measure,
-                                          double load, double share)
+static inline struct kl_load_level kl_level_of(const struct kl_model *model,
+                                               enum kl_measure measure, double load, double share)
 {
     const struct kl_band band = kl_band_of(model, measure, share, model->options.tolerance_percent);
-    return (struct kl_level){ load, share, band, band };
+    return (struct kl_load_level){ load, share, band, band };
 }
 
 static inline void kl_level_set_trigger(const struct kl_model *model, enum kl_measure measure,
-                                        struct kl_level *level, int32_t percent)
+                                        struct kl_load_level *level, int32_t percent)
 {
     if (percent > model->options.tolerance_percent) {
         const struct kl_band band = kl_band_of(model, measure, level->share, percent);
@@ -61,13 +61,13 @@ static inline void kl_level_set_trigger(const struct kl_model *model, enum kl_me
     }
 }
 
-static inline bool kl_level_is_triggered(const struct kl_level *level)
+static inline bool kl_level_is_triggered(const struct kl_load_level *level)
 {
     return level->load < level->trigger.low || level->load > level->trigger.high;
 }
 
-static inline struct kl_level kl_broker_level(const struct kl_model *model, enum kl_measure measure,
-                                              int32_t index)
+static inline struct kl_load_level kl_broker_level(const struct kl_model *model,
+                                                   enum kl_measure measure, int32_t index)
 {
     const struct kl_model_broker *broker = &model->brokers[index];
     return kl_level_of(model, measure, (double)broker->load[measure],
@@ -79,14 +79,14 @@ static inline struct kl_level kl_broker_level(const struct kl_model *model, enum
  * Kafka's controller stripes a topic over neighbouring brokers, each of which gets as many replicas
  * as the replication factor. For a topic with too few replicas to reach every broker, that counts
  * as even, or the first plan would copy most of every small topic. */
-static inline struct kl_level kl_topic_level(const struct kl_model *model, int32_t index,
-                                             enum kl_role role, int32_t broker)
+static inline struct kl_load_level kl_topic_level(const struct kl_model *model, int32_t index,
+                                                  enum kl_load_role role, int32_t broker)
 {
     const struct kl_model_topic *topic = &model->topics[index];
-    struct kl_level level =
+    struct kl_load_level level =
         kl_level_of(model, kl_role_measure(role), kl_model_topic_count(model, index, broker, role),
                     (double)topic->total[role] * model->brokers[broker].weight[role]);
-    if (role == KL_ROLE_REPLICA && topic->total[role] < model->weighted_broker_count) {
+    if (role == KL_LOAD_ROLE_REPLICA && topic->total[role] < model->weighted_broker_count) {
         level.even.high = KL_MAX(level.even.high, topic->replication_factor);
         level.trigger = level.even;
     }
@@ -94,20 +94,20 @@ static inline struct kl_level kl_topic_level(const struct kl_model *model, int32
 }
 
 /* Positive above the share, and negative below it. */
-static inline double kl_level_surplus(const struct kl_level *level)
+static inline double kl_level_surplus(const struct kl_load_level *level)
 {
     return level->load - level->share;
 }
 
 /* How far outside its band the load would be after a change. */
-static inline double kl_level_excess(const struct kl_level *level, double change)
+static inline double kl_level_excess(const struct kl_load_level *level, double change)
 {
     const double load = level->load + change;
     return load > level->even.high ? load - level->even.high : KL_MAX(level->even.low - load, 0);
 }
 
 /* How much the imbalance falls if amount goes from one level to the other. */
-static inline double kl_level_gain(const struct kl_level *from, const struct kl_level *to,
+static inline double kl_level_gain(const struct kl_load_level *from, const struct kl_load_level *to,
                                    double amount)
 {
     const double before[] = { kl_level_excess(from, 0), kl_level_excess(to, 0) };
@@ -118,7 +118,8 @@ static inline double kl_level_gain(const struct kl_level *from, const struct kl_
 
 /* Whether from is far enough above to for a step between them. Where the rules keep both outside
  * their bands, this stops ever finer corrections between them. */
-static inline bool kl_levels_differ(const struct kl_level *from, const struct kl_level *to)
+static inline bool kl_levels_differ(const struct kl_load_level *from,
+                                    const struct kl_load_level *to)
 {
     const double margin = KL_MIN(from->trigger.high - from->share, to->share - to->trigger.low);
     return (from->load > from->trigger.high || to->load < to->trigger.low) &&
@@ -128,8 +129,9 @@ static inline bool kl_levels_differ(const struct kl_level *from, const struct kl
 /* Whether it is worth a step to shift this many bytes, or bytes per second, between the levels.
  * It is not if that changes almost nothing, or mostly turns the imbalance around. typical is the
  * mean amount of a replica or leader. */
-static inline bool kl_amount_is_useful(const struct kl_level *from, const struct kl_level *to,
-                                       double amount, double typical)
+static inline bool kl_amount_is_useful(const struct kl_load_level *from,
+                                       const struct kl_load_level *to, double amount,
+                                       double typical)
 {
     const double needed = KL_MAX(from->load - from->even.high, to->even.low - to->load);
     return amount >= 0.1 * KL_MIN(needed, typical) &&

@@ -95,7 +95,7 @@ void kl_fail_partition(struct kl_failures *failures, const struct kl_model *mode
 }
 
 void kl_fail_broker(struct kl_failures *failures, const struct kl_model *model, int32_t broker,
-                    int32_t topic, enum kl_measure measure, const struct kl_level *level,
+                    int32_t topic, enum kl_measure measure, const struct kl_load_level *level,
                     enum kl_refusal refusal)
 {
     const bool is_total = topic == KL_MODEL_NONE;
@@ -113,16 +113,16 @@ void kl_fail_broker(struct kl_failures *failures, const struct kl_model *model, 
 }
 
 void kl_fail_dir(struct kl_failures *failures, const struct kl_model *model, int32_t broker,
-                 int32_t index, enum kl_balance_goal goal, enum kl_refusal refusal)
+                 int32_t dir, enum kl_balance_goal goal, enum kl_refusal refusal)
 {
     struct kl_failure *failure = count_case(failures, goal, refusal, "directories");
     if (failure) {
-        const struct kl_model_dir *dir = &model->dirs[index];
+        const struct kl_model_dir *entry = &model->dirs[dir];
         failure->first_case =
             kl_format("A directory of broker %d stays %s, with %.1f of %.1f MiB used",
                       model->brokers[broker].given.id,
                       goal == KL_BALANCE_DIRS ? "fuller than its others" : "nearly full",
-                      (double)dir->used_bytes / KL_MIB, (double)dir->capacity_bytes / KL_MIB);
+                      (double)entry->used_bytes / KL_MIB, (double)entry->capacity_bytes / KL_MIB);
     }
 }
 

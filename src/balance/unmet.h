@@ -30,7 +30,7 @@ void kl_fail_partition(struct kl_failures *failures, const struct kl_model *mode
 
 /* The broker stays outside its band, for one topic or, with KL_MODEL_NONE, in total. */
 void kl_fail_broker(struct kl_failures *failures, const struct kl_model *model, int32_t broker,
-                    int32_t topic, enum kl_measure measure, const struct kl_level *level,
+                    int32_t topic, enum kl_measure measure, const struct kl_load_level *level,
                     enum kl_refusal refusal);
 
 /* The broker's directory stays too full, or outside its band. */

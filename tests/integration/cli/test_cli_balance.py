@@ -89,7 +89,8 @@ def test_a_decommission_that_cannot_finish_says_why_and_changes_nothing(new_clus
     cluster.create_topic("single", assignment=[[2]])
     cli = Cli(cluster.bootstrap)
     refused = cli("cluster", "decommission", 2, "--execute", status=UNHEALTHY)
-    assert f"{topic}:0 cannot move off the leaving broker, because there are too few" in refused.stdout
+    assert f"{topic}:0 cannot move off the leaving broker, because" in refused.stdout
+    assert "too few brokers" in refused.stdout
     assert "--partial" in refused.stderr
     assert cli.json("cluster", "progress") == {"moving": []}
 

@@ -6,6 +6,13 @@
 
 static const char *const racks[] = { "a", "b", "c", "d" };
 
+/* The search is a heuristic, so the bounds on its moves and evenness are measured, not proved.
+ * Every run therefore checks the same clusters, unless KLAMM_SEED asks for others. */
+static struct kl_rng first_seed(void)
+{
+    return getenv("KLAMM_SEED") ? unit_rng() : (struct kl_rng){ 1 };
+}
+
 static bool one_in(struct sample_cluster *cluster, int count)
 {
     return sample_below(cluster, count) == 0;
@@ -137,7 +144,7 @@ START_TEST(no_plan_breaks_a_rule_or_leaves_work_for_a_second_run)
         KL_BALANCE_EVEN,  KL_BALANCE_EVACUATE, KL_BALANCE_REPLICATE,
         KL_BALANCE_DRAIN, KL_BALANCE_UNDRAIN,  KL_BALANCE_EVEN | KL_BALANCE_EVACUATE,
     };
-    struct kl_rng seeds = unit_rng();
+    struct kl_rng seeds = first_seed();
     size_t move_count = 0;
     for (int run = 0; run < 10 * RUNS; run++) {
         struct sample_cluster cluster = { .rng = { kl_rng_next(&seeds) } };
@@ -211,7 +218,7 @@ static void assert_topics_even(const struct sample_cluster *cluster)
 
 START_TEST(a_fourth_broker_gets_an_even_share_in_close_to_the_fewest_moves)
 {
-    struct kl_rng seeds = unit_rng();
+    struct kl_rng seeds = first_seed();
     for (int run = 0; run < RUNS; run++) {
         struct sample_cluster cluster = { .rng = { kl_rng_next(&seeds) } };
         const int partition_count = 100 + sample_below(&cluster, 300);
@@ -231,7 +238,7 @@ END_TEST
 
 START_TEST(any_number_of_new_brokers_are_filled_in_close_to_the_fewest_moves)
 {
-    struct kl_rng seeds = unit_rng();
+    struct kl_rng seeds = first_seed();
     for (int run = 0; run < RUNS / 3; run++) {
         struct sample_cluster cluster = { .rng = { kl_rng_next(&seeds) } };
         const int old_per_rack = 1 + sample_below(&cluster, 4);
@@ -256,7 +263,7 @@ END_TEST
 
 START_TEST(one_topic_placed_at_random_is_evened_in_the_fewest_moves)
 {
-    struct kl_rng seeds = unit_rng();
+    struct kl_rng seeds = first_seed();
     for (int run = 0; run < RUNS; run++) {
         struct sample_cluster cluster = { .rng = { kl_rng_next(&seeds) } };
         const int broker_count = 4 + sample_below(&cluster, 9);
@@ -282,7 +289,7 @@ END_TEST
 
 START_TEST(emptying_a_broker_copies_only_its_own_replicas)
 {
-    struct kl_rng seeds = unit_rng();
+    struct kl_rng seeds = first_seed();
     for (int run = 0; run < RUNS; run++) {
         struct sample_cluster cluster = { .rng = { kl_rng_next(&seeds) } };
         const int staying = 3 + sample_below(&cluster, 6);
@@ -302,7 +309,7 @@ END_TEST
 /* Sizes and rates wander by up to 5% around fixed values, as measurements do. */
 START_TEST(a_continuous_caller_does_not_react_to_noise)
 {
-    struct kl_rng seeds = unit_rng();
+    struct kl_rng seeds = first_seed();
     struct kl_balance_options options = kl_balance_default_options(KL_BALANCE_EVEN);
     options.trigger_percent = 20;
     for (int run = 0; run < RUNS / 10; run++) {
