@@ -54,7 +54,7 @@ foreach area : [
   'coordinator',
   'share', 'tiering',
   'group', 'txn',
-  'api',
+  'api', 'backup',
   'server',
   'cli',
 ]

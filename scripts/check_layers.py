@@ -19,7 +19,7 @@ ROWS = [
     ["coordinator"],
     ["share", "tiering"],
     ["group", "txn"],
-    ["api"],
+    ["api", "backup"],
     ["server"],
     ["cli"],
 ]

@@ -27,6 +27,7 @@ cli_sources = files(
   'commands/quorum.c',
   'commands/quota.c',
   'commands/reassign.c',
+  'commands/restore.c',
   'commands/share_group.c',
   'commands/topic.c',
   'commands/user.c',

@@ -185,6 +185,24 @@ static void scan_shard(void *arg)
     }
 }
 
+void kl_coordinator_scan_shard(struct kl_coordinator *coordinator, int32_t partition,
+                               void (*step)(void *arg, const void *state, struct kl_map_scan *scan),
+                               void (*after_step)(void *arg), void *arg)
+{
+    struct shard_scan scan = {
+        .per_loop = per_loop_of(coordinator, partition),
+        .index = partition,
+        .step = step,
+        .arg = arg,
+    };
+    while (!scan.position.is_done) {
+        kl_loop_call_and_wait(scan.per_loop->loop, scan_shard, &scan);
+        if (after_step) {
+            after_step(arg);
+        }
+    }
+}
+
 void kl_coordinator_scan(struct kl_coordinator *coordinator,
                          void (*step)(void *arg, const void *state, struct kl_map_scan *scan),
                          void (*after_step)(void *arg), void *arg)
@@ -194,18 +212,7 @@ void kl_coordinator_scan(struct kl_coordinator *coordinator,
     const int32_t count = topic ? (int32_t)topic->partitions.count : 0;
     kl_image_release(image);
     for (int32_t index = 0; index < count; index++) {
-        struct shard_scan scan = {
-            .per_loop = per_loop_of(coordinator, index),
-            .index = index,
-            .step = step,
-            .arg = arg,
-        };
-        while (!scan.position.is_done) {
-            kl_loop_call_and_wait(scan.per_loop->loop, scan_shard, &scan);
-            if (after_step) {
-                after_step(arg);
-            }
-        }
+        kl_coordinator_scan_shard(coordinator, index, step, after_step, arg);
     }
 }
 

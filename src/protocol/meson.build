@@ -11,6 +11,7 @@ schema_names = [
   'alter_user_scram_credentials',
   'api_versions',
   'assign_replicas_to_dirs',
+  'backup_records',
   'balancer',
   'balancer_records',
   'broker_heartbeat',

@@ -187,6 +187,9 @@ enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *e
         status = kl_preflight_dynamic(server->initial_config, image, error);
     }
     kl_image_release(image);
+    if (status == KL_OK) {
+        status = kl_tiered_storage_claim(server, error);
+    }
     if (status != KL_OK) {
         return status;
     }
@@ -205,9 +208,11 @@ enum kl_status kl_broker_role_start(struct kl_server *server, struct kl_error *e
     }
     kl_loop_call_and_wait(server->control, start_replicas_and_coordinators, server);
     kl_log_manager_start(server->services.log_manager);
-    return await(server, KL_EVENT_UNFENCED)
-               ? kl_socket_server_start(server->services.broker_socket_server, error)
-               : KL_OK;
+    if (!await(server, KL_EVENT_UNFENCED)) {
+        return KL_OK;
+    }
+    kl_tiered_storage_start_backups(server);
+    return kl_socket_server_start(server->services.broker_socket_server, error);
 }
 
 static void stop_replicas(void *arg)

@@ -23,7 +23,9 @@ static void on_bootstrap(void *arg, struct kl_operation *op)
 {
     const struct kl_server *server = arg;
     KL_EACH(credential, server->initial_credentials) {
-        kl_operation_emit_scram(op, credential);
+        if (!kl_image_scram(op->image, credential->user, (int8_t)credential->hash)) {
+            kl_operation_emit_scram(op, credential);
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-server_needs = [api_dep, dependency('libmicrohttpd')]
+server_needs = [api_dep, backup_dep, dependency('libmicrohttpd')]
 
 status_page = custom_target('status_page',
   input: files(

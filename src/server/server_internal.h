@@ -34,6 +34,7 @@ struct kl_server {
     struct kl_objectstore *objectstore;
     struct kl_remote_storage *remote_storage;
     struct kl_tiered_reader *tiered_reader;
+    struct kl_backup_saver *backup_saver;
 
     struct kl_credential_watch *credential_watch; /* NULL if the files are not watched. */
     struct kl_http *http;

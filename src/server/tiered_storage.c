@@ -1,9 +1,13 @@
 /* Connects the object store, the remote segment format and the remote log manager. */
 #include "tiered_storage.h"
 
+#include "klamm/backup/saver.h"
 #include "klamm/base/logging.h"
+#include "klamm/group/group_coordinator.h"
 #include "klamm/objectstore/objectstore.h"
 #include "klamm/remote/storage.h"
+#include "klamm/server/preflight.h"
+#include "klamm/share/share_coordinator.h"
 #include "klamm/tiering/reader.h"
 #include "klamm/tiering/tiering.h"
 
@@ -14,6 +18,9 @@ enum kl_status kl_tiered_storage_open(struct kl_server *server, struct kl_error 
         return KL_OK;
     }
     KL_TRY(kl_objectstore_open(server->initial_config, &server->objectstore, error));
+    struct kl_findings findings = { 0 };
+    kl_objectstore_check(server->objectstore, &findings);
+    KL_TRY(kl_preflight_report(&findings, error));
     KL_TRY(kl_remote_storage_new(server->initial_config, server->objectstore,
                                  &server->remote_storage, error));
     kl_server_start_tiering_loop(server);
@@ -35,6 +42,30 @@ enum kl_status kl_tiered_storage_open(struct kl_server *server, struct kl_error 
     return KL_OK;
 }
 
+enum kl_status kl_tiered_storage_claim(struct kl_server *server, struct kl_error *error)
+{
+    const struct kl_services *services = &server->services;
+    if (!server->objectstore) {
+        return KL_OK;
+    }
+    const struct kl_backup_saver_options options = {
+        .config = server->initial_config,
+        .store = server->objectstore,
+        .images = services->image,
+        .log_manager = services->log_manager,
+        .group_coordinator = kl_group_coordinator_runtime(services->groups),
+        .share_coordinator = kl_share_coordinator_runtime(services->share_coordinator),
+    };
+    return kl_backup_saver_new(&options, &server->backup_saver, error);
+}
+
+void kl_tiered_storage_start_backups(struct kl_server *server)
+{
+    if (server->backup_saver) {
+        kl_backup_saver_start(server->backup_saver);
+    }
+}
+
 void kl_tiered_storage_start(struct kl_server *server)
 {
     if (server->services.tiering) {
@@ -54,6 +85,7 @@ void kl_tiered_storage_stop(struct kl_server *server)
     if (server->services.tiering) {
         kl_tiering_stop(server->services.tiering);
         kl_objectstore_shutdown(server->objectstore);
+        kl_backup_saver_free(server->backup_saver);
         kl_tiering_drain(server->services.tiering);
     }
 }

@@ -8,6 +8,14 @@
 /* Call it once the replica manager exists. */
 KL_MUST_USE enum kl_status kl_tiered_storage_open(struct kl_server *server, struct kl_error *error);
 
+/* Fails if the store belongs to another cluster. Call it once the cluster's id is known, and before
+ * anything can write to the store. */
+KL_MUST_USE enum kl_status kl_tiered_storage_claim(struct kl_server *server,
+                                                   struct kl_error *error);
+
+/* Call it once the broker is unfenced. */
+void kl_tiered_storage_start_backups(struct kl_server *server);
+
 /* Call it once the replica manager has started. Threads: the control loop. */
 void kl_tiered_storage_start(struct kl_server *server);
 

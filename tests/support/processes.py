@@ -24,19 +24,6 @@ _WITHOUT_AWS = {
 # For Klamm's nodes and commands: a home without files, and no proxy in front of loopback.
 KLAMM_ENVIRONMENT = {"HOME": "/nonexistent", "XDG_CACHE_HOME": str(CACHE.parent), "no_proxy": "*"}
 
-# No child may use the developer's AWS account, or look for credentials at a metadata address.
-# A test that sets one of these variables must point it at a mock.
-for _name in [name for name in os.environ if name.startswith("AWS_")]:
-    del os.environ[_name]
-_WITHOUT_AWS = {
-    "AWS_EC2_METADATA_DISABLED": "true",
-    "AWS_CONFIG_FILE": os.devnull,
-    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-}
-
-# For Klamm's nodes and commands: a home without files, and no proxy in front of loopback.
-KLAMM_ENVIRONMENT = {"HOME": "/nonexistent", "no_proxy": "*"}
-
 
 def spawn(command, **options):
     """Like subprocess.Popen."""

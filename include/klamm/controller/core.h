@@ -36,7 +36,8 @@ struct kl_controller_host {
     /* Returns the NUL-terminated cluster id. Called only on the active controller. */
     const char *(*cluster_id)(void *arg);
 
-    /* Optional. Emits extra bootstrap records for a new cluster. */
+    /* Optional. Emits extra bootstrap records whenever a controller becomes active in a cluster
+     * that no broker has registered with. */
     void (*on_bootstrap)(void *arg, struct kl_operation *op);
 
     /* Returns the milliseconds since the Unix epoch. */

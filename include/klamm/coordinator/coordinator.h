@@ -101,6 +101,12 @@ void kl_coordinator_scan(struct kl_coordinator *coordinator,
                          void (*step)(void *arg, const void *state, struct kl_map_scan *scan),
                          void (*after_step)(void *arg), void *arg);
 
+/* kl_coordinator_scan for the shard of one partition. If the shard is not active, or stops being
+ * active, the scan ends without a step that sets scan->is_done. */
+void kl_coordinator_scan_shard(struct kl_coordinator *coordinator, int32_t partition,
+                               void (*step)(void *arg, const void *state, struct kl_map_scan *scan),
+                               void (*after_step)(void *arg), void *arg);
+
 /* kl_coordinator_scan with one step for each shard, for a visit whose cost does not grow with the
  * state. */
 void kl_coordinator_visit(struct kl_coordinator *coordinator,

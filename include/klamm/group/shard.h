@@ -48,10 +48,15 @@ struct kl_group_summary {
     size_t member_count;
 };
 
+struct kl_offset_commit_value;
+
 struct kl_group_visitor {
     void (*on_group)(void *arg, const struct kl_group_summary *group);
     void (*on_offset)(void *arg, struct kl_str topic, int32_t partition, int64_t offset);
     void *arg;
+    /* If set, it is called in place of on_offset, with all that was committed. */
+    void (*on_commit)(void *arg, struct kl_str topic, int32_t partition,
+                      const struct kl_offset_commit_value *commit);
 };
 
 /* Takes one kl_map_scan step through the shard's groups. For each group, it calls on_group, and

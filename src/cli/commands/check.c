@@ -7,12 +7,14 @@
 #include <unistd.h>
 
 #include "commands/broker.h"
+#include "klamm/backup/saver.h"
 #include "klamm/base/endian.h"
 #include "klamm/config/config.h"
 #include "klamm/log/inspect.h"
 #include "klamm/metadata/admission.h"
 #include "klamm/metadata/extensions.h"
 #include "klamm/net/security.h"
+#include "klamm/objectstore/objectstore.h"
 #include "klamm/quorum/inspect.h"
 #include "klamm/record/reader.h"
 #include "klamm/server/preflight.h"
@@ -241,6 +243,31 @@ static void check_metadata(struct check *check, const struct kl_config *config)
     kl_image_release(image);
 }
 
+static void check_store(struct check *check)
+{
+    if (!check->node->is_broker || !kl_objectstore_is_configured(check->config)) {
+        return;
+    }
+    struct kl_objectstore *store = NULL;
+    struct kl_error error;
+    struct kl_findings findings = { 0 };
+    if (kl_findings_record(&findings, kl_objectstore_open(check->config, &store, &error), &error)) {
+        kl_objectstore_check(store, &findings);
+    }
+    if (findings.list.count == 0 && check->cluster_id) {
+        kl_backup_check_owner(check->config, store, check->cluster_id, &findings);
+    }
+    if (findings.list.count == 0) {
+        report(check, FINE, "the store %s can be written, read and listed",
+               kl_objectstore_url(store));
+    }
+    KL_EACH(finding, findings.list) {
+        report(check, finding->status == KL_OK ? NOTE : BLOCKER, "%s", finding->error.message);
+    }
+    kl_findings_fini(&findings);
+    kl_objectstore_close(store);
+}
+
 static void run(struct kl_cli *cli)
 {
     struct check check = { .cli = cli };
@@ -258,6 +285,7 @@ static void run(struct kl_cli *cli)
         check.node = kl_config_node(config);
         check_dirs(&check);
         check_metadata(&check, config);
+        check_store(&check);
         kl_config_release(config);
     } else {
         report(&check, NOTE,
@@ -279,7 +307,8 @@ const struct kl_command kl_check_commands[] = {
         .details = "FILE is the node's properties file. This reads the settings, the key "
 "stores and JAAS files that they name, the directories and the node's "
 "copy of the cluster's metadata, so run it with the node's user and "
-"environment. It writes nothing, and Kafka may be running. The exit "
+"environment. It changes no file, and Kafka may be running. With tiered "
+"storage, it writes one small object and deletes it. The exit "
 "status is 6 if any finding is a blocker.",
         .options = {
             { "override", "key=value", "Override a setting from the file.", .is_repeatable = true },

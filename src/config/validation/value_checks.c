@@ -21,6 +21,21 @@ enum kl_status kl_check_not_empty(struct kl_str text, struct kl_error *error)
     return kl_str_trim(text).size > 0 ? KL_OK : kl_fail(error, KL_INVALID, "must not be empty");
 }
 
+enum kl_status kl_check_passphrase(struct kl_str text, struct kl_error *error)
+{
+    return text.size >= 16 ? KL_OK : kl_fail(error, KL_INVALID, "must have at least 16 characters");
+}
+
+enum kl_status kl_check_folder_name(struct kl_str text, struct kl_error *error)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        if (!isalnum((unsigned char)text.data[i]) && text.data[i] != '-' && text.data[i] != '_') {
+            return kl_fail(error, KL_INVALID, "may hold only letters, digits, '-' and '_'");
+        }
+    }
+    return kl_check_not_empty(text, error);
+}
+
 bool kl_config_split_address_limit(struct kl_str entry, struct kl_str *host, int32_t *count)
 {
     const char *colon = memrchr(entry.data, ':', entry.size);

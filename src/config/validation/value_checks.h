@@ -10,6 +10,12 @@ enum kl_status kl_check_not_zero(struct kl_str text, struct kl_error *error);
 enum kl_status kl_check_not_empty(struct kl_str text, struct kl_error *error);
 enum kl_status kl_check_address_limits(struct kl_str text, struct kl_error *error);
 
+/* Accepts 16 characters or more. */
+enum kl_status kl_check_passphrase(struct kl_str text, struct kl_error *error);
+
+/* Accepts letters, digits, hyphens and underscores. */
+enum kl_status kl_check_folder_name(struct kl_str text, struct kl_error *error);
+
 /* Accepts "*", or a list of "partition:broker". */
 enum kl_status kl_check_replica_list(struct kl_str text, struct kl_error *error);
 

@@ -8,7 +8,7 @@
 #include "partitions/safe_defaults.h"
 
 /* Emits the first records of a new cluster. */
-static void bootstrap(struct kl_operation *op, const struct kl_controller_host *host)
+static void bootstrap(struct kl_operation *op)
 {
     for (size_t i = 0; i < kl_feature_count; i++) {
         const struct kl_feature_level_record record = { kl_str_from(kl_features[i].name),
@@ -19,9 +19,6 @@ static void bootstrap(struct kl_operation *op, const struct kl_controller_host *
     }
     kl_operation_refresh(op);
     kl_emit_new_cluster_defaults(op);
-    if (host->on_bootstrap) {
-        host->on_bootstrap(host->arg, op);
-    }
     kl_operation_refresh(op);
 }
 
@@ -41,7 +38,13 @@ static void open_sessions(struct kl_operation *op, const struct kl_controller_ho
 void kl_controller_activate(struct kl_operation *op, const struct kl_controller_host *host)
 {
     if (op->image->metadata_version == 0) {
-        bootstrap(op, host);
+        bootstrap(op);
+    }
+    /* A restored cluster has metadata from the start, but may lack the users that its brokers need
+     * in order to register. */
+    if (op->image->brokers.count == 0 && host->on_bootstrap) {
+        host->on_bootstrap(host->arg, op);
+        kl_operation_refresh(op);
     }
     const bool has_new_minimums = kl_make_min_isr_cluster_wide(op);
 

@@ -237,7 +237,10 @@ void kl_offsets_visit(const struct kl_group *group, const struct kl_group_visito
 {
     KL_MAP_EACH(struct kl_topic_offsets, topic, &group->topics) {
         KL_MAP_EACH(struct kl_partition_offsets, partition, &topic->partitions) {
-            if (partition->is_committed) {
+            if (partition->is_committed && visitor->on_commit) {
+                visitor->on_commit(visitor->arg, topic->name, partition->index,
+                                   &partition->committed.value);
+            } else if (partition->is_committed) {
                 visitor->on_offset(visitor->arg, topic->name, partition->index,
                                    partition->committed.value.offset);
             }

@@ -1,0 +1,58 @@
+"""Brokers prune their backups, and write only to a store that their cluster owns."""
+
+from support.backups import FOLDER, backup_config, restore, wait_for_backup
+from support.startup import assert_refused
+from support.storage import fill
+from support.tiering import TIERED, stored_files, wait_until_remote
+from support.util import wait_until
+
+
+def backups(store, folder):
+    return sorted(int(p.name) for p in (store / FOLDER / folder).glob("*") if p.name.isdigit())
+
+
+def test_old_backups_are_pruned_and_unchanged_metadata_is_not_saved_again(new_broker, store):
+    former = store / FOLDER / "offsets" / "9" / "1000"
+    former.parent.mkdir(parents=True)
+    former.touch()
+    node = new_broker(backup_config(store) | {"klamm.backup.interval.ms": 50})
+    wait_for_backup(node)
+    first, metadata = backups(store, "offsets/1")[0], backups(store, "metadata")
+    wait_until(lambda: first not in backups(store, "offsets/1"), "the first backup to be pruned")
+    assert backups(store, "metadata") == metadata
+    node.connect().create_topic("new")
+    wait_for_backup(node)
+    node.stop()
+    assert len(backups(store, "metadata")) > len(metadata)
+    # The eleventh is there if the broker stopped between saving and pruning.
+    assert len(backups(store, "offsets/1")) in (10, 11)
+    assert not former.exists()
+
+
+def test_a_second_cluster_needs_its_own_prefix_or_folder(new_broker, store):
+    first = new_broker(backup_config(store) | {"klamm.backup.interval.ms": 0})
+    owner = first.connect().metadata().cluster_id
+    second = new_broker(backup_config(store), start=False)
+    assert_refused(second, f"belongs to cluster {owner}", "klamm restore")
+    second.config["klamm.backup.folder"] = "second"
+    wait_for_backup(second.start())
+    assert [path.name for path in (store / FOLDER).iterdir()] == ["owner"]
+    assert (store / "second" / "metadata").is_dir()
+
+
+def test_a_cluster_that_was_replaced_deletes_nothing_and_cannot_start(new_broker, store, topic):
+    old = new_broker(backup_config(store))
+    client = old.connect()
+    client.create_topic(topic, config=TIERED)
+    fill(client, topic, 50)
+    wait_until_remote(old, topic)
+    wait_for_backup(old)
+    objects = stored_files(store, topic)
+
+    new_id = restore(new_broker(backup_config(store), start=False))["new_cluster_id"]
+    wait_until(lambda: old.metrics().value("klamm_objectstore_has_other_owner") == 1)
+    client.delete_topic(topic)
+    wait_until(lambda: old.metrics().value("klamm_objectstore_failures_total", operation="delete"))
+    assert stored_files(store, topic) == objects
+    old.stop()
+    assert_refused(old, f"belongs to cluster {new_id}")
