@@ -43,6 +43,9 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+  # Further fields of the endpoint: scheme and tlsConfig for klamm.http.tls, and authorization for
+  # klamm.http.token.
+  endpoint: {}
 
 # How long a pod that is told to stop waits for the other pods to be ready.
 waitForPeersSeconds: 600

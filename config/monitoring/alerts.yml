@@ -208,10 +208,31 @@ groups:
           description: "The broker's log names them. klamm dump finds the damage."
 
       - alert: KlammGroupStalled
-        expr: klamm_group_lag > 0 and changes(klamm_group_committed_offset[10m]) == 0
+        # A group that has only transaction markers left to read has a lag of 0 seconds.
+        expr: >-
+          klamm_group_lag > 0 and changes(klamm_group_committed_offset[10m]) == 0
+          unless on (job, group) klamm_group_lag_seconds == 0
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.group }} has stopped on {{ $labels.topic }}:{{ $labels.partition }}"
           description: "klamm group lag shows whether a consumer has the partition."
+
+      - alert: KlammGroupLagging
+        expr: max by (job, group) (klamm_group_lag_seconds) > 900
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.group }} is {{ $value | humanizeDuration }} behind"
+          description: "klamm group lag shows on which partitions. Add consumers, or speed them up."
+
+      - alert: KlammGroupLagUnknown
+        expr: sum by (job, instance) (klamm_group_lag_unknown_partitions) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} cannot measure its groups' lag on {{ $value }} partitions"
+          description: "Their leaders are down or do not answer it. Its status page names them."

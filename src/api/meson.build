@@ -69,6 +69,8 @@ api_sources = files(
   'share_group/describe_offsets.c',
   'share_group/heartbeat.c',
   'share_state/apis.c',
+  'status/apis.c',
+  'status/describe_backlog.c',
   'table.c',
   'telemetry/apis.c',
   'throttle.c',

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "klamm/api/stats.h"
 #include "klamm/metrics/metrics.h"
 
 /* One slot for each error code; Kafka's highest code is below this. Slot 0 counts
@@ -64,4 +65,9 @@ void kl_request_metrics_count_error(struct kl_request_metrics *metrics, int16_t 
     kl_series_add(
         series_in(&metrics->errors[KL_MAX(code, 0)], &errors, metrics, kl_wire_error_name(code)),
         1);
+}
+
+const struct kl_series *kl_api_broker_durations(int16_t key)
+{
+    return atomic_load(&kl_route_find(KL_ON_BROKER, key)->metrics->durations);
 }

@@ -18,7 +18,8 @@ static const struct kl_api *const families[] = {
     kl_quota_apis,       kl_sasl_apis,
     kl_scram_apis,       kl_share_coordinator_apis,
     kl_share_fetch_apis, kl_share_group_apis,
-    kl_telemetry_apis,   kl_txn_apis,
+    kl_status_apis,      kl_telemetry_apis,
+    kl_txn_apis,
 };
 
 struct table {

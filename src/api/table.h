@@ -51,6 +51,7 @@ extern const struct kl_api kl_scram_apis[];
 extern const struct kl_api kl_share_coordinator_apis[];
 extern const struct kl_api kl_share_fetch_apis[];
 extern const struct kl_api kl_share_group_apis[];
+extern const struct kl_api kl_status_apis[];
 extern const struct kl_api kl_telemetry_apis[];
 extern const struct kl_api kl_txn_apis[];
 

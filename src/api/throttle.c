@@ -5,6 +5,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
+#include "klamm/metrics/refusals.h"
 #include "klamm/protocol/messages/fetch.h"
 #include "klamm/protocol/messages/share_fetch.h"
 #include "klamm/security/client_quotas.h"
@@ -187,6 +188,10 @@ static void record_throttle(const struct kl_request_context *context)
     kl_series_add(kl_metric_series_at(&throttled, context->throttled_by), 1);
     kl_series_add(kl_metric_series_at(&throttled_time, context->throttled_by),
                   context->throttle_ms);
+    kl_refusal_note(&(struct kl_refusal){ .limit = kl_quota_kind_key(context->throttled_by),
+                                          .address = request->client_host,
+                                          .client_id = request->client_id,
+                                          .is_delay = true });
     KL_LOG_LIMITED(SECURITY, DEBUG, "user %.*s with client id %.*s waits %d ms for its %s",
                    KL_STR_ARG(request->principal.name), KL_STR_ARG(request->client_id),
                    context->throttle_ms, kl_quota_kind_key(context->throttled_by));

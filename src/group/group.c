@@ -3,6 +3,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
+#include "klamm/metrics/refusals.h"
 #include "offsets/expiration.h"
 #include "offsets/offsets.h"
 
@@ -139,6 +140,7 @@ bool kl_group_may_grow(const struct kl_coordinator_context *context,
     if (used + (int64_t)size_bytes - allowance <= limit) {
         return true;
     }
+    kl_refusal_note(&(struct kl_refusal){ .limit = "klamm.group.max.memory.bytes" });
     KL_LOG_LIMITED(GROUP, WARN,
                    "refusing new groups, members and offsets: groups hold %lld bytes, and "
                    "klamm.group.max.memory.bytes is %lld",

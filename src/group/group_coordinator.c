@@ -2,19 +2,16 @@
  * __consumer_offsets. */
 #include "klamm/group/group_coordinator.h"
 
-#include "group_metrics.h"
 #include "klamm/cluster/calls.h"
 #include "klamm/config/config.h"
 #include "klamm/group/shard.h"
 #include "klamm/metrics/metrics.h"
-#include "klamm/replica/replica_manager.h"
 
 KL_METRIC(memory_bytes, "klamm_group_memory_bytes", KL_GAUGE, .is_collected = true,
           .help = "What groups and offsets count against klamm.group.max.memory.bytes.");
 
 struct kl_group_coordinator {
     struct kl_coordinator *coordinator;
-    struct kl_replica_manager *replicas;
     struct kl_collector *collector;
     struct kl_group_memory memory;
 };
@@ -22,7 +19,6 @@ struct kl_group_coordinator {
 static void collect(void *arg, struct kl_scrape *scrape)
 {
     const struct kl_group_coordinator *groups = arg;
-    kl_group_metrics_collect(groups->coordinator, groups->replicas, scrape);
     kl_scrape_emit(scrape, &memory_bytes, atomic_load(&groups->memory.used_bytes), NULL);
 }
 
@@ -53,7 +49,6 @@ static const struct kl_coordinator_kind kind = {
 struct kl_group_coordinator *kl_group_coordinator_new(const struct kl_coordinator_host *host)
 {
     struct kl_group_coordinator *groups = KL_NEW(struct kl_group_coordinator);
-    groups->replicas = host->replicas;
     groups->coordinator = kl_coordinator_new(host, &kind, &groups->memory);
     groups->collector = kl_collector_new(collect, groups);
     return groups;

@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "klamm/base/clock.h"
+#include "klamm/metrics/process.h"
 #include "registry.h"
 
 KL_METRIC(cpu_time, "process_cpu_seconds_total", KL_COUNTER, .is_collected = true,
@@ -32,31 +33,38 @@ __attribute__((constructor)) static void note_start(void)
     started_at_ms = kl_wall_ms();
 }
 
-static void collect_status(struct kl_scrape *scrape)
+int64_t kl_process_start_time_ms(void)
 {
-    static const struct {
-        const char *field;
-        const struct kl_metric *metric;
-        int64_t scale;
-    } fields[] = {
-        { "VmRSS:", &resident, 1024 },
-        { "VmSize:", &mapped, 1024 },
-        { "Threads:", &threads, 1 },
-    };
+    return started_at_ms;
+}
+
+/* Returns the number in a field of /proc/self/status times scale, or -1. */
+static int64_t read_status(const char *field, int64_t scale)
+{
     FILE *file = fopen("/proc/self/status", "re");
     if (!file) {
-        return;
+        return -1;
     }
-    for (char line[256]; fgets(line, sizeof(line), file);) {
-        for (size_t i = 0; i < KL_COUNT_OF(fields); i++) {
-            const size_t size = strlen(fields[i].field);
-            if (strncmp(line, fields[i].field, size) == 0) {
-                kl_scrape_emit(scrape, fields[i].metric,
-                               strtoll(line + size, NULL, 10) * fields[i].scale, NULL);
-            }
+    int64_t value = -1;
+    for (char line[256]; value < 0 && fgets(line, sizeof(line), file);) {
+        if (strncmp(line, field, strlen(field)) == 0) {
+            value = strtoll(line + strlen(field), NULL, 10) * scale;
         }
     }
     (void)fclose(file);
+    return value;
+}
+
+int64_t kl_process_resident_bytes(void)
+{
+    return read_status("VmRSS:", 1024);
+}
+
+static void emit_if_known(struct kl_scrape *scrape, const struct kl_metric *metric, int64_t value)
+{
+    if (value >= 0) {
+        kl_scrape_emit(scrape, metric, value, NULL);
+    }
 }
 
 /* Returns the number of open descriptors, or -1 if it cannot be determined. */
@@ -89,10 +97,9 @@ void kl_process_collect(struct kl_scrape *scrape)
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
         kl_scrape_emit(scrape, &max_fds, (int64_t)KL_MIN(limit.rlim_cur, INT64_MAX), NULL);
     }
-    const int64_t descriptors = count_descriptors();
-    if (descriptors >= 0) {
-        kl_scrape_emit(scrape, &open_fds, descriptors, NULL);
-    }
+    emit_if_known(scrape, &open_fds, count_descriptors());
     kl_scrape_emit(scrape, &start_time, started_at_ms, NULL);
-    collect_status(scrape);
+    emit_if_known(scrape, &resident, kl_process_resident_bytes());
+    emit_if_known(scrape, &mapped, read_status("VmSize:", 1024));
+    emit_if_known(scrape, &threads, read_status("Threads:", 1));
 }

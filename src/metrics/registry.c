@@ -233,3 +233,16 @@ int64_t kl_series_read(const struct kl_series *series)
     }
     return total;
 }
+
+void kl_series_read_buckets(const struct kl_series *series, int64_t *counts)
+{
+    kl_counters_sum(series->first_counter, series->family->metric->buckets->count + 1, counts);
+}
+
+bool kl_series_is_other(const struct kl_series *series)
+{
+    pthread_mutex_lock(&series->family->mutex);
+    const bool is_other = series == series->family->other;
+    pthread_mutex_unlock(&series->family->mutex);
+    return is_other;
+}

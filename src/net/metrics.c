@@ -1,6 +1,7 @@
 /* Declares the network metrics, and collects a socket server's gauges for each scrape. */
 #include "metrics.h"
 
+#include "klamm/net/security.h"
 #include "server_state.h"
 
 #define BY_LISTENER .labels = { "listener" }
@@ -101,6 +102,13 @@ static void collect_metrics(void *arg, struct kl_scrape *scrape)
     KL_EMIT(scrape, &buffered, (int64_t)status.buffered_bytes, role);
     KL_EMIT(scrape, &buffer_limit, (int64_t)status.max_buffered_bytes, role);
     kl_arena_fini(&arena);
+}
+
+void kl_node_tls_emit_expiry(struct kl_scrape *scrape, const char *listener)
+{
+    struct kl_tls_context *context = kl_node_tls_server_context(listener);
+    KL_EMIT(scrape, &expiry, kl_tls_context_expiry_ms(context), kl_str_from(listener));
+    kl_tls_context_release(context);
 }
 
 struct kl_collector *kl_socket_server_collector_new(struct kl_socket_server *server)

@@ -72,11 +72,6 @@ void kl_socket_server_load_quota(struct kl_socket_server *server);
  * excess. Threads: the acceptor loop. */
 void kl_socket_server_evict_lru(struct kl_socket_server *server);
 
-/* Like kl_socket_server_describe without the lists of top addresses, client ids and software, so
- * it does not involve the loops. Threads: any. */
-void kl_socket_server_summarise(struct kl_socket_server *server, struct kl_arena *arena,
-                                struct kl_socket_server_status *status);
-
 /* The name of the setting that blocks the listener, or a phrase if the cause is a lack of
  * resources. */
 struct kl_str kl_socket_server_blocking_limit(const struct kl_socket_policy *policy,

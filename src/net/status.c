@@ -52,9 +52,8 @@ summarise_listener(const struct kl_socket_server *server,
                    const struct kl_listener_policy *listener_policy, struct kl_arena *arena)
 {
     const struct kl_listener *listener = listener_policy->listener;
-    const int64_t blocked_ms =
-        listener->blocked_ms +
-        (kl_listener_is_blocked(listener) ? kl_monotonic_ms() - listener->blocked_since_ms : 0);
+    const int64_t blocked_now_ms =
+        kl_listener_is_blocked(listener) ? kl_monotonic_ms() - listener->blocked_since_ms : 0;
     const char *cause = stopped_by(server, listener, arena);
     return (struct kl_listener_status){
         .name = kl_arena_str(arena, kl_str_from(listener->name)).data,
@@ -69,7 +68,11 @@ summarise_listener(const struct kl_socket_server *server,
         .max_connections = listener_policy->limits.max_connections,
         .max_creation_rate = listener_policy->limits.max_rate,
         .max_idle_ms = listener_policy->idle_ms,
-        .blocked_seconds = (double)blocked_ms / 1000,
+        .blocked_seconds = (double)(listener->blocked_ms + blocked_now_ms) / 1000,
+        .blocked_now_seconds = (double)blocked_now_ms / 1000,
+        .refused_count = kl_series_read(listener->metrics.closed[KL_CLOSE_PER_IP]) +
+                         kl_series_read(listener->metrics.closed[KL_CLOSE_RATE]),
+        .evicted_count = kl_series_read(listener->metrics.closed[KL_CLOSE_EVICTED]),
         .certificate_expiry_ms = listener_policy->security.tls
                                      ? kl_tls_context_expiry_ms(listener_policy->security.tls)
                                      : -1,
@@ -86,6 +89,8 @@ void kl_socket_server_summarise(struct kl_socket_server *server, struct kl_arena
         .max_connections = policy->limits.max_connections,
         .is_max_derived = policy->is_max_derived,
         .max_connections_per_ip = policy->max_per_ip,
+        .ip_override_count = policy->ip_overrides.count,
+        .ip_rate_count = kl_conn_quota_ip_rate_count(server->quota),
         .max_creation_rate = policy->limits.max_rate,
         .buffered_bytes = server->budget.used_bytes + server->budget.exempt_bytes,
         .max_buffered_bytes = server->budget.limit_bytes,
@@ -111,12 +116,15 @@ struct sampling {
     struct kl_processor *processor;
     size_t listener; /* The index of the listener that is being sampled. */
     KL_VEC(struct sample) samples;
+    struct kl_arena client_ids;
 };
 
 static void add_sample(void *arg, const struct kl_conn_info *info)
 {
     struct sampling *sampling = arg;
-    KL_VEC_PUSH(&sampling->samples, (struct sample){ sampling->listener, *info });
+    struct sample sample = { sampling->listener, *info };
+    sample.info.client_id = kl_arena_str(&sampling->client_ids, info->client_id);
+    KL_VEC_PUSH(&sampling->samples, sample);
 }
 
 static void sample_connections(void *arg)
@@ -136,7 +144,7 @@ static struct kl_str host_of(const struct sample *sample)
 
 static struct kl_str client_id_of(const struct sample *sample)
 {
-    return (struct kl_str){ sample->info.client_id.text, sample->info.client_id.size };
+    return sample->info.client_id;
 }
 
 static struct kl_str software_of(const struct sample *sample)
@@ -211,4 +219,5 @@ void kl_socket_server_describe(struct kl_socket_server *server, struct kl_arena 
         listener->software = find_top(&sampling, i, software_of, arena);
     }
     KL_VEC_FINI(&sampling.samples);
+    kl_arena_fini(&sampling.client_ids);
 }

@@ -27,6 +27,7 @@ replica_dep = declare_dependency(
     'manager/replica_manager.c',
     'manager/stalled_disk.c',
     'manager/table.c',
+    'manager/topic_stats.c',
     'partition/append.c',
     'partition/cold_read.c',
     'partition/connectivity.c',

@@ -16,6 +16,7 @@ security_dep = declare_dependency(
     'authorizer/authorizer.c',
     'client_quotas.c',
     'delegation_token.c',
+    'http_token.c',
     'principal_mapping.c',
     'sasl/cyrus.c',
     'sasl/gs2.c',

@@ -83,6 +83,9 @@ static struct files examine_all(const struct kl_config *config)
     if (node->controller_listener_name) {
         examine_stores(&files, config, node->controller_listener_name);
     }
+    if (node->http_has_tls) {
+        examine_stores(&files, config, KL_HTTP_LISTENER_NAME);
+    }
     struct kl_arena arena = { 0 };
     examine(&files, kl_sasl_jaas_path(config, &arena));
     kl_arena_fini(&arena);

@@ -8,9 +8,6 @@
 #include <unistd.h>
 
 #include "credential_watch.h"
-#include "executor_metrics.h"
-#include "health/node_health.h"
-#include "http/endpoint.h"
 #include "klamm/api/dispatch.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/executors.h"
@@ -18,12 +15,13 @@
 #include "klamm/cluster/lifecycle.h"
 #include "klamm/config/budget.h"
 #include "klamm/log/log_manager.h"
-#include "klamm/metrics/metrics.h"
+#include "klamm/metadata/image.h"
 #include "klamm/net/security.h"
 #include "klamm/quorum/quorum.h"
 #include "klamm/replica/replica_manager.h"
 #include "klamm/security/authorizer.h"
 #include "klamm/security/client_quotas.h"
+#include "monitoring.h"
 #include "server_internal.h"
 #include "systemd_notify.h"
 
@@ -132,40 +130,16 @@ static enum kl_status open_log_manager(struct kl_server *server, struct kl_error
     return kl_log_manager_open(&options, &server->services.log_manager, error);
 }
 
-static void start_quorum_poll(void *poll)
+static enum kl_status open_monitoring(struct kl_server *server, struct kl_error *error)
 {
-    kl_quorum_poll_start(poll);
-}
-
-static void stop_quorum_poll(void *poll)
-{
-    kl_quorum_poll_stop(poll);
-}
-
-static enum kl_status open_http(struct kl_server *server, struct kl_error *error)
-{
-    const struct kl_services *services = &server->services;
-    struct kl_rcu_pointer *image =
-        server->node->is_broker ? services->image : services->controller_image;
-    server->executor_collector = kl_executor_collector_new(&server->services);
-    server->quorum_poll = kl_quorum_poll_new(services, server->node, server->control);
-    server->health = kl_node_health_new(&(struct kl_node_health_options){
+    const struct kl_monitoring_options options = {
+        .services = &server->services,
         .node = server->node,
-        .image = image,
-        .log_manager = services->log_manager,
-        .quorum = server->quorum_poll,
-        .tiering = services->tiering,
+        .control = server->control,
         .why_starting = why_starting,
         .arg = server,
-    });
-    const struct kl_http_options options = {
-        .node = server->node,
-        .image = image,
-        .broker_socket_server = services->broker_socket_server,
-        .controller_socket_server = services->controller_socket_server,
-        .health = server->health,
     };
-    return server->node->http.host ? kl_http_open(&options, &server->http, error) : KL_OK;
+    return kl_monitoring_open(&options, &server->monitoring, error);
 }
 
 /* Returns when the node is ready to serve, has failed, or has been told to stop. */
@@ -183,7 +157,7 @@ static enum kl_status start_up(struct kl_server *server, struct kl_error *error)
         status = kl_broker_role_open(server, error);
     }
     if (status == KL_OK) {
-        status = open_http(server, error);
+        status = open_monitoring(server, error);
     }
     if (status == KL_OK && node->is_controller) {
         status = kl_controller_role_start(server, error);
@@ -254,12 +228,7 @@ static void close_log_manager(struct kl_server *server)
 
 static void shut_down(struct kl_server *server)
 {
-    kl_http_close(server->http);
-    kl_collector_free(server->executor_collector);
-    if (server->quorum_poll) {
-        kl_node_health_free(server->health);
-        kl_loop_call_and_wait(server->control, stop_quorum_poll, server->quorum_poll);
-    }
+    kl_monitoring_stop(server->monitoring);
 
     /* Transfers quorum leadership first, so that the broker's controlled shutdown is handled by a
      * controller that keeps running. */
@@ -279,9 +248,7 @@ static void shut_down(struct kl_server *server)
     for (size_t i = 0; i < server->processor_count; i++) {
         kl_loop_free(server->processors[i]);
     }
-    if (server->quorum_poll) {
-        kl_quorum_poll_free(server->quorum_poll);
-    }
+    kl_monitoring_free(server->monitoring);
     kl_broker_role_free(server);
     kl_controller_role_free(server);
     if (server->services.log_manager) {
@@ -340,7 +307,7 @@ static void run(struct kl_server *server)
         kl_events_fail(server->events, error.message);
     }
     if (!kl_events_has(server->events, KL_EVENT_STOP)) {
-        kl_loop_call_and_wait(server->control, start_quorum_poll, server->quorum_poll);
+        kl_monitoring_start(server->monitoring);
         kl_events_raise(server->events, KL_EVENT_SERVING);
         warn_of_unused_cluster_id(server);
         KL_INFO(SERVER, "node %d is ready after %d ms", server->node->id,

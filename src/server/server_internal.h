@@ -37,10 +37,7 @@ struct kl_server {
     struct kl_backup_saver *backup_saver;
 
     struct kl_credential_watch *credential_watch; /* NULL if the files are not watched. */
-    struct kl_http *http;
-    struct kl_collector *executor_collector;
-    struct kl_quorum_poll *quorum_poll;
-    struct kl_node_health *health;
+    struct kl_monitoring *monitoring;
     struct kl_cluster_subscriber subscriber;
 
     /* kl_server_restore_security has applied dynamic security configs. Owned by the control

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+struct kl_request;
+
 struct kl_services {
     int32_t node_id;
     struct kl_rcu_pointer *config; /* Publishes struct kl_config. */
@@ -13,6 +15,13 @@ struct kl_services {
     struct kl_log_manager *log_manager;
     struct kl_authorizer *authorizer; /* NULL when none is configured. */
     struct kl_client_quotas *quotas;
+
+    /* The server's handlers for the status page's requests, which are already authorised, and the
+     * state that they use. relay may be NULL. */
+    void (*describe_node)(struct kl_request *request);
+    void (*relay_overview)(struct kl_request *request);
+    struct kl_reporter *reporter;
+    struct kl_relay_server *relay;
 
     /* Set only on a node with the broker role. */
     struct kl_rcu_pointer *image; /* Publishes the broker's struct kl_image. */

@@ -41,6 +41,9 @@ struct kl_voter_config {
     struct kl_host_port address;
 };
 
+/* The name under which the HTTP listener has ssl.* settings of its own. */
+#define KL_HTTP_LISTENER_NAME "HTTP"
+
 struct kl_node_config {
     int32_t id;
     bool is_broker;
@@ -81,6 +84,8 @@ struct kl_node_config {
     const char *metadata_log_dir; /* May be one of log_dirs. */
 
     struct kl_host_port http; /* The host is NULL when HTTP is off. */
+    bool http_has_tls;
+    const char *http_token; /* NULL if none is required. */
 };
 
 /* Lives as long as config. */

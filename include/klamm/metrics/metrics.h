@@ -96,6 +96,13 @@ void kl_series_observe(struct kl_series *series, int64_t value);
  * a lock. */
 int64_t kl_series_read(const struct kl_series *series);
 
+/* Writes the number of a histogram's observations in each of its buckets, and then the number
+ * above the last bound. Takes a lock. */
+void kl_series_read_buckets(const struct kl_series *series, int64_t *counts);
+
+/* Whether this is the series that the label values beyond max_series share. Takes a lock. */
+bool kl_series_is_other(const struct kl_series *series);
+
 static inline void kl_metric_add(const struct kl_metric *metric, int64_t amount)
 {
     kl_series_add(kl_metric_series(metric), amount);

@@ -135,3 +135,6 @@ size_t kl_quota_listener_count(const struct kl_quota_listener *listener);
 
 /* The number of IP addresses that have a connection, or whose creation rate is still tracked. */
 size_t kl_conn_quota_address_count(const struct kl_conn_quota *quota);
+
+/* The number of per-address rate limits, including the fallback if it is set. */
+size_t kl_conn_quota_ip_rate_count(const struct kl_conn_quota *quota);

@@ -9,6 +9,7 @@
 #include "klamm/config/findings.h"
 
 struct kl_config;
+struct kl_scrape;
 
 /* Loads the stores. Call it before creating a socket server with a TLS listener, and call
  * kl_node_tls_close after freeing the last socket server. Threads: any that may block. */
@@ -28,6 +29,13 @@ enum kl_tls_update {
  * kl_socket_server_apply or kl_socket_server_reload on each socket server, which reads the
  * stores. Threads: any. */
 void kl_node_tls_update(struct kl_config *config, enum kl_tls_update update);
+
+/* Returns the current context of a listener that has TLS, with a new reference. Threads: any. */
+struct kl_tls_context *kl_node_tls_server_context(const char *listener);
+
+/* Emits when the certificate of such a listener expires, for one that is not a socket server's.
+ * Threads: within a collector. */
+void kl_node_tls_emit_expiry(struct kl_scrape *scrape, const char *listener);
 
 /* Whether the last reload failed, which left the stores before it in use. Threads: any. */
 bool kl_node_tls_was_refused(void);

@@ -43,8 +43,11 @@ struct kl_listener_status {
     size_t backlog; /* Connections in the kernel's accept queue. */
     int32_t max_connections;
     int32_t max_creation_rate;
-    int64_t max_idle_ms; /* Negative when connections never expire. */
-    double blocked_seconds;
+    int64_t max_idle_ms;        /* Negative when connections never expire. */
+    double blocked_seconds;     /* In all, since the node started. */
+    double blocked_now_seconds; /* How long the present block has lasted; 0 if there is none. */
+    int64_t refused_count;      /* For their address, since the node started. */
+    int64_t evicted_count;
     int64_t certificate_expiry_ms; /* On the wall clock; -1 without TLS. */
     struct kl_socket_server_top addresses;
     struct kl_socket_server_top client_ids;
@@ -57,6 +60,8 @@ struct kl_socket_server_status {
     /* max.connections is not set, so the limit was derived from the descriptor limit. */
     bool is_max_derived;
     int32_t max_connections_per_ip;
+    size_t ip_override_count; /* The entries of max.connections.per.ip.overrides. */
+    size_t ip_rate_count;     /* The connection_creation_rate quotas, including a default. */
     int32_t max_creation_rate;
     size_t buffered_bytes;
     size_t max_buffered_bytes;
@@ -71,3 +76,8 @@ struct kl_socket_server_status {
  * Threads: any but a loop or a worker, while the loops are running. */
 void kl_socket_server_describe(struct kl_socket_server *server, struct kl_arena *arena,
                                struct kl_socket_server_status *status);
+
+/* Like kl_socket_server_describe without the lists of top addresses, client ids and software, so
+ * it does not involve the loops. */
+void kl_socket_server_summarise(struct kl_socket_server *server, struct kl_arena *arena,
+                                struct kl_socket_server_status *status);

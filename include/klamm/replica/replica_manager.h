@@ -59,10 +59,6 @@ void kl_replica_manager_on_dir_failed(struct kl_replica_manager *replicas, size_
 void kl_replica_manager_on_start_raised(struct kl_replica_manager *replicas, struct kl_log *log);
 void kl_replica_manager_on_log_changed(struct kl_replica_manager *replicas, struct kl_log *log);
 
-/* The high watermark of this broker's replica, or -1 if it has none. Threads: any. */
-int64_t kl_replica_manager_high_watermark(struct kl_replica_manager *replicas, struct kl_str topic,
-                                          int32_t index);
-
 /* Look-ups take no lock. The partition is borrowed until the calling loop's current callback
  * returns; retain it to keep it. If this broker has no such replica they return NULL and set
  * *error, which may be NULL, to UNKNOWN_TOPIC_OR_PARTITION, UNKNOWN_TOPIC_ID or

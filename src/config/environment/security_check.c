@@ -83,7 +83,9 @@ static enum kl_status check_unknown(const struct kl_variable *variable, struct k
 static bool is_listener_known(const struct kl_config *config, struct kl_str name)
 {
     const char *controller = kl_config_node(config)->controller_listener_name;
-    bool is_known = controller && kl_str_is_nocase(name, controller);
+    bool is_known =
+        (controller && kl_str_is_nocase(name, controller)) ||
+        (kl_config_node(config)->http_has_tls && kl_str_is_nocase(name, KL_HTTP_LISTENER_NAME));
     KL_EACH(listener, kl_config_node(config)->listeners) {
         is_known = is_known || kl_str_is_nocase(name, listener->name);
     }

@@ -2,12 +2,16 @@
 #include "klamm/config/node.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <limits.h>
 #include <unistd.h>
 
 #include "node/address.h"
 #include "snapshot.h"
 #include "validation/value.h"
+
+/* Nothing limits the rate of guesses, so the token must be too long to guess. */
+#define MIN_HTTP_TOKEN_SIZE 16
 
 const struct kl_node_config *kl_config_node(const struct kl_config *config)
 {
@@ -277,6 +281,23 @@ static enum kl_status derive_http(struct kl_config *config, struct kl_error *err
     if (text && !kl_host_port_parse(kl_str_from(text), &config->arena, &config->node.http)) {
         return kl_config_reject(config, KL_SET_HTTP_LISTENER, error,
                                 "must be host:port, or empty to turn HTTP off, not \"%s\"", text);
+    }
+    config->node.http_has_tls = text && kl_config_bool(config, KL_SET_HTTP_TLS);
+    if (config->node.http_has_tls && kl_node_listener(&config->node, KL_HTTP_LISTENER_NAME)) {
+        return kl_config_reject(config, KL_SET_HTTP_TLS, error,
+                                "uses the settings of listener.name.http., so no entry of "
+                                "listeners may be named " KL_HTTP_LISTENER_NAME);
+    }
+    const char *token = config->node.http_token = kl_config_text(config, KL_SET_HTTP_TOKEN);
+    size_t size = 0;
+    while (token && isgraph((unsigned char)token[size])) {
+        size++;
+    }
+    /* An empty token is refused too, since an unset variable must not open the listener. */
+    if (token && (token[size] || size < MIN_HTTP_TOKEN_SIZE)) {
+        return kl_config_reject(config, KL_SET_HTTP_TOKEN, error,
+                                "must be at least %d ASCII characters, without spaces",
+                                MIN_HTTP_TOKEN_SIZE);
     }
     return KL_OK;
 }

@@ -10,6 +10,7 @@
 
 #include "klamm/base/logging.h"
 #include "klamm/metrics/metrics.h"
+#include "klamm/metrics/refusals.h"
 #include "producer/state_table.h"
 
 /* A partition may always have this many producers, even when the broker is at its limit. */
@@ -120,6 +121,7 @@ enum kl_wire_error kl_producer_table_admit(struct kl_producer_table *table, int6
                 id);
     }
     record_refusal(table, id, sequence, now_ms);
+    kl_refusal_note(&(struct kl_refusal){ .limit = "klamm.max.producer.states" });
     kl_metric_add(&refusals, 1);
     /* Every client retries this error, and it tells the client that nothing was written. */
     return KL_WIRE_NOT_ENOUGH_REPLICAS;

@@ -8,6 +8,7 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+#include "klamm/metrics/refusals.h"
 
 /* How many sockets each listener may accept in a row before the loop serves established
  * connections. */
@@ -69,7 +70,9 @@ static void refuse(struct kl_socket_server *server, const struct kl_accepted_soc
     const struct kl_listener *listener = accepted->listener;
     char host[KL_IP_TEXT_SIZE];
     kl_ip_format(&accepted->ip, host);
+    struct kl_refusal refusal = { "connection_creation_rate", listener->name, kl_str_from(host) };
     if (admission->result == KL_REFUSED_IP_RATE) {
+        kl_refusal_note(&refusal);
         kl_series_add(listener->metrics.closed[KL_CLOSE_RATE], 1);
         KL_LOG_LIMITED(NET, WARN,
                        "refused a connection from %s on %s: the address is over its "
@@ -78,12 +81,12 @@ static void refuse(struct kl_socket_server *server, const struct kl_accepted_soc
         close_after_delay(server, accepted->fd, admission->close_delay_ms);
         return;
     }
+    refusal.limit =
+        admission->is_override ? "max.connections.per.ip.overrides" : "max.connections.per.ip";
+    kl_refusal_note(&refusal);
     kl_series_add(listener->metrics.closed[KL_CLOSE_PER_IP], 1);
-    KL_LOG_LIMITED(NET, WARN,
-                   "refused a connection from %s on %s: the address is at "
-                   "max.connections.per.ip%s (%d)",
-                   host, listener->name, admission->is_override ? ".overrides" : "",
-                   admission->limit);
+    KL_LOG_LIMITED(NET, WARN, "refused a connection from %s on %s: the address is at %s (%d)", host,
+                   listener->name, refusal.limit, admission->limit);
     close(accepted->fd);
 }
 
@@ -213,6 +216,10 @@ static void report_blocked(const struct kl_socket_server *server,
         is_own ? &listener_policy->limits : &server->policy->limits;
     struct kl_arena arena = { 0 };
     const struct kl_str setting = kl_socket_server_blocking_limit(server->policy, listener, &arena);
+    if (is_rate) {
+        /* Such a block comes and goes too quickly for the status page to catch it. */
+        kl_refusal_note(&(struct kl_refusal){ setting.data, listener->name, .is_delay = true });
+    }
     KL_LOG_LIMITED(NET, WARN, "new connections to listener %s wait: it is at %.*s (%d)",
                    listener->name, KL_STR_ARG(setting),
                    is_rate ? limits->max_rate : limits->max_connections);

@@ -335,3 +335,8 @@ size_t kl_conn_quota_address_count(const struct kl_conn_quota *quota)
 {
     return quota->addresses.count;
 }
+
+size_t kl_conn_quota_ip_rate_count(const struct kl_conn_quota *quota)
+{
+    return quota->ip_rates.ranges.count + (quota->ip_rates.fallback != KL_CONN_UNLIMITED);
+}

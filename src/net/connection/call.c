@@ -8,6 +8,7 @@
 #include "connection/sasl_authenticator.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/endian.h"
+#include "klamm/base/map.h"
 #include "klamm/protocol/frame.h"
 
 #define FIRST_BLOCK_BYTES 3584
@@ -16,6 +17,8 @@
  * that most requests need no allocation. */
 #define MAX_SPARE_CALLS 64
 #define MAX_SPARE_REPLY_BYTES (16 * KL_KIB)
+
+#define MAX_CLIENT_ID_BYTES 256
 
 enum call_state {
     CALL_EXCLUSIVE,   /* Open; the connection starts no other call meanwhile. */
@@ -358,10 +361,23 @@ static void append_truncated(struct kl_client_text *stored, struct kl_str text)
     }
 }
 
+/* A longer id keeps its start and gets a hash of the whole, so that two such ids stay apart. */
 void kl_call_set_client_id(struct kl_call *call, struct kl_str client_id)
 {
-    call->conn->client_id.size = 0;
-    append_truncated(&call->conn->client_id, client_id);
+    char shortened[MAX_CLIENT_ID_BYTES];
+    if (client_id.size > sizeof(shortened)) {
+        size_t kept = sizeof(shortened) - 16;
+        while (kept > 0 && (client_id.data[kept] & 0xc0) == 0x80) {
+            kept--; /* Do not cut a UTF-8 sequence. */
+        }
+        const int size = snprintf(shortened, sizeof(shortened), "%.*s... #%08x", (int)kept,
+                                  client_id.data, (unsigned)kl_hash(kl_str_bytes(client_id)));
+        client_id = (struct kl_str){ shortened, (size_t)size };
+    }
+    if (!kl_str_equal(call->conn->client_id, client_id)) {
+        kl_str_free(call->conn->client_id);
+        call->conn->client_id = kl_str_dup(client_id);
+    }
 }
 
 void kl_call_set_client_software(struct kl_call *call, struct kl_str name, struct kl_str version)

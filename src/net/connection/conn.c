@@ -7,6 +7,7 @@
 #include "connection/sasl_authenticator.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
+#include "klamm/metrics/refusals.h"
 
 static_assert(sizeof(struct kl_conn) <= 1024, "an idle connection must stay well under 2 KB");
 
@@ -104,6 +105,7 @@ void kl_conn_release(struct kl_conn *conn)
         kl_listener_release(conn->listener);
         kl_authenticator_free(conn->authenticator);
         free(conn->user);
+        kl_str_free(conn->client_id);
         free(conn);
     }
 }
@@ -131,8 +133,8 @@ static void log_close(const struct kl_conn *conn, enum kl_close_reason reason, c
     kl_logger_write(KL_LOGGER_NET, level, level == KL_LEVEL_DEBUG ? NULL : &limits[reason],
                     "closed the connection from %s on %s%s%.*s%s: %s",
                     kl_endpoint_format(conn->peer.host, conn->peer.port, endpoint),
-                    conn->peer.listener, has_id ? " (client id '" : "", conn->client_id.size,
-                    conn->client_id.text, has_id ? "')" : "", cause);
+                    conn->peer.listener, has_id ? " (client id '" : "", KL_STR_ARG(conn->client_id),
+                    has_id ? "')" : "", cause);
 }
 
 void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, const char *cause)
@@ -203,6 +205,12 @@ void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char
     kl_conn_release(conn);
 }
 
+void kl_conn_note_refusal(const struct kl_conn *conn, const char *limit)
+{
+    kl_refusal_note(&(struct kl_refusal){ limit, conn->peer.listener, kl_str_from(conn->peer.host),
+                                          conn->client_id });
+}
+
 bool kl_conn_evict(struct kl_conn *conn)
 {
     const struct kl_socket_policy *policy = conn->processor->policy;
@@ -210,6 +218,7 @@ bool kl_conn_evict(struct kl_conn *conn)
         return false;
     }
     conn->slot.listener = NULL;
+    kl_conn_note_refusal(conn, "max.connections");
     kl_conn_close(conn, KL_CLOSE_EVICTED,
                   "it was the least recently used, and the server is over %smax.connections (%d)",
                   policy->is_max_derived ? "the descriptor limit's share for " : "",

@@ -97,7 +97,7 @@ struct kl_conn {
     struct kl_conn_slot slot;
     struct kl_peer peer;
     struct kl_principal principal;
-    struct kl_client_text client_id;
+    struct kl_str client_id; /* On the heap; see kl_call_set_client_id. */
     struct kl_client_text software;
     struct kl_list watches;
 
@@ -178,3 +178,6 @@ void kl_call_notify_next_request(struct kl_conn *conn);
 bool kl_call_any_is_large(const struct kl_conn *conn);
 
 void kl_call_free_spares(struct kl_processor *processor);
+
+/* Records for the status page that the named limit is closing the connection. */
+void kl_conn_note_refusal(const struct kl_conn *conn, const char *limit);

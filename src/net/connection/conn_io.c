@@ -186,7 +186,10 @@ static bool start_next_call(struct kl_conn *conn)
     struct kl_frame frame;
     struct kl_error error;
     const enum kl_frame_state state = kl_input_peek(&conn->input, &limits, &frame, &error);
-    if (state == KL_FRAME_INVALID) {
+    if (state == KL_FRAME_TOO_LARGE) {
+        kl_conn_note_refusal(conn, limits.max_name);
+    }
+    if (state == KL_FRAME_INVALID || state == KL_FRAME_TOO_LARGE) {
         kl_conn_close_later(conn, KL_CLOSE_MALFORMED, error.message);
     }
     conn->has_next_frame = state == KL_FRAME_READY && conn->open_count > 0 &&
@@ -271,6 +274,7 @@ static void charge_held_memory(struct kl_conn *conn)
         kl_budget_charge(conn->account, size - before);
         if (request_and_reply_bytes > KL_SMALL_FRAME_BYTES && !kl_conn_has_extra_budget(conn) &&
             kl_budget_others_reach_twice_limit(budget, size)) {
+            kl_conn_note_refusal(conn, "queued.max.request.bytes");
             kl_conn_close(conn, KL_CLOSE_STALLED,
                           "it would hold %zu bytes in waiting requests and unread replies, and "
                           "twice queued.max.request.bytes is in use",
@@ -293,6 +297,7 @@ static void limit_small_frames(struct kl_conn *conn)
     if (partial && partial->capacity > NEGLIGIBLE_FRAME_BYTES && !partial->is_exempt &&
         !kl_input_needs_budget(&conn->input) && !kl_conn_has_extra_budget(conn) &&
         kl_budget_reaches_three_times_limit(budget_of(conn))) {
+        kl_conn_note_refusal(conn, "queued.max.request.bytes");
         kl_conn_close(conn, KL_CLOSE_STALLED,
                       "its request came in pieces, and three times queued.max.request.bytes is in "
                       "use");

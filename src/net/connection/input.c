@@ -171,8 +171,9 @@ static const char *foreign_protocol(const uint8_t prefix[static 4])
     return NULL;
 }
 
-static void describe_invalid_size(const struct kl_input *input,
-                                  const struct kl_frame_limits *limits, struct kl_error *error)
+static enum kl_frame_state describe_invalid_size(const struct kl_input *input,
+                                                 const struct kl_frame_limits *limits,
+                                                 struct kl_error *error)
 {
     const int32_t size = kl_load_i32(input->prefix);
     const char *foreign = foreign_protocol(input->prefix);
@@ -183,7 +184,9 @@ static void describe_invalid_size(const struct kl_input *input,
     } else {
         kl_fail(error, KL_INVALID, "a request of %d bytes exceeds %s (%zu)", size, limits->max_name,
                 limits->max_bytes);
+        return KL_FRAME_TOO_LARGE;
     }
+    return KL_FRAME_INVALID;
 }
 
 enum kl_frame_state kl_input_peek(struct kl_input *input, const struct kl_frame_limits *limits,
@@ -201,8 +204,7 @@ enum kl_frame_state kl_input_peek(struct kl_input *input, const struct kl_frame_
     }
     const size_t size = declared_size(input);
     if (size < limits->min_bytes || size > limits->max_bytes) {
-        describe_invalid_size(input, limits, error);
-        return KL_FRAME_INVALID;
+        return describe_invalid_size(input, limits, error);
     }
     if (!input->partial && input->unread_size >= size) {
         *frame = (struct kl_frame){ input->unread, size, input->source };

@@ -51,6 +51,7 @@ enum kl_frame_state {
     KL_FRAME_INCOMPLETE,
     KL_FRAME_READY,
     KL_FRAME_INVALID,
+    KL_FRAME_TOO_LARGE,
 };
 
 /* The allowed frame sizes. max_name names the setting behind max_bytes, for the error message. */

@@ -9,7 +9,7 @@ struct kl_processor;
 
 #define KL_CLIENT_TEXT_BYTES 63
 
-/* A client id or software name that a client sent, truncated to fit. It is not NUL-terminated. */
+/* A software name that a client sent, truncated to fit. It is not NUL-terminated. */
 struct kl_client_text {
     uint8_t size;
     char text[KL_CLIENT_TEXT_BYTES];
@@ -18,7 +18,7 @@ struct kl_client_text {
 /* What the status page shows about one connection. */
 struct kl_conn_info {
     char host[KL_IP_TEXT_SIZE];
-    struct kl_client_text client_id;
+    struct kl_str client_id; /* Borrowed from the connection. */
     struct kl_client_text software;
 };
 

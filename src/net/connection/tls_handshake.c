@@ -78,6 +78,7 @@ static void close_stalled(struct kl_tls_handshake_queue *queue)
         if (!is_over_twice_share(queue) && (!is_stalling || kl_list_is_empty(&queue->waiting))) {
             return;
         }
+        kl_conn_note_refusal(oldest, "queued.max.request.bytes");
         kl_conn_close(oldest, KL_CLOSE_STALLED,
                       "its TLS handshake was the oldest, and unfinished ones hold their share of "
                       "queued.max.request.bytes");

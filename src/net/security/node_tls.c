@@ -72,6 +72,15 @@ struct kl_tls_set *kl_node_tls_acquire(void)
     return set;
 }
 
+struct kl_tls_context *kl_node_tls_server_context(const char *listener)
+{
+    struct kl_tls_set *set = kl_node_tls_acquire();
+    struct kl_tls_context *context = kl_tls_set_context(set, listener, KL_TLS_SERVER);
+    kl_tls_context_retain(context);
+    kl_tls_set_release(set);
+    return context;
+}
+
 static bool is_alone(const struct kl_node_config *node, struct kl_rcu_pointer *images)
 {
     const struct kl_image *image = images ? kl_rcu_acquire(images) : NULL;

@@ -142,6 +142,10 @@ static enum kl_status load_entry(struct entry *entry, const struct kl_config *co
     /* A broker-only node has no controller listener, so it needs only the client context. If its
      * settings also yield a server context, the trial handshakes use that in place of a
      * controller's. */
+    const bool is_http = !own && !is_used_between_nodes(node, name);
+    if (is_http) {
+        return status;
+    }
     if (!own || (status == KL_OK && (own->is_controller || own == node->inter_broker_listener))) {
         status = kl_tls_context_new(config, name, KL_TLS_CLIENT,
                                     kl_tls_set_context(previous, name, KL_TLS_CLIENT),
@@ -185,6 +189,9 @@ enum kl_status kl_tls_set_new(const struct kl_config *config, const struct kl_tl
     if (status == KL_OK && !node->is_controller && kl_protocol_has_tls(node->controller_protocol)) {
         status = add(made, config, node->controller_listener_name, previous, is_alone, error);
     }
+    if (status == KL_OK && node->http_has_tls) {
+        status = add(made, config, KL_HTTP_LISTENER_NAME, previous, is_alone, error);
+    }
     if (status != KL_OK) {
         kl_tls_set_release(made);
         return status;
@@ -214,6 +221,9 @@ void kl_tls_set_check(const struct kl_config *config, struct kl_findings *findin
     }
     if (!node->is_controller && kl_protocol_has_tls(node->controller_protocol)) {
         check_listener(set, config, node->controller_listener_name, KL_TLS_CLIENT, findings);
+    }
+    if (node->http_has_tls) {
+        check_listener(set, config, KL_HTTP_LISTENER_NAME, KL_TLS_SERVER, findings);
     }
     kl_tls_set_release(set);
 }

@@ -247,17 +247,6 @@ struct kl_partition *kl_found_partition(const struct kl_found_topic *topic, int3
     return partition;
 }
 
-int64_t kl_replica_manager_high_watermark(struct kl_replica_manager *replicas, struct kl_str topic,
-                                          int32_t index)
-{
-    struct kl_replica_table *table = kl_rcu_acquire(replicas->tables);
-    const struct kl_found_topic found = kl_table_topic(table, topic);
-    struct kl_partition *partition = kl_found_partition(&found, index, NULL);
-    const int64_t high_watermark = partition ? kl_partition_state(partition).high_watermark : -1;
-    kl_table_release(table);
-    return high_watermark;
-}
-
 struct kl_partition *kl_replica_manager_find(struct kl_replica_manager *replicas,
                                              struct kl_str topic, int32_t index,
                                              enum kl_wire_error *error)

@@ -159,7 +159,7 @@ static enum kl_status use_identity(struct setup *setup)
 }
 
 /* On a SASL_SSL listener, ssl.client.auth applies only if it has the listener's prefix
- * (KIP-684). */
+ * (KIP-684). So it does on the HTTP listener, whose clients are not the Kafka listeners'. */
 static enum client_auth client_auth_of(const struct setup *setup)
 {
     const struct kl_value *value = setting(setup, KL_SET_SSL_CLIENT_AUTH);
@@ -167,7 +167,9 @@ static enum client_auth client_auth_of(const struct setup *setup)
     const struct kl_listener_config *listener = kl_node_listener(node, setup->listener);
     const bool has_sasl =
         (listener ? listener->protocol : node->controller_protocol) == KL_PROTOCOL_SASL_SSL;
-    return has_sasl && !value->is_prefixed ? CLIENT_AUTH_NONE : (enum client_auth)value->number;
+    const bool is_http = !listener && strcmp(setup->listener, KL_HTTP_LISTENER_NAME) == 0;
+    return (has_sasl || is_http) && !value->is_prefixed ? CLIENT_AUTH_NONE
+                                                        : (enum client_auth)value->number;
 }
 
 static int verify_mode_of(const struct setup *setup)

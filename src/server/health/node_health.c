@@ -2,6 +2,8 @@
  * ready. */
 #include "health/node_health.h"
 
+#include <stdatomic.h>
+
 #include "klamm/base/rcu.h"
 #include "klamm/log/log_manager.h"
 #include "klamm/metrics/metrics.h"
@@ -20,7 +22,7 @@ enum startup_state {
 struct kl_node_health {
     struct kl_node_health_options options;
     struct kl_collector *collector;
-    enum startup_state state;
+    _Atomic enum startup_state state;
 };
 
 static void check_own_log_dirs(const struct kl_node_health_options *options,
@@ -69,7 +71,8 @@ const char *kl_node_health_why_not_serving(struct kl_node_health *node_health)
     }
     const char *reason = options->why_starting(options->arg);
     if (!reason) {
-        node_health->state = SERVING;
+        enum startup_state expected = STARTING;
+        atomic_compare_exchange_strong(&node_health->state, &expected, SERVING);
     }
     return reason;
 }

@@ -1,6 +1,6 @@
 /* This node's view of cluster health, and its own readiness. It runs the checks in
  * klamm/server/health.h, and exports their result as klamm_health_problems.
- * Threads: the HTTP thread. */
+ * Threads: any but a loop. */
 #pragma once
 
 #include "health/quorum_poll.h"
@@ -21,7 +21,6 @@ struct kl_node_health_options {
 
 struct kl_node_health;
 
-/* These two may be called on any thread, but not while the HTTP thread runs. */
 struct kl_node_health *kl_node_health_new(const struct kl_node_health_options *options);
 void kl_node_health_free(struct kl_node_health *node_health);
 

@@ -278,6 +278,17 @@ void kl_quorum_poll_check(struct kl_quorum_poll *poll, struct kl_health *health)
     pthread_mutex_unlock(&poll->mutex);
 }
 
+const struct kl_describe_quorum_response *kl_quorum_poll_last_response(struct kl_quorum_poll *poll,
+                                                                       struct kl_arena *arena)
+{
+    pthread_mutex_lock(&poll->mutex);
+    const struct kl_describe_quorum_response *copy =
+        poll->response ? kl_message_copy(&kl_describe_quorum_schema.response, poll->response, arena)
+                       : NULL;
+    pthread_mutex_unlock(&poll->mutex);
+    return copy;
+}
+
 bool kl_quorum_poll_is_own_voter_ready(struct kl_quorum_poll *poll)
 {
     pthread_mutex_lock(&poll->mutex);

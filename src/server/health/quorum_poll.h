@@ -29,6 +29,11 @@ void kl_quorum_poll_free(struct kl_quorum_poll *poll);
  * Threads: any. */
 void kl_quorum_poll_check(struct kl_quorum_poll *poll, struct kl_health *health);
 
+/* Returns a copy of the latest response, however old, or NULL if there has been none.
+ * Threads: any. */
+const struct kl_describe_quorum_response *kl_quorum_poll_last_response(struct kl_quorum_poll *poll,
+                                                                       struct kl_arena *arena);
+
 /* Returns true if this node is not a voter. A voter is ready if it has been healthy at some point
  * since it started, and has not now been unhealthy for longer than an election could explain.
  * Threads: any. */

@@ -1,5 +1,5 @@
 /* The /cluster page: the cluster's health, brokers and partitions, as this node knows them.
- * Threads: the HTTP thread. */
+ * Threads: any but a loop. */
 #pragma once
 
 #include "health/node_health.h"

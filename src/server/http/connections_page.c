@@ -39,6 +39,9 @@ static json_t *listener_of(const struct kl_listener_status *listener)
                         listener->max_idle_ms < 0 ? json_null()
                                                   : json_integer(listener->max_idle_ms));
     json_object_set_new(object, "blocked_seconds", json_real(listener->blocked_seconds));
+    json_object_set_new(object, "blocked_now_seconds", json_real(listener->blocked_now_seconds));
+    json_object_set_new(object, "refused", json_integer(listener->refused_count));
+    json_object_set_new(object, "evicted", json_integer(listener->evicted_count));
     json_object_set_new(object, "top_addresses", top_of(listener->addresses));
     json_object_set_new(object, "top_client_ids", top_of(listener->client_ids));
     json_object_set_new(object, "top_software", top_of(listener->software));
@@ -63,6 +66,8 @@ static json_t *server_of(struct kl_socket_server *socket_server)
     json_object_set_new(object, "max_connections", limit_of(status.max_connections));
     json_object_set_new(object, "max_connections_is_derived", json_boolean(status.is_max_derived));
     json_object_set_new(object, "max_connections_per_ip", limit_of(status.max_connections_per_ip));
+    json_object_set_new(object, "per_ip_overrides", kl_json_count(status.ip_override_count));
+    json_object_set_new(object, "per_ip_rate_quotas", kl_json_count(status.ip_rate_count));
     json_object_set_new(object, "max_creation_rate", limit_of(status.max_creation_rate));
     json_object_set_new(object, "buffered_bytes", kl_json_count(status.buffered_bytes));
     json_object_set_new(object, "max_buffered_bytes", kl_json_count(status.max_buffered_bytes));

@@ -1,26 +1,29 @@
-"""Writes a C source file that embeds the given files: embed.py FILE... OUTPUT
+"""Writes the C source file that defines kl_assets from the given files: embed.py FILE... OUTPUT
 
-page.js becomes `const struct kl_bytes kl_asset_page_js`.
+Each file is served under its own name, except that page.html is served at /.
 """
 
 import sys
 from pathlib import Path
 
+CONTENT_TYPES = {".css": "text/css", ".html": "text/html", ".js": "text/javascript"}
 
-def definition(path: Path) -> str:
-    name = path.name.replace(".", "_")
+
+def entry(path: Path) -> str:
+    url = "/" if path.name == "page.html" else f"/{path.name}"
     data = path.read_bytes()
-    rows = (",".join(map(str, data[i : i + 24])) for i in range(0, len(data), 24))
-    body = ",\n".join(rows)
+    rows = ",\n".join(",".join(map(str, data[i : i + 24])) for i in range(0, len(data), 24))
     return (
-        f"static const uint8_t {name}[] = {{\n{body}\n}};\n"
-        f"const struct kl_bytes kl_asset_{name} = {{ {name}, sizeof({name}) }};\n"
+        f'{{ "{url}", "{CONTENT_TYPES[path.suffix]}; charset=utf-8",\n'
+        f"{{ (const uint8_t[]){{\n{rows}\n}}, {len(data)} }} }},\n"
     )
 
 
 def main(output: str, *inputs: str) -> None:
-    definitions = "".join(definition(Path(name)) for name in inputs)
-    Path(output).write_text(f'#include "klamm/base/slice.h"\n{definitions}')
+    entries = "".join(entry(Path(name)) for name in inputs)
+    Path(output).write_text(
+        f'#include "http/pages.h"\nconst struct kl_asset kl_assets[] = {{\n{entries}{{ 0 }} }};\n'
+    )
 
 
 if __name__ == "__main__":

@@ -11,75 +11,21 @@
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
 #include "klamm/metrics/metrics.h"
-#include "klamm/replica/replica_manager.h"
 
-#define MAX_SERIES 10000
-
-/* How many share-partitions a scrape visits before it lets the shard's loop serve clients. */
-#define SCAN_STEP_ENTRIES 200
-
-KL_METRIC(start_offset, "klamm_share_group_start_offset", KL_GAUGE,
-          .labels = { "group", "topic", "partition" }, .max_series = MAX_SERIES,
-          .is_collected = true,
-          .help = "The offset below which a share group has finished every record, for the "
-                  "share-partitions whose state this broker coordinates.");
-KL_METRIC(lag, "klamm_share_group_lag", KL_GAUGE, .labels = { "group", "topic", "partition" },
-          .max_series = MAX_SERIES, .is_collected = true,
-          .help = "The records that a share group has not finished, for the partitions that "
-                  "their share coordinator has a replica of.");
 KL_METRIC(memory_bytes, "klamm_share_state_memory_bytes", KL_GAUGE, .is_collected = true,
           .help = "What share state counts against klamm.share.state.max.memory.bytes.");
 
 struct kl_share_coordinator {
     struct kl_coordinator *runtime;
-    struct kl_replica_manager *replicas;
     struct kl_rcu_pointer *images;
     struct kl_share_pruner *pruner;
     struct kl_collector *collector;
     struct kl_share_memory memory;
 };
 
-struct collection {
-    struct kl_share_coordinator *coordinator;
-    struct kl_scrape *scrape;
-};
-
-static void emit_state(void *arg, const struct kl_share_key *key,
-                       const struct kl_share_state *state)
-{
-    const struct collection *collection = arg;
-    const struct kl_topic_image *topic =
-        kl_image_topic_by_id(kl_rcu_read(collection->coordinator->images), key->topic_id);
-    if (!topic || state->start_offset < 0) {
-        return;
-    }
-    char text[16];
-    const struct kl_str index = { text,
-                                  (size_t)snprintf(text, sizeof(text), "%d", key->partition) };
-    KL_EMIT(collection->scrape, &start_offset, state->start_offset, key->group_id, topic->name,
-            index);
-
-    struct kl_partition *partition = kl_replica_manager_find_by_id(
-        collection->coordinator->replicas, key->topic_id, key->partition, NULL);
-    const int64_t unfinished =
-        partition ? kl_share_state_lag(state, kl_partition_state(partition).high_watermark) : -1;
-    if (unfinished >= 0) {
-        KL_EMIT(collection->scrape, &lag, unfinished, key->group_id, topic->name, index);
-    }
-}
-
-static void collect_step(void *collection, const void *shard, struct kl_map_scan *scan)
-{
-    for (int i = 0; i < SCAN_STEP_ENTRIES && !scan->is_done; i++) {
-        kl_share_shard_scan(shard, scan, emit_state, collection);
-    }
-}
-
 static void collect(void *arg, struct kl_scrape *scrape)
 {
     struct kl_share_coordinator *coordinator = arg;
-    struct collection collection = { .coordinator = coordinator, .scrape = scrape };
-    kl_coordinator_scan(coordinator->runtime, collect_step, NULL, &collection);
     kl_scrape_emit(scrape, &memory_bytes, atomic_load(&coordinator->memory.used_bytes), NULL);
 }
 
@@ -120,7 +66,6 @@ static const struct kl_coordinator_kind kind = {
 struct kl_share_coordinator *kl_share_coordinator_new(const struct kl_coordinator_host *host)
 {
     struct kl_share_coordinator *coordinator = KL_NEW(struct kl_share_coordinator);
-    coordinator->replicas = host->replicas;
     coordinator->images = kl_cluster_images(host->cluster);
     coordinator->runtime = kl_coordinator_new(host, &kind, &coordinator->memory);
     coordinator->pruner = kl_share_pruner_new(host, coordinator->runtime);

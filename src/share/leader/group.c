@@ -7,6 +7,7 @@
 #include "klamm/config/config.h"
 #include "klamm/coordinator/broker_clients.h"
 #include "klamm/metrics/metrics.h"
+#include "klamm/metrics/refusals.h"
 #include "klamm/replica/table.h"
 #include "leader/resumer.h"
 
@@ -119,6 +120,7 @@ bool kl_leader_group_admits(const struct kl_leader_group *group, size_t size_byt
     if (group->manager->used_bytes + size_bytes <= max_bytes(group) / 4 * 3) {
         return true;
     }
+    kl_refusal_note(&(struct kl_refusal){ .limit = "klamm.share.leader.max.memory.bytes" });
     kl_metric_add(&refusals, 1);
     KL_LOG_LIMITED(SHARE, WARN,
                    "share group %.*s gets no new session or partition, since "

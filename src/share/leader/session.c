@@ -4,6 +4,7 @@
 #include "klamm/base/ref.h"
 #include "klamm/config/config.h"
 #include "klamm/metrics/metrics.h"
+#include "klamm/metrics/refusals.h"
 #include "klamm/net/call.h"
 
 /* Includes the entry's slots in the session's table. */
@@ -162,6 +163,7 @@ static struct kl_share_session *create(struct kl_leader_group *group, struct kl_
     }
     if (group->manager->session_count++ >= max_sessions) {
         group->manager->session_count--;
+        kl_refusal_note(&(struct kl_refusal){ .limit = "group.share.max.share.sessions" });
         kl_metric_add(&refusals, 1);
         return refuse(failure, KL_WIRE_SHARE_SESSION_LIMIT_REACHED,
                       "The broker has reached group.share.max.share.sessions.");

@@ -2,6 +2,7 @@
  * and completes prepared transactions. */
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
+#include "klamm/metrics/refusals.h"
 #include "state/shard_internal.h"
 
 /* Returned by a decision function when its call is waiting for markers and will be run again. */
@@ -45,6 +46,7 @@ static bool is_memory_full(const struct kl_coordinator_context *context, int64_t
     if (used_bytes < kl_config_long(context->config, KL_SET_TRANSACTION_MAX_MEMORY_BYTES)) {
         return false;
     }
+    kl_refusal_note(&(struct kl_refusal){ .limit = "klamm.transaction.max.memory.bytes" });
     KL_LOG_LIMITED(TXN, WARN, "refusing %s at klamm.transaction.max.memory.bytes", refused);
     return true;
 }

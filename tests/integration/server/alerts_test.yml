@@ -69,6 +69,10 @@ tests:
         values: 9x40
       - series: klamm_group_committed_offset{group="g",topic="t",partition="0"}
         values: 5x40
+      - series: klamm_group_lag_seconds{group="g"}
+        values: 600+60x40
+      - series: klamm_group_lag_unknown_partitions{instance="a",group="g"}
+        values: 1x40
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 40m
@@ -96,6 +100,8 @@ tests:
           - {labels: '{alertname="KlammCertificateExpiring"}', value: 1}
           - {labels: '{alertname="KlammCompactionStuck"}', value: 1}
           - {labels: '{alertname="KlammGroupStalled"}', value: 1}
+          - {labels: '{alertname="KlammGroupLagging"}', value: 1}
+          - {labels: '{alertname="KlammGroupLagUnknown"}', value: 1}
 
   - name: well
     interval: 1m
@@ -156,6 +162,16 @@ tests:
         values: 9x40
       - series: klamm_group_committed_offset{group="g",topic="t",partition="0"}
         values: 5+1x40
+      - series: klamm_group_lag_seconds{group="g"}
+        values: 800x40
+      - series: klamm_group_lag_unknown_partitions{instance="a",group="g"}
+        values: 0x37 1x3
+      - series: klamm_group_lag{group="after_a_marker",topic="t",partition="0"}
+        values: 1x40
+      - series: klamm_group_committed_offset{group="after_a_marker",topic="t",partition="0"}
+        values: 5x40
+      - series: klamm_group_lag_seconds{group="after_a_marker"}
+        values: 0x40
     promql_expr_test:
       - expr: ALERTS{alertstate="firing"}
         eval_time: 40m

@@ -35,13 +35,11 @@ def test_each_alert_fires_when_it_should_and_only_then():
     assert alerts == set(re.findall(r"`(Klamm\w+)`", MANUAL.read_text()))
 
 
-@pytest.mark.parametrize(
-    "path", [RULES, DASHBOARD, MANUAL, ROOT / "src/server/status"], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("path", [RULES, DASHBOARD, MANUAL], ids=lambda p: p.name)
 def test_every_metric_that_is_named_exists(path):
     page = (ROOT / "docs/reference/metrics.md").read_text()
     known = set(re.findall(r"^\| `(\w+)`", page, re.MULTILINE))
-    text = "".join(file.read_text() for file in (path.glob("*.js") if path.is_dir() else [path]))
+    text = path.read_text()
     named = {name.removesuffix("_bucket") for name in re.findall(r"\b(?:klamm|process)_\w+", text)}
     assert named
     assert named <= known
