@@ -2,6 +2,7 @@
 __remote_log_metadata."""
 
 import enum
+import glob
 from collections import defaultdict
 
 from support import codec
@@ -27,6 +28,9 @@ QUICK_TASKS = {
     "rlmm.config.remote.log.metadata.topic.num.partitions": 2,
 }
 
+# A fetch then waits for a slow store, and does not return empty, as Client.read_all requires.
+WAITING_FETCHES = {"remote.fetch.max.wait.ms": 60000}
+
 
 def store_config(directory):
     """Creates the directory, and returns the broker settings that make it the store."""
@@ -36,7 +40,9 @@ def store_config(directory):
 
 def stored_files(store, topic, partition="*"):
     """Every file under the topic's keys, including what an interrupted upload left."""
-    return sorted(store.glob(f"{topic}-{'?' * 22}/{partition}/*"))
+    # Unlike Path.glob, this ignores a directory that is deleted meanwhile.
+    names = glob.glob(f"{topic}-{'?' * 22}/{partition}/*", root_dir=store)
+    return sorted(store / name for name in names)
 
 
 def stored_starts(store, topic, partition=0):

@@ -33,11 +33,11 @@ bool kl_tiering_is_retired(const struct kl_image *image, struct kl_uuid topic_id
 struct kl_topic_config kl_tiering_topic_config(const struct kl_tiering *tiering,
                                                struct kl_str topic)
 {
+    const struct kl_image *image = kl_rcu_read(kl_cluster_images(tiering->options.cluster));
     struct kl_arena arena = { 0 };
     const struct kl_topic_config config = kl_topic_config_resolve(
         kl_tiering_config(tiering),
-        kl_config_image_properties(kl_image_config(tiering->image, KL_IMAGE_TOPIC_CONFIG, topic),
-                                   &arena));
+        kl_config_image_properties(kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic), &arena));
     kl_arena_fini(&arena);
     return config;
 }

@@ -163,7 +163,7 @@ bool kl_tiering_is_tiered(const struct kl_image *image, struct kl_uuid topic_id)
  * was recovered from an old copy may predate remote.storage.enable=true. */
 bool kl_tiering_is_retired(const struct kl_image *image, struct kl_uuid topic_id);
 
-/* The configs of a topic in tiering->image. */
+/* The configs of a topic in the published image, which may be newer than tiering->image. */
 struct kl_topic_config kl_tiering_topic_config(const struct kl_tiering *tiering,
                                                struct kl_str topic);
 

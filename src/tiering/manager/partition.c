@@ -175,6 +175,8 @@ static void update_hosted(struct kl_tiered_partition *partition, struct kl_log *
 
     if (partition->leader_epoch >= 0) {
         tiered.config = kl_tiering_topic_config(tiering, partition->topic);
+    }
+    if (tiered.config.remote_storage_enable) {
         kl_expirer_update(partition, &tiered);
         kl_copier_update(partition, &tiered);
     }

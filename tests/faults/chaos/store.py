@@ -40,7 +40,10 @@ class Store:
             return cluster.leader(METADATA_TOPIC, partition)
 
         for topic in topics:
-            states = segment_states(metadata_records(leader_of, topic))
+            try:
+                states = segment_states(metadata_records(leader_of, topic))
+            except AssertionError as error:  # Preferred leaders are still being elected.
+                return f"{METADATA_TOPIC} cannot be read: {error}"
             keys = self.bucket.keys()
             latest = {_text_of(segment): max(recorded) for segment, recorded in states.items()}
             if State.COPY_FINISHED not in latest.values():

@@ -1,6 +1,6 @@
 import pytest
 
-from support.tiering import store_config
+from support.tiering import WAITING_FETCHES, store_config
 
 
 @pytest.fixture
@@ -12,13 +12,15 @@ def store(tmp_path):
 @pytest.fixture
 def new_tiered_broker(new_broker, store):
     return lambda config=None, **options: new_broker(
-        store_config(store) | (config or {}), **options
+        store_config(store) | WAITING_FETCHES | (config or {}), **options
     )
 
 
 @pytest.fixture
 def new_tiered_cluster(new_cluster, store):
     def new(brokers, config=None, **options):
-        return new_cluster(brokers, store_config(store) | (config or {}), **options)
+        return new_cluster(
+            brokers, store_config(store) | WAITING_FETCHES | (config or {}), **options
+        )
 
     return new

@@ -6,7 +6,7 @@ from support.load import Load
 from support.records import build_batch
 from support.s3 import FaultProxy
 from support.storage import files, fill, numbers, reconnect
-from support.tiering import QUICK_TASKS, SUFFIXES, TIERED, wait_until_remote
+from support.tiering import QUICK_TASKS, SUFFIXES, TIERED, WAITING_FETCHES, wait_until_remote
 from support.util import unique, wait_until
 
 pytestmark = pytest.mark.full
@@ -25,7 +25,7 @@ def bucket(s3):
 
 @pytest.fixture
 def config(bucket, proxy):
-    return bucket.settings(proxy) | QUICK_TASKS
+    return bucket.settings(proxy) | QUICK_TASKS | WAITING_FETCHES
 
 
 def wait_for_objects(bucket, topic, segment_count):

@@ -11,6 +11,7 @@ from support.storage import delete_records, files, fill, numbers, reconnect, rec
 from support.tiering import (
     METADATA_TOPIC,
     TIERED,
+    WAITING_FETCHES,
     special_offset,
     store_config,
     stored_starts,
@@ -115,7 +116,7 @@ def test_a_power_cut_does_not_lose_the_list_of_segments(new_broker, topic):
     """The store is on the same disk, so its unsynced changes are lost too."""
     node = new_broker(start=False)
     disk = FaultyDisk(node)
-    node.config |= store_config(disk.root / "store")
+    node.config |= store_config(disk.root / "store") | WAITING_FETCHES
     disk.install({"store": {}})
     client = node.start().connect()
     client.create_topic(topic, config=TIERED | {"flush.messages": 1})

@@ -10,6 +10,7 @@ from support.storage import files, fill, numbers
 from support.tiering import (
     METADATA_TOPIC,
     TIERED,
+    WAITING_FETCHES,
     special_offset,
     store_config,
     stored_starts,
@@ -26,7 +27,7 @@ def store(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def node(module_lab, store):
-    return module_lab.broker(store_config(store))
+    return module_lab.broker(store_config(store) | WAITING_FETCHES)
 
 
 def try_create(client, topic, config):
