@@ -9,9 +9,9 @@
 #include "klamm/base/map.h"
 #include "klamm/metrics/metrics.h"
 
-/* An entry that was loaded ahead, and has not been used for this long, counts as an ordinary one.
+/* A pending entry that has not been used for this long counts as an ordinary one.
  * Otherwise readers that have gone away would use up the room for read-ahead. */
-#define UNUSED_MS 10000
+#define MAX_PENDING_MS 10000
 
 static const char *const kind_names[] = {
     [KL_CACHE_MANIFESTS] = "manifest",
@@ -43,10 +43,10 @@ struct kl_cache {
     struct kl_map entries;
     /* A listed entry that nobody holds is in one of these, the oldest first. */
     struct kl_list used;
-    struct kl_list unused;
+    struct kl_list pending;
     struct kl_list dropped; /* To be freed by unlock. */
     int64_t weight;
-    int64_t unused_weight; /* Includes entries that are still loading. */
+    int64_t pending_weight; /* Includes entries that are still loading. */
     size_t prefetch_count;
 };
 
@@ -81,14 +81,14 @@ static void charge(struct kl_cache_entry *entry, int64_t weight)
     const int64_t change = weight - entry->charged_weight;
     entry->charged_weight = weight;
     cache->weight += change;
-    cache->unused_weight += entry->is_unused ? change : 0;
+    cache->pending_weight += entry->is_pending ? change : 0;
     count(cache, &usage, change);
 }
 
-static void mark_used(struct kl_cache_entry *entry)
+static void set_pending(struct kl_cache_entry *entry, bool is_pending)
 {
-    entry->cache->unused_weight -= entry->is_unused ? entry->charged_weight : 0;
-    entry->is_unused = false;
+    entry->cache->pending_weight += (is_pending - entry->is_pending) * entry->charged_weight;
+    entry->is_pending = is_pending;
 }
 
 static void hold(struct kl_cache_entry *entry)
@@ -111,10 +111,12 @@ static void remove_entry(struct kl_cache_entry *entry)
     }
 }
 
-/* Evicts entries of one list until room more fits. Returns whether it does. */
+/* Evicts entries of one list until a new entry of weight room fits, or with 0, until the cache is
+ * within its limits. Returns whether it got that far. */
 static bool evict(struct kl_cache *cache, struct kl_list *list, int64_t room)
 {
-    while (cache->weight > cache->limits.capacity - room) {
+    while (cache->weight > cache->limits.capacity - room ||
+           cache->entries.count + (room > 0) > cache->limits.max_entries) {
         if (kl_list_is_empty(list)) {
             return false;
         }
@@ -127,7 +129,7 @@ static bool evict(struct kl_cache *cache, struct kl_list *list, int64_t room)
 static void evict_excess(struct kl_cache *cache)
 {
     if (!evict(cache, &cache->used, 0)) {
-        (void)evict(cache, &cache->unused, 0);
+        (void)evict(cache, &cache->pending, 0);
     }
 }
 
@@ -142,7 +144,7 @@ static void release_locked(struct kl_cache_entry *entry)
         return;
     }
     entry->released_ms = kl_monotonic_ms();
-    kl_list_push_back(entry->is_unused ? &cache->unused : &cache->used, &entry->link);
+    kl_list_push_back(entry->is_pending ? &cache->pending : &cache->used, &entry->link);
     evict_excess(cache);
 }
 
@@ -187,7 +189,7 @@ struct kl_cache *kl_cache_new(enum kl_cache_kind kind, struct kl_cache_limits li
                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .has_loaded = PTHREAD_COND_INITIALIZER };
     kl_list_init(&cache->used);
-    kl_list_init(&cache->unused);
+    kl_list_init(&cache->pending);
     kl_list_init(&cache->dropped);
     return cache;
 }
@@ -199,7 +201,7 @@ void kl_cache_free(struct kl_cache *cache)
         KL_ASSERT(entry->holder_count == 0);
         remove_entry(entry);
     }
-    KL_ASSERT(cache->weight == 0 && cache->unused_weight == 0);
+    KL_ASSERT(cache->weight == 0 && cache->pending_weight == 0);
     unlock(cache);
     kl_map_fini(&cache->entries);
     pthread_cond_destroy(&cache->has_loaded);
@@ -218,7 +220,7 @@ enum kl_status kl_cache_acquire(struct kl_cache *cache, struct kl_cache_entry *c
     if (found) {
         kl_list_push_back(&cache->dropped, &candidate->link);
         hold(found);
-        mark_used(found);
+        set_pending(found, false);
         while (found->state == KL_CACHE_LOADING) {
             pthread_cond_wait(&cache->has_loaded, &cache->mutex);
         }
@@ -268,6 +270,15 @@ void kl_cache_release(struct kl_cache_entry *entry)
     unlock(cache);
 }
 
+void kl_cache_release_pending(struct kl_cache_entry *entry)
+{
+    struct kl_cache *cache = entry->cache;
+    pthread_mutex_lock(&cache->mutex);
+    set_pending(entry, true);
+    release_locked(entry);
+    unlock(cache);
+}
+
 static void run_prefetch(struct kl_job *job)
 {
     struct kl_cache_entry *entry = KL_CONTAINER_OF(job, struct kl_cache_entry, job);
@@ -283,10 +294,10 @@ bool kl_cache_prefetch(struct kl_cache *cache, struct kl_cache_entry *candidate)
     pthread_mutex_lock(&cache->mutex);
     const bool is_present = kl_map_get(&cache->entries, KL_BYTES_OF(candidate->key)) != NULL;
     const bool starts = !is_present && cache->prefetch_count < cache->limits.max_prefetches &&
-                        candidate->weight <= cache->limits.capacity / 2 - cache->unused_weight &&
+                        candidate->weight <= cache->limits.capacity / 2 - cache->pending_weight &&
                         evict(cache, &cache->used, candidate->weight);
     if (starts) {
-        candidate->is_unused = true;
+        candidate->is_pending = true;
         insert(cache, candidate);
         cache->prefetch_count++;
         count(cache, &prefetches, 1);
@@ -323,8 +334,8 @@ void kl_cache_expire(struct kl_cache *cache, int64_t now_ms)
 {
     struct kl_cache_entry *entry;
     pthread_mutex_lock(&cache->mutex);
-    while ((entry = first_older_than(&cache->unused, UNUSED_MS, now_ms))) {
-        mark_used(entry);
+    while ((entry = first_older_than(&cache->pending, MAX_PENDING_MS, now_ms))) {
+        set_pending(entry, false);
         entry->released_ms = now_ms;
         kl_list_remove(&entry->link);
         kl_list_push_back(&cache->used, &entry->link);

@@ -1,9 +1,10 @@
 /* A cache of things that are loaded from the object store, with a limit on their total weight.
  * Threads that want the same entry share one load. A failure is not cached.
  *
- * The least recently used entries are evicted first. Entries that were loaded ahead and not yet
- * used go last, and may take half the capacity. An entry that is in use is never evicted, so the
- * cache can exceed its capacity by what its readers hold.
+ * The least recently used entries are evicted first. An entry is pending if it was loaded ahead
+ * and not yet used, or if a reader has said that it will come back to it. Pending entries go last,
+ * and nothing is loaded ahead while they take half the capacity. An entry that is held is never
+ * evicted, so the cache can exceed its capacity by what its readers hold.
  * Threads: any. */
 #pragma once
 
@@ -45,7 +46,7 @@ struct kl_cache_entry {
     size_t holder_count;
     int64_t charged_weight;
     bool is_listed; /* The cache's map has it. */
-    bool is_unused; /* It was loaded ahead, and no reader has asked for it yet. */
+    bool is_pending;
     struct kl_list link;
     int64_t released_ms;
     enum kl_status failure;
@@ -55,6 +56,7 @@ struct kl_cache_entry {
 
 struct kl_cache_limits {
     int64_t capacity;
+    size_t max_entries;
     int64_t retention_ms;  /* How long an entry stays after its last use. */
     size_t max_prefetches; /* Running at once. The executor must have a thread for each. */
 };
@@ -80,6 +82,9 @@ struct kl_cache_entry *kl_cache_acquire_loaded(struct kl_cache *cache, struct kl
 /* Holds an entry once more, for a caller that holds it or is loading it. */
 void kl_cache_retain(struct kl_cache_entry *entry);
 void kl_cache_release(struct kl_cache_entry *entry);
+
+/* Releases an entry that the caller expects to acquire again soon. */
+void kl_cache_release_pending(struct kl_cache_entry *entry);
 
 /* Consumes candidate, and starts loading it on the executor unless the cache has its key. Returns
  * false if there is no room or no thread for it. */

@@ -32,7 +32,7 @@ static int64_t block_bytes_of(const struct kl_manifest *manifest)
 
 static int64_t weight_of(const struct kl_cached_block *block)
 {
-    return KL_MAX(KL_MAX(block->size, PAGE_BYTES), block->caches->min_block_weight);
+    return KL_MAX(block->size, PAGE_BYTES);
 }
 
 /* The chunks of a transformed block, and their range in the object. */

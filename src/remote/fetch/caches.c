@@ -4,7 +4,7 @@
 
 #define EXPIRY_INTERVAL_MS 1000
 
-/* Half of the mappings that Linux allows a process by default. */
+/* Each block is a mapping, and this is half of those that Linux allows a process by default. */
 #define MAX_BLOCKS 32768
 
 #define DISK_CACHE_CLASS "io.aiven.kafka.tieredstorage.fetch.cache.DiskChunkCache"
@@ -78,13 +78,13 @@ enum kl_status kl_remote_caches_new(const struct kl_config *config, struct kl_ob
     created->store = store;
     created->keyring = keyring;
     created->block_memory = block_memory;
-    created->min_block_weight = chunk_cache_bytes / MAX_BLOCKS;
     created->prefetcher = kl_executor_new("read-ahead", kinds[KL_CACHE_MANIFESTS].max_prefetches +
                                                             kinds[KL_CACHE_BLOCKS].max_prefetches);
     for (enum kl_cache_kind kind = 0; kind < KL_CACHE_KIND_COUNT; kind++) {
         const struct kl_cache_limits limits = {
             .capacity =
                 limit_of(config, kinds[kind].size) - (kind == KL_CACHE_BLOCKS ? spare_bytes : 0),
+            .max_entries = kind == KL_CACHE_BLOCKS ? MAX_BLOCKS : SIZE_MAX,
             .retention_ms = limit_of(config, kinds[kind].retention),
             .max_prefetches = kinds[kind].max_prefetches,
         };

@@ -13,7 +13,6 @@ struct kl_remote_caches {
     int64_t timeouts_ms[KL_CACHE_KIND_COUNT];
 
     struct kl_block_memory *block_memory;
-    int64_t min_block_weight; /* Limits the number of blocks, since each is a mapping. */
 
     struct kl_executor *prefetcher;
     struct kl_loop *expiry_loop;

@@ -56,6 +56,7 @@ enum kl_status kl_remote_read(struct kl_remote_storage *storage,
     if (result->copy.size > 0) {
         kl_read_ahead_end(storage->positions, &ahead, &scanner);
     }
+    scanner.will_continue = ahead.window_bytes > 0;
     result->has_more = !kl_remote_scanner_is_at_end(&scanner);
     status = kl_remote_scanner_close(&scanner, status, error);
 

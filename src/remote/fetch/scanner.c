@@ -38,7 +38,13 @@ enum kl_status kl_remote_scanner_close(struct kl_remote_scanner *scanner, enum k
         kl_remote_caches_forget(segment->caches, segment->description.id);
         kl_metric_add(&damaged_reads, 1);
     }
-    release_block(scanner);
+    const struct kl_cached_block *block = scanner->block;
+    if (scanner->will_continue && block &&
+        scanner->place.position < block->position + block->size) {
+        kl_cache_release_pending(&scanner->block->entry);
+    } else {
+        release_block(scanner);
+    }
     kl_buf_fini(&scanner->gathered);
     kl_cache_release(&segment->entry);
     return status;

@@ -9,6 +9,8 @@ struct kl_remote_scanner {
     struct kl_cached_segment *segment;
     struct kl_batch_place place; /* Of the next batch. */
     bool has_waited;             /* For the store, at any point so far. */
+    /* If set, closing tells the cache that a later read will go on from place. */
+    bool will_continue;
 
     /* Private. */
     struct kl_cached_block *block;

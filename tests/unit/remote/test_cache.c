@@ -50,7 +50,7 @@ static void read_in_parallel(void)
 
 START_TEST(readers_of_one_segment_load_each_block_once)
 {
-    fixture_open(&fixture, "");
+    fixture_open(&fixture, "rsm.config.fetch.chunk.cache.size=-1");
     fixture_copy(&fixture, &sample);
     read_in_parallel();
     ck_assert_int_eq(load_count("manifest"), 1);
@@ -120,6 +120,35 @@ START_TEST(nothing_is_read_ahead_of_a_single_read_or_if_prefetching_is_off)
 }
 END_TEST
 
+START_TEST(read_ahead_does_not_evict_the_blocks_that_other_readers_are_in)
+{
+    enum {
+        READERS = 5
+    };
+    struct kl_remote_segment segments[READERS];
+    int64_t offsets[READERS] = { 0 };
+    /* The cache holds seven blocks. */
+    fixture_open(&fixture, "rsm.config.fetch.chunk.cache.size=17000000");
+    for (int i = 0; i < READERS; i++) {
+        sample.segment.partition = i;
+        sample.segment.id = kl_uuid_random();
+        fixture_copy(&fixture, &sample);
+        segments[i] = sample.segment;
+    }
+    for (int i = 0; offsets[i] <= sample.segment.end_offset; i = (i + 1) % READERS) {
+        const struct kl_remote_read_request read = { .offset = offsets[i],
+                                                     .until_offset = INT64_MAX,
+                                                     .max_bytes = 400000 };
+        struct kl_read_result result;
+        ck_assert_ok(kl_remote_read(fixture.storage, &segments[i], &read, &result, NULL));
+        offsets[i] = result.next_offset;
+        kl_read_result_fini(&result);
+    }
+    /* A reader's first block may go, because its first read is not known to be sequential. */
+    ck_assert_int_le(load_count("chunk"), (int64_t)READERS * (5 + 1));
+}
+END_TEST
+
 START_TEST(entries_leave_after_their_retention)
 {
     fixture_open(&fixture, "rsm.config.fetch.chunk.cache.retention.ms=1");
@@ -139,5 +168,6 @@ UNIT_CASE(cache, tc)
     tcase_add_loop_test(tc, a_small_cache_keeps_to_its_size, 0, 2);
     tcase_add_test(tc, a_sequential_reader_misses_only_its_first_block_even_across_segments);
     tcase_add_loop_test(tc, nothing_is_read_ahead_of_a_single_read_or_if_prefetching_is_off, 0, 2);
+    tcase_add_test(tc, read_ahead_does_not_evict_the_blocks_that_other_readers_are_in);
     tcase_add_test(tc, entries_leave_after_their_retention);
 }
