@@ -10,6 +10,7 @@ from support.admin import reassign, wait_for_partition
 from support.client import EARLIEST
 from support.errors import Error
 from support.migration import read_committed
+from support.quorum import cluster_id
 from support.records import build_batch, varint
 from support.storage import delete_records, files, fill, numbers, reconnect
 from support.tiered_plugin import encryption_config, plugin_config
@@ -179,7 +180,10 @@ def test_a_swapped_broker_reads_what_the_other_uploaded(new_broker, config, tmp_
 def test_a_new_replica_starts_from_the_other_brokers_segments(new_cluster, config, tmp_path):
     replicated = {"rlmm.config.remote.log.metadata.topic.replication.factor": 2}
     settings = config | encryption_config(tmp_path) | COMPRESSED | replicated
-    cluster = new_cluster(2, settings, kind=lambda node_id: "klamm" if node_id == 1 else "kafka")
+    cluster = new_cluster(1, settings)
+    java = cluster.add(2, kind="kafka")
+    java.cluster_id = cluster_id(cluster[1])
+    cluster.start()
     for old, new in ((cluster[1], cluster[2]), (cluster[2], cluster[1])):
         topic = unique()
         cluster.create_topic(topic, config=TOPIC_CONFIG, assignment=[[old.node_id]])

@@ -23,6 +23,8 @@ def plugin_config(directory):
         "remote.log.storage.system.enable": True,
         "remote.log.storage.manager.class.name": f"{PACKAGE}.RemoteStorageManager",
         "remote.log.storage.manager.class.path": ":".join([str(classes), *own_jars]),
+        # Otherwise a fetch is answered without records if the plug-in takes half a second.
+        "remote.fetch.max.wait.ms": 50_000,
         "remote.log.metadata.manager.listener.name": "PLAINTEXT",
         "rlmm.config.remote.log.metadata.topic.replication.factor": 1,
         "rlmm.config.remote.log.metadata.topic.min.isr": 1,
