@@ -16,8 +16,8 @@ static const struct {
     { "rsm.config.fetch.chunk.cache.class=io.aiven.kafka.tieredstorage.fetch.cache.DiskChunkCache",
       "rsm.config.fetch.chunk.cache.path must be set" },
     { "rsm.config.fetch.chunk.cache.class=io.aiven.kafka.tieredstorage.fetch.cache.DiskChunkCache\n"
-      "rsm.config.fetch.chunk.cache.path=/nonexistent",
-      "cannot create a file in /nonexistent" },
+      "rsm.config.fetch.chunk.cache.path=/dev/null/cache",
+      "cannot create a file in /dev/null/cache" },
     { COMPRESSED "rsm.config.chunk.size=67108865",
       "rsm.config.chunk.size may be at most 67108864" },
     { COMPRESSED "rsm.config.chunk.size=1023", "rsm.config.chunk.size must be at least 1024" },
