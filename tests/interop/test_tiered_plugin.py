@@ -198,7 +198,10 @@ def test_a_new_replica_starts_from_the_other_brokers_segments(new_cluster, confi
         wait_for_partition(cluster, topic, leader=new.node_id, isr={new.node_id})
         with reconnect(new, topic) as client:
             assert int(files(new, topic)[0].stem) == local_start
-            # Only the producer snapshot in the store knows of this batch.
-            assert client.produce(topic, batch).base_offset == 0
+            # This needs the leader epochs, which the new replica has from the store alone.
             wait_for_remote_reads(client, topic)
             assert numbers(client, topic) == list(range(100))
+            # Only the producer snapshot in the store knows of this batch. Kafka downloads the
+            # snapshot, but then deletes it in place of the empty one that it wrote at that offset.
+            if not new.is_kafka:
+                assert client.produce(topic, batch).base_offset == 0

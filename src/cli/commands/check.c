@@ -17,6 +17,7 @@
 #include "klamm/objectstore/objectstore.h"
 #include "klamm/quorum/inspect.h"
 #include "klamm/record/reader.h"
+#include "klamm/remote/storage.h"
 #include "klamm/server/preflight.h"
 #include "output.h"
 
@@ -253,6 +254,10 @@ static void check_store(struct check *check)
     struct kl_findings findings = { 0 };
     if (kl_findings_record(&findings, kl_objectstore_open(check->config, &store, &error), &error)) {
         kl_objectstore_check(store, &findings);
+        struct kl_remote_storage *storage = NULL;
+        kl_findings_record(&findings, kl_remote_storage_new(check->config, store, &storage, &error),
+                           &error);
+        kl_remote_storage_free(storage);
     }
     if (findings.list.count == 0 && check->cluster_id) {
         kl_backup_check_owner(check->config, store, check->cluster_id, &findings);
