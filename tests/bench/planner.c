@@ -20,6 +20,7 @@ struct shape {
     bool places_like_kafka;
     bool has_mixed_disks;
     bool has_preferred_rack;
+    int fill_percent; /* Shrinks the disks until the cluster is this full. */
     unsigned goals;
 };
 
@@ -34,6 +35,8 @@ static const struct shape shapes[] = {
       .goals = KL_BALANCE_EVEN },
     { "Four directories each, of mixed sizes", 100, 5, .new_brokers = 10, .dir_count = 4,
       .has_mixed_disks = true, .goals = KL_BALANCE_EVEN },
+    { "Disks 80% full on average", 100, 3, .new_brokers = 1, .dir_count = 2, .fill_percent = 80,
+      .goals = KL_BALANCE_EVEN },
     { "Two racks, one preferred", 100, 2, .new_brokers = 10, .dir_count = 1,
       .has_preferred_rack = true, .goals = KL_BALANCE_EVEN },
     { "10 brokers leave", 100, 5, .leaving_brokers = 10, .dir_count = 1,
@@ -78,6 +81,24 @@ static void build(struct sample_cluster *cluster, const struct shape *shape)
     }
 }
 
+static void shrink_disks(struct sample_cluster *cluster, const struct shape *shape)
+{
+    int64_t used_bytes = 0;
+    sample_describe(cluster);
+    KL_EACH(disks, cluster->disks) {
+        for (int i = 0; i < shape->dir_count; i++) {
+            used_bytes += disks->used_bytes[i];
+        }
+    }
+    const int64_t capacity_bytes =
+        used_bytes / BROKERS / shape->dir_count * 100 / shape->fill_percent;
+    KL_EACH(disks, cluster->disks) {
+        for (int i = 0; i < shape->dir_count; i++) {
+            disks->capacity_bytes[i] = KL_MAX(capacity_bytes, disks->used_bytes[i]);
+        }
+    }
+}
+
 static double cpu_seconds(void)
 {
     return (double)clock() / CLOCKS_PER_SEC;
@@ -115,6 +136,9 @@ static void run(const struct shape *shape)
 {
     struct sample_cluster cluster = { .rng = { 1 }, .places_like_kafka = shape->places_like_kafka };
     build(&cluster, shape);
+    if (shape->fill_percent > 0) {
+        shrink_disks(&cluster, shape);
+    }
     const struct kl_balance_options options = kl_balance_default_options(shape->goals);
     struct kl_balance_cluster input = sample_describe(&cluster);
     const double start = cpu_seconds();
