@@ -50,7 +50,8 @@ static void take_sample(const struct kl_scope *scope, int32_t broker, bool gives
 {
     const bool is_count = scope->measure == KL_MEASURE_LEADERS;
     sample->count = 0;
-    for (struct kl_scope_scan scan = kl_scope_scan_begin(scope, broker, gives);
+    for (struct kl_scope_scan scan =
+             kl_scope_scan_begin(scope, broker, scope->brokers[broker].partitions.count, gives);
          sample->count < KL_SAMPLE_SIZE && kl_scope_scan_next(&scan);) {
         struct kl_model_partition *partition =
             scope->brokers[broker].partitions.items[scan.position];
@@ -153,26 +154,97 @@ static bool improve_by_chain(struct kl_scope *scope, int32_t origin, bool gives)
     return end != KL_MODEL_NONE;
 }
 
-static bool improve(struct kl_scope *scope, int32_t broker)
+static int64_t reads_of(const struct kl_step *step)
 {
-    const bool gives = kl_level_surplus(&scope->brokers[broker].level) > 0;
-    struct kl_sample forth;
-    take_sample(scope, broker, gives, &forth);
-    if (scope->measure == KL_MEASURE_LEADERS) {
-        const struct kl_step *step = choose_for_count(scope, &forth);
-        if (step) {
-            hand_over(scope, step);
-        }
-        return step || improve_by_chain(scope, broker, gives);
+    return step->partition->amount[KL_MEASURE_READS];
+}
+
+/* Adds the step to the sample, in place of the one with the fewest reads if the sample is full. */
+static void keep_busiest(struct kl_sample *sample, const struct kl_step *step)
+{
+    if (sample->count < KL_SAMPLE_SIZE) {
+        sample->items[sample->count++] = *step;
+        return;
     }
+    struct kl_step *least = sample->items;
+    KL_EACH(kept, *sample) {
+        least = reads_of(kept) < reads_of(least) ? kept : least;
+    }
+    *least = reads_of(step) > reads_of(least) ? *step : *least;
+}
+
+/* A few partitions often have most of the reads, and a scattered sample would miss them. This one
+ * has the busiest steps, and for each the idlest step in the other direction. */
+static void take_busiest(const struct kl_scope *scope, int32_t broker, bool gives,
+                         struct kl_sample *forth, struct kl_sample *back)
+{
+    const double typical = kl_typical_amount(scope->model, KL_MEASURE_READS);
+    /* By the step's other broker. */
+    struct kl_step *idlest = KL_NEW_ARRAY(struct kl_step, scope->model->broker_count);
+    forth->count = back->count = 0;
+    KL_EACH(entry, scope->brokers[broker].partitions) {
+        struct kl_model_partition *partition = *entry;
+        const bool leads = partition->now.leader == broker;
+        const int64_t reads = partition->amount[KL_MEASURE_READS];
+        const bool is_busy = (double)reads > typical;
+        for (int32_t i = 0; is_busy == (leads == gives) && i < partition->now.count; i++) {
+            struct kl_step step;
+            if (!find_step(scope, partition, &partition->now.replicas[i], broker, leads, &step)) {
+                continue;
+            }
+            struct kl_step *rival = &idlest[leads ? step.to : step.from];
+            if (!is_busy && rival->partition && reads >= reads_of(rival)) {
+                continue;
+            }
+            kl_step_weigh_topic(scope, &step);
+            if (step.topic_gain >= 0 && is_busy) {
+                keep_busiest(forth, &step);
+            } else if (step.topic_gain >= 0) {
+                *rival = step;
+            }
+        }
+    }
+    KL_EACH(step, *forth) {
+        struct kl_step *other = &idlest[gives ? step->to : step->from];
+        if (other->partition) {
+            back->items[back->count++] = *other;
+            other->partition = NULL;
+        }
+    }
+    free(idlest);
+}
+
+static bool improve_reads(struct kl_scope *scope, int32_t broker, bool gives)
+{
+    struct kl_sample forth;
     struct kl_sample back;
-    take_sample(scope, broker, !gives, &back);
     struct kl_step chosen[2];
-    const size_t count = kl_choose_exchange(scope, &forth, &back, chosen);
+    take_busiest(scope, broker, gives, &forth, &back);
+    size_t count = kl_choose_exchange(scope, &forth, &back, chosen);
+    if (count == 0) {
+        take_sample(scope, broker, gives, &forth);
+        take_sample(scope, broker, !gives, &back);
+        count = kl_choose_exchange(scope, &forth, &back, chosen);
+    }
     for (size_t i = 0; i < count; i++) {
         hand_over(scope, &chosen[i]);
     }
     return count > 0;
+}
+
+static bool improve(struct kl_scope *scope, int32_t broker)
+{
+    const bool gives = kl_level_surplus(&scope->brokers[broker].level) > 0;
+    if (scope->measure == KL_MEASURE_READS) {
+        return improve_reads(scope, broker, gives);
+    }
+    struct kl_sample sample;
+    take_sample(scope, broker, gives, &sample);
+    const struct kl_step *step = choose_for_count(scope, &sample);
+    if (step) {
+        hand_over(scope, step);
+    }
+    return step || improve_by_chain(scope, broker, gives);
 }
 
 /* What most often keeps the broker from giving or taking a leadership. */

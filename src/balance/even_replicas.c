@@ -17,6 +17,18 @@ static int added_copies(const struct kl_step *step)
     return !kl_assignment_find(start, step->to) - !kl_assignment_find(start, step->from);
 }
 
+static uint64_t rack_bit(const struct kl_scope *scope, int32_t broker)
+{
+    const int32_t rack = scope->model->brokers[broker].rack;
+    return rack < 64 ? (uint64_t)1 << rack : 0;
+}
+
+/* Whether an earlier sample showed that no replica can go between the brokers. */
+static bool is_closed(const struct kl_scope *scope, int32_t from, int32_t to)
+{
+    return scope->brokers[to].is_full || (scope->brokers[from].closed_racks & rack_bit(scope, to));
+}
+
 /* While many steps remain, the later ones can make up for a poorer choice. */
 static size_t sample_size(const struct kl_scope *scope, int32_t from, int32_t to)
 {
@@ -26,41 +38,63 @@ static size_t sample_size(const struct kl_scope *scope, int32_t from, int32_t to
     return is_far ? KL_SAMPLE_SIZE / 4 : KL_SAMPLE_SIZE;
 }
 
-static void take_sample(struct kl_scope *scope, int32_t from, int32_t to, struct kl_sample *sample)
+/* Adds the step that moves the replica at this position, if it is allowed. */
+static enum kl_refusal add_step(const struct kl_scope *scope, int32_t from, int32_t to,
+                                size_t position, struct kl_sample *sample)
 {
     const struct kl_model *model = scope->model;
-    struct kl_scope_broker *source = &scope->brokers[from];
-    const int32_t rack = model->brokers[to].rack;
-    const uint64_t rack_bit = rack < 64 ? (uint64_t)1 << rack : 0;
-    sample->count = 0;
-    if (source->closed_racks & rack_bit) {
+    struct kl_step step = { scope->brokers[from].partitions.items[position], from, to,
+                            .position = position };
+    if (kl_check_source(step.partition, from) || kl_check_racks(model, step.partition, from, to)) {
+        return KL_REFUSED_RACK_SPREAD; /* No other broker of that rack could take it either. */
+    }
+    const enum kl_refusal refusal = kl_check_target(model, step.partition, from, to, &step.dir);
+    if (refusal) {
+        return refusal;
+    }
+    kl_step_weigh_topic(scope, &step);
+    /* Each copy has a fixed cost as well, that of a replica of typical size. */
+    step.cost = added_copies(&step) * (1 + (double)step.partition->amount[KL_MEASURE_BYTES] /
+                                               kl_typical_amount(model, KL_MEASURE_BYTES));
+    if (step.topic_gain >= 0 || scope->measure != KL_MEASURE_REPLICAS) {
+        sample->items[sample->count++] = step;
+    }
+    return KL_ALLOWED;
+}
+
+/* Begins a sample with the heavy replicas, which a scattered one would miss among many others. */
+static void sample_heavy(const struct kl_scope *scope, int32_t from, int32_t to,
+                         struct kl_sample *sample)
+{
+    const struct kl_scope_broker *source = &scope->brokers[from];
+    const size_t count = source->partitions.count > KL_SAMPLE_SIZE
+                             ? KL_MIN(source->heavy_count, source->partitions.count)
+                             : 0;
+    for (struct kl_scope_scan scan = kl_scope_scan_begin(scope, from, count, to);
+         sample->count < KL_SAMPLE_SIZE / 2 && kl_scope_scan_next(&scan);) {
+        add_step(scope, from, to, scan.position, sample);
+    }
+}
+
+/* Fills the rest of a sample. */
+static void sample_any(struct kl_scope *scope, int32_t from, int32_t to, struct kl_sample *sample)
+{
+    if (is_closed(scope, from, to)) {
         return;
     }
-    const double typical_bytes = kl_typical_amount(model, KL_MEASURE_BYTES);
+    struct kl_scope_broker *source = &scope->brokers[from];
     const size_t wanted = sample_size(scope, from, to);
-    bool is_rack_open = false;
-    struct kl_scope_scan scan = kl_scope_scan_begin(scope, from, to);
+    bool is_rack_open = sample->count > 0;
+    size_t too_large = 0;
+    struct kl_scope_scan scan = kl_scope_scan_begin(scope, from, source->partitions.count, to);
     scan.left = KL_MIN(scan.left, MAX_SCANNED);
     while (sample->count < wanted && kl_scope_scan_next(&scan)) {
-        struct kl_step step = { source->partitions.items[scan.position], from, to,
-                                .position = scan.position };
-        if (kl_check_source(step.partition, from) ||
-            kl_check_racks(model, step.partition, from, to)) {
-            continue;
-        }
-        is_rack_open = true;
-        if (kl_check_target(model, step.partition, from, to, &step.dir)) {
-            continue;
-        }
-        kl_step_weigh_topic(scope, &step);
-        /* Each copy has a fixed cost as well, that of a replica of typical size. */
-        step.cost = added_copies(&step) *
-                    (1 + (double)step.partition->amount[KL_MEASURE_BYTES] / typical_bytes);
-        if (step.topic_gain >= 0 || scope->measure != KL_MEASURE_REPLICAS) {
-            sample->items[sample->count++] = step;
-        }
+        const enum kl_refusal refusal = add_step(scope, from, to, scan.position, sample);
+        is_rack_open |= refusal != KL_REFUSED_RACK_SPREAD;
+        too_large += refusal == KL_REFUSED_NO_ROOM;
     }
-    source->closed_racks |= is_rack_open ? 0 : rack_bit;
+    source->closed_racks |= is_rack_open ? 0 : rack_bit(scope, to);
+    scope->brokers[to].is_full = sample->count == 0 && too_large > KL_SAMPLE_SIZE;
 }
 
 /* The level that the broker's bytes or writes would reach if typical replicas made its count even.
@@ -143,20 +177,18 @@ static struct kl_step between(const struct kl_scope *scope, int32_t broker, int3
                                    : (struct kl_step){ .from = partner, .to = broker };
 }
 
-/* Lists partners in turn, those furthest to the other side first. Start with KL_MODEL_NONE. */
-static int32_t next_partner(const struct kl_scope *scope, int32_t broker, int32_t previous)
+/* The broker furthest to the other side, among those not skipped. skipped may be NULL. */
+static int32_t best_partner(const struct kl_scope *scope, int32_t broker, const bool *skipped)
 {
     const double sign = is_above(scope, broker) ? 1 : -1;
-    const double previous_key =
-        previous == KL_MODEL_NONE ? 0 : sign * kl_scope_surplus(scope, previous);
     int32_t best = KL_MODEL_NONE;
     double best_key = 0;
     for (int32_t i = 0; i < scope->model->broker_count; i++) {
+        if (i == broker || !scope->brokers[i].takes_part || (skipped && skipped[i])) {
+            continue;
+        }
         const double key = sign * kl_scope_surplus(scope, i);
-        const bool is_later = previous == KL_MODEL_NONE || key > previous_key ||
-                              (key == previous_key && i > previous);
-        if (is_later && i != broker && scope->brokers[i].takes_part &&
-            (best == KL_MODEL_NONE || key < best_key)) {
+        if (best == KL_MODEL_NONE || key < best_key) {
             best = i;
             best_key = key;
         }
@@ -164,15 +196,15 @@ static int32_t next_partner(const struct kl_scope *scope, int32_t broker, int32_
     return best;
 }
 
-static bool improve(struct kl_scope *scope, int32_t broker)
+static bool try_partners(struct kl_scope *scope, int32_t broker, bool *skipped)
 {
     const bool is_count = scope->measure == KL_MEASURE_REPLICAS;
-    int32_t partner = KL_MODEL_NONE;
     for (int tried = 0; tried < MAX_PARTNERS;) {
-        partner = next_partner(scope, broker, partner);
+        const int32_t partner = best_partner(scope, broker, skipped);
         if (partner == KL_MODEL_NONE) {
             break;
         }
+        skipped[partner] = true;
         const struct kl_step pair = between(scope, broker, partner);
         const struct kl_load_level *from = &scope->brokers[pair.from].level;
         const struct kl_load_level *to = &scope->brokers[pair.to].level;
@@ -181,7 +213,9 @@ static bool improve(struct kl_scope *scope, int32_t broker)
             continue;
         }
         struct kl_sample forth;
-        take_sample(scope, pair.from, pair.to, &forth);
+        forth.count = 0;
+        sample_heavy(scope, pair.from, pair.to, &forth);
+        sample_any(scope, pair.from, pair.to, &forth);
         if (forth.count == 0) {
             continue;
         }
@@ -191,7 +225,8 @@ static bool improve(struct kl_scope *scope, int32_t broker)
             chosen[0] = choose_for_count(scope, &forth);
         } else {
             struct kl_sample back;
-            take_sample(scope, pair.to, pair.from, &back);
+            back.count = 0;
+            sample_any(scope, pair.to, pair.from, &back);
             count = kl_choose_exchange(scope, &forth, &back, chosen);
         }
         for (size_t i = 0; i < count; i++) {
@@ -205,14 +240,29 @@ static bool improve(struct kl_scope *scope, int32_t broker)
     return false;
 }
 
+static bool improve(struct kl_scope *scope, int32_t broker)
+{
+    bool *skipped = KL_NEW_ARRAY(bool, scope->model->broker_count);
+    for (int32_t i = 0; i < scope->model->broker_count; i++) {
+        const struct kl_step pair = between(scope, broker, i);
+        skipped[i] = is_closed(scope, pair.from, pair.to);
+    }
+    const bool is_improved = try_partners(scope, broker, skipped);
+    free(skipped);
+    return is_improved;
+}
+
 /* The most common obstacle between the broker and its best partner. */
 static enum kl_refusal explain(struct kl_scope *scope, int32_t broker)
 {
-    const int32_t partner = next_partner(scope, broker, KL_MODEL_NONE);
+    const int32_t partner = best_partner(scope, broker, NULL);
     if (partner == KL_MODEL_NONE) {
         return KL_REFUSED_TOO_FEW_BROKERS;
     }
     struct kl_step step = between(scope, broker, partner);
+    if (scope->brokers[step.to].is_full) {
+        return KL_REFUSED_NO_ROOM;
+    }
     int32_t counts[KL_REFUSAL_COUNT] = { 0 };
     KL_EACH(partition, scope->brokers[step.from].partitions) {
         if (!kl_assignment_find(&(*partition)->now, step.to)) {

@@ -239,25 +239,29 @@ static bool is_too_full(const struct kl_model *model, const struct kl_model_dir 
                (double)dir->capacity_bytes * model->options.relieve_percent;
 }
 
+struct full_dir {
+    int32_t broker;
+    KL_VEC(struct kl_model_partition *) partitions; /* Largest first. */
+};
+
 /* The first pass skips a replica that is larger than needed while the smaller ones would do. The
- * second takes any, in case those could not move. */
-static enum kl_refusal relieve(struct kl_model *model, int32_t broker, int32_t index)
+ * second takes the skipped ones, in case the smaller ones could not move. */
+static enum kl_refusal relieve(struct kl_model *model, int32_t index, const struct full_dir *full)
 {
     const struct kl_model_dir *dir = &model->dirs[index];
+    const struct kl_model_replica replica = { full->broker, index };
     enum kl_refusal nearest_miss = KL_ALLOWED;
     for (int pass = 0; pass < 2; pass++) {
         int64_t smaller_bytes = dir->used_bytes;
-        for (int32_t i = 0; i < model->partition_count && dir->used_bytes > dir->limit_bytes; i++) {
-            struct kl_model_partition *partition = model->largest_first[i];
+        for (size_t i = 0; i < full->partitions.count && dir->used_bytes > dir->limit_bytes; i++) {
+            struct kl_model_partition *partition = full->partitions.items[i];
             const int64_t size = partition->amount[KL_MEASURE_BYTES];
             const int64_t needed = dir->used_bytes - dir->limit_bytes;
-            if (size == 0 ||
-                !kl_assignment_has(&partition->now, &(struct kl_model_replica){ broker, index })) {
-                continue;
-            }
             smaller_bytes -= size;
-            if (pass == 1 || size <= needed || smaller_bytes < needed) {
-                const enum kl_refusal refusal = move_out(model, partition, broker);
+            const bool is_due =
+                pass == 0 ? size <= needed || smaller_bytes < needed : size > needed;
+            if (is_due && kl_assignment_has(&partition->now, &replica)) {
+                const enum kl_refusal refusal = move_out(model, partition, full->broker);
                 nearest_miss = KL_MAX(nearest_miss, refusal);
             }
         }
@@ -267,17 +271,27 @@ static enum kl_refusal relieve(struct kl_model *model, int32_t broker, int32_t i
 
 static void relieve_all(struct kl_model *model, struct kl_failures *failures)
 {
-    for (int32_t b = 0; b < model->broker_count; b++) {
-        const struct kl_model_broker *broker = &model->brokers[b];
-        for (int32_t i = 0; broker->given.live && i < (int32_t)broker->given.dir_count; i++) {
-            const int32_t dir = broker->first_dir + i;
-            const enum kl_refusal refusal =
-                is_too_full(model, &model->dirs[dir]) ? relieve(model, b, dir) : KL_ALLOWED;
-            if (refusal) {
-                kl_fail_dir(failures, model, b, dir, KL_BALANCE_RELIEVE, refusal);
+    struct full_dir *dirs = KL_NEW_ARRAY(struct full_dir, model->dir_count);
+    for (int32_t p = 0; p < model->partition_count; p++) {
+        struct kl_model_partition *partition = model->largest_first[p];
+        for (int32_t r = 0; partition->amount[KL_MEASURE_BYTES] > 0 && r < partition->now.count;
+             r++) {
+            const struct kl_model_replica *replica = &partition->now.replicas[r];
+            if (replica->dir != KL_MODEL_NONE && is_too_full(model, &model->dirs[replica->dir]) &&
+                model->brokers[replica->broker].given.live) {
+                dirs[replica->dir].broker = replica->broker;
+                KL_VEC_PUSH(&dirs[replica->dir].partitions, partition);
             }
         }
     }
+    for (int32_t i = 0; i < model->dir_count; i++) {
+        const enum kl_refusal refusal = relieve(model, i, &dirs[i]);
+        if (refusal) {
+            kl_fail_dir(failures, model, dirs[i].broker, i, KL_BALANCE_RELIEVE, refusal);
+        }
+        KL_VEC_FINI(&dirs[i].partitions);
+    }
+    free(dirs);
 }
 
 void kl_repair(struct kl_model *model, struct kl_failures *failures)

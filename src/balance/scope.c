@@ -11,6 +11,18 @@ static bool takes_part(const struct kl_scope *scope, int32_t broker)
     return scope->model->brokers[broker].weight[scope->strategy->role] > 0;
 }
 
+static void list_partition(const struct kl_scope *scope, struct kl_scope_broker *broker,
+                           struct kl_model_partition *partition)
+{
+    KL_VEC_PUSH(&broker->partitions, partition);
+    if (!kl_measure_is_count(scope->measure) &&
+        (double)partition->amount[scope->measure] > broker->level.share / 100) {
+        struct kl_model_partition **items = broker->partitions.items;
+        items[broker->partitions.count - 1] = items[broker->heavy_count];
+        items[broker->heavy_count++] = partition;
+    }
+}
+
 static void list_partitions(struct kl_scope *scope)
 {
     struct kl_model *model = scope->model;
@@ -21,12 +33,12 @@ static void list_partitions(struct kl_scope *scope)
         count = model->topics[scope->topic].partition_count;
     }
     for (int32_t i = 0; i < model->broker_count; i++) {
-        scope->brokers[i].partitions.count = 0;
+        scope->brokers[i].partitions.count = scope->brokers[i].heavy_count = 0;
     }
     for (int32_t p = first; p < first + count; p++) {
         struct kl_model_partition *partition = &model->partitions[p];
         for (int32_t r = 0; r < partition->now.count; r++) {
-            KL_VEC_PUSH(&scope->brokers[partition->now.replicas[r].broker].partitions, partition);
+            list_partition(scope, &scope->brokers[partition->now.replicas[r].broker], partition);
         }
     }
 }
@@ -45,6 +57,7 @@ static bool set_levels(struct kl_scope *scope, int32_t trigger_percent)
         broker->takes_part = takes_part(scope, i);
         broker->is_stuck = false;
         broker->closed_racks = 0;
+        broker->is_full = false;
         is_uneven |= broker->takes_part && kl_level_is_triggered(&broker->level);
     }
     return is_uneven;
@@ -69,12 +82,13 @@ double kl_scope_surplus(const struct kl_scope *scope, int32_t broker)
            ((double)whole->load[scope->measure] / total - whole->weight[scope->strategy->role]) / 2;
 }
 
-struct kl_scope_scan kl_scope_scan_begin(const struct kl_scope *scope, int32_t broker, int32_t salt)
+struct kl_scope_scan kl_scope_scan_begin(const struct kl_scope *scope, int32_t broker, size_t count,
+                                         int32_t salt)
 {
     /* A stride that is a prime above the count reaches every position once. */
     const size_t prime = 2654435761;
     const struct kl_scope_broker *entry = &scope->brokers[broker];
-    const size_t count = entry->partitions.count;
+
     if (count == 0) {
         return (struct kl_scope_scan){ 0 };
     }

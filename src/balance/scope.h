@@ -27,8 +27,10 @@ struct kl_sample {
 
 struct kl_scope_broker {
     KL_VEC(struct kl_model_partition *) partitions; /* Those of which it has a replica. */
+    size_t heavy_count; /* The list began with this many, each over 1% of its share. */
     struct kl_load_level level;
     uint64_t closed_racks; /* A bit for each rack to which none of its replicas could go. */
+    bool is_full;          /* It had room for none of the replicas that were offered to it. */
     bool takes_part;
     bool is_stuck; /* No step was found for it. */
 };
@@ -59,8 +61,8 @@ void kl_even_role(struct kl_model *model, const struct kl_strategy *strategy, un
 /* The broker's surplus. Within a topic, ties go to the broker with the greater total. */
 double kl_scope_surplus(const struct kl_scope *scope, int32_t broker);
 
-/* Visits a broker's partitions in a scattered order that depends only on the scope's state, so
- * that a sample covers many topics and differs from one step to the next. */
+/* Visits the first count of a broker's partitions in a scattered order that depends only on the
+ * scope's state, so that a sample covers many topics and differs from one step to the next. */
 struct kl_scope_scan {
     size_t position;
     size_t stride;
@@ -68,7 +70,7 @@ struct kl_scope_scan {
     size_t left;
 };
 
-struct kl_scope_scan kl_scope_scan_begin(const struct kl_scope *scope, int32_t broker,
+struct kl_scope_scan kl_scope_scan_begin(const struct kl_scope *scope, int32_t broker, size_t count,
                                          int32_t salt);
 
 static inline bool kl_scope_scan_next(struct kl_scope_scan *scan)

@@ -1,5 +1,8 @@
 """The planner's rows of the balance benchmark: tests/bench/planner.c on clusters of 100 brokers and
-200,000 replicas."""
+200,000 replicas.
+
+The distance from the mean is large by design where disks differ in size or a rack is preferred.
+Emptying brokers and adding replicas do not correct an imbalance that was there before."""
 
 import json
 from collections import defaultdict

@@ -139,6 +139,29 @@ START_TEST(reads_are_evened_by_leaders_and_writes_by_replicas)
 }
 END_TEST
 
+START_TEST(two_busy_partitions_among_thousands_get_different_leaders)
+{
+    add_racked_brokers("aa");
+    sample_add_topic(&cluster, 4000, 2, MIB);
+    sample_partition(&cluster, 0, 0)->read_bytes_per_s = 50 * MIB;
+    sample_partition(&cluster, 0, 2)->read_bytes_per_s = 50 * MIB;
+    const struct outcome outcome = plan_for(&cluster, KL_BALANCE_EVEN);
+    ck_assert_int_ne(outcome.plan.brokers[0].before.read_bytes_per_s, 50 * MIB);
+    ck_assert_int_eq(outcome.plan.brokers[0].after.read_bytes_per_s, 50 * MIB);
+}
+END_TEST
+
+START_TEST(two_large_partitions_among_thousands_get_different_brokers)
+{
+    add_racked_brokers("aa");
+    sample_add_topic(&cluster, 4000, 1, MIB);
+    sample_partition(&cluster, 0, 0)->size_bytes = 50 * GIB;
+    sample_partition(&cluster, 0, 2)->size_bytes = 50 * GIB;
+    const struct outcome outcome = plan_for(&cluster, KL_BALANCE_EVEN);
+    ck_assert_int_eq(outcome.plan.copy_bytes, 50 * GIB);
+}
+END_TEST
+
 START_TEST(the_smallest_replica_that_evens_the_count_is_the_one_copied)
 {
     add_racked_brokers("aa");
@@ -382,6 +405,8 @@ UNIT_CASE(goals, tc)
     tcase_add_test(tc, a_small_topic_stays_where_kafka_put_it);
     tcase_add_test(tc, leaders_are_evened_without_copying_even_through_a_chain);
     tcase_add_test(tc, reads_are_evened_by_leaders_and_writes_by_replicas);
+    tcase_add_test(tc, two_busy_partitions_among_thousands_get_different_leaders);
+    tcase_add_test(tc, two_large_partitions_among_thousands_get_different_brokers);
     tcase_add_test(tc, the_smallest_replica_that_evens_the_count_is_the_one_copied);
     tcase_add_test(tc, a_partition_too_large_to_share_is_not_moved_back_and_forth);
     tcase_add_test(tc, a_new_broker_in_a_used_rack_shares_only_that_racks_replicas);
