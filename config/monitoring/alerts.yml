@@ -102,6 +102,22 @@ groups:
           summary: "{{ $labels.instance }} cannot copy or delete tiered segments"
           description: "Its log and its status page give the cause. The disks fill up meanwhile."
 
+      - alert: KlammBackupStale
+        expr: klamm_backup_age_seconds > klamm_backup_interval_seconds + 900
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has saved no backup for {{ $value | humanizeDuration }}"
+          description: "Its log gives the cause. A restore would lose the changes since then."
+
+      - alert: KlammStoreTakenOver
+        expr: klamm_objectstore_has_other_owner == 1
+        labels:
+          severity: critical
+        annotations:
+          summary: "Another cluster owns the store of {{ $labels.instance }}, which no longer writes to it"
+          description: "Someone ran `klamm restore` on it. Move the clients to one cluster, and stop the other."
+
       # Only leaders report a backlog, and their followers' disks fill up too.
       - alert: KlammTieringFillsDisk
         expr: >-

@@ -1,10 +1,12 @@
 fuzz_targets = [
+  'backups',
   'batches',
   'controller',
   'coordinators',
   'keystores',
   'messages',
   'metadata',
+  'objectstore',
   'peers',
   'phrases',
   'recovery',
@@ -44,6 +46,7 @@ endforeach
 
 fuzz_includes = [
   include_directories('.', '../unit', '../../src', '../../src/quorum'),
+  include_directories('../../src/backup', '../../src/objectstore'),
   protocol_private_headers,
 ]
 fuzz_dep = declare_dependency(

@@ -11,6 +11,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/base/rcu.h"
 #include "klamm/log/log_manager.h"
+#include "klamm/metadata/features.h"
 #include "klamm/metrics/metrics.h"
 #include "save/offsets.h"
 
@@ -25,6 +26,8 @@
 KL_METRIC(age, "klamm_backup_age_seconds", KL_GAUGE, .per_unit = KL_FROM_MS, .is_collected = true,
           .help = "How long ago this broker last saved all that was due of its backups, or else "
                   "started. Absent if backups are off.");
+KL_METRIC(interval, "klamm_backup_interval_seconds", KL_GAUGE, .per_unit = KL_FROM_MS,
+          .is_collected = true, .help = "klamm.backup.interval.ms. Absent if backups are off.");
 KL_METRIC(failures, "klamm_backup_failures_total", KL_COUNTER,
           .help = "Rounds of backup that failed.");
 KL_METRIC(foreign_owner, "klamm_objectstore_has_other_owner", KL_GAUGE,
@@ -122,12 +125,22 @@ static enum kl_status prune(const struct kl_backup_saver *saver, const struct kl
         saver->folder.store, kl_backup_folder_key(saver->folder, KL_BACKUP_PLAN, scratch), error);
 }
 
+static void forget_saved_image(struct kl_backup_saver *saver)
+{
+    kl_image_release(saver->saved_image);
+    saver->saved_image = NULL;
+}
+
 /* Saves this broker's offsets, or the metadata if broker_id is KL_METADATA_BACKUP. */
 static enum kl_status save(struct kl_backup_saver *saver, const struct kl_image *image,
                            int32_t broker_id, struct kl_arena *scratch, struct kl_error *error)
 {
     struct kl_backup_listing listing;
     KL_TRY(kl_backup_list(saver->folder, scratch, &listing, error));
+    if (listing.backups.count == 0 || listing.backups.items[0].broker_id != KL_METADATA_BACKUP) {
+        /* If someone has deleted the metadata, the next round must save it even unchanged. */
+        forget_saved_image(saver);
+    }
     const struct kl_backup_header header = {
         .cluster_id = kl_str_from(saver->cluster_id),
         .broker_id = saver->broker_id,
@@ -159,10 +172,12 @@ static enum kl_status save(struct kl_backup_saver *saver, const struct kl_image 
     return status != KL_OK ? status : prune(saver, image, broker_id, &listing, scratch, error);
 }
 
+/* Kafka's brokers, and Klamm's without a store, do not list the feature. */
 static bool saves_metadata(const struct kl_backup_saver *saver, const struct kl_image *image)
 {
     KL_TREE_EACH(struct kl_node_image, broker, &image->brokers) {
-        if (kl_broker_is_active(broker)) {
+        if (kl_broker_is_active(broker) &&
+            kl_node_image_feature(broker, KL_FEATURE_TIERED_STORAGE).max_level > 0) {
             return broker->id == saver->broker_id;
         }
     }
@@ -176,8 +191,7 @@ static enum kl_status save_what_is_due(struct kl_backup_saver *saver, const stru
     const bool is_metadata_saver = saves_metadata(saver, image);
     if (saver->saved_image &&
         !(is_metadata_saver && kl_backup_images_match(saver->saved_image, image))) {
-        kl_image_release(saver->saved_image);
-        saver->saved_image = NULL;
+        forget_saved_image(saver);
     }
     if (is_metadata_saver && !saver->saved_image) {
         KL_TRY(save(saver, image, KL_METADATA_BACKUP, scratch, error));
@@ -233,7 +247,8 @@ static void *run(void *arg)
         if (status != previous && status == KL_OK) {
             KL_INFO(TIERING, "backups work again");
         } else if (status != previous) {
-            KL_ERROR(TIERING, "cannot save a backup: %s", error.message);
+            kl_logger_write(KL_LOGGER_TIERING, status == KL_EXISTS ? KL_LEVEL_ERROR : KL_LEVEL_WARN,
+                            NULL, "cannot save a backup: %s", error.message);
         }
         previous = status;
         next_ms = kl_monotonic_ms() + (status == KL_OK ? MAX_ROUND_INTERVAL_MS : RETRY_MS);
@@ -249,6 +264,7 @@ static void collect(void *arg, struct kl_scrape *scrape)
     const struct kl_backup_saver *saver = arg;
     if (saver->interval_ms > 0) {
         kl_scrape_emit(scrape, &age, kl_monotonic_ms() - saver->saved_ms, NULL);
+        kl_scrape_emit(scrape, &interval, saver->interval_ms, NULL);
     }
 }
 

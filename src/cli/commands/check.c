@@ -253,6 +253,10 @@ static void check_store(struct check *check)
     struct kl_error error;
     struct kl_findings findings = { 0 };
     if (kl_findings_record(&findings, kl_objectstore_open(check->config, &store, &error), &error)) {
+        struct kl_remote_storage *storage = NULL;
+        kl_findings_record(&findings, kl_remote_storage_new(check->config, store, &storage, &error),
+                           &error);
+        kl_remote_storage_free(storage);
         kl_objectstore_check(store, &findings);
         struct kl_remote_storage *storage = NULL;
         kl_findings_record(&findings, kl_remote_storage_new(check->config, store, &storage, &error),

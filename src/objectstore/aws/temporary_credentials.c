@@ -12,8 +12,9 @@
 #define INSTANCE_METADATA "http://169.254.169.254"
 
 #define MAX_REPLY_BYTES (64 * KL_KIB)
-#define STS_TIMEOUT_MS 5000L
-#define LOCAL_TIMEOUT_MS 2000L
+#define TIMEOUT_MS 5000L
+/* Short, because outside AWS nothing answers at the instance metadata address. */
+#define LOCAL_CONNECT_TIMEOUT_MS 1000L
 
 struct exchange {
     const char *service; /* For messages. */
@@ -39,7 +40,7 @@ static struct exchange local_exchange(const char *service, const char *url)
 {
     CURL *curl = kl_http_handle_new(url);
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, LOCAL_TIMEOUT_MS);
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, LOCAL_CONNECT_TIMEOUT_MS);
     return (struct exchange){ .service = service, .curl = curl };
 }
 
@@ -48,6 +49,7 @@ static enum kl_status perform(struct exchange *exchange, struct kl_arena *arena,
                               struct kl_error *error)
 {
     struct kl_buf body = { 0 };
+    curl_easy_setopt(exchange->curl, CURLOPT_TIMEOUT_MS, TIMEOUT_MS);
     curl_easy_setopt(exchange->curl, CURLOPT_HTTPHEADER, exchange->headers);
     curl_easy_setopt(exchange->curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(exchange->curl, CURLOPT_WRITEDATA, &body);
@@ -169,7 +171,6 @@ enum kl_status kl_aws_assume_role(const struct kl_aws_role *role, const char *re
     url = url ? url : kl_nonempty_variable("AWS_ENDPOINT_URL");
     url = url ? url : kl_aws_default_endpoint("sts", region, arena);
     struct exchange exchange = { .service = "STS", .curl = kl_http_handle_new(url) };
-    curl_easy_setopt(exchange.curl, CURLOPT_TIMEOUT_MS, STS_TIMEOUT_MS);
     curl_easy_setopt(exchange.curl, CURLOPT_POSTFIELDS, form.data);
     if (!token.data) {
         kl_aws_sign(exchange.curl, &exchange.headers, &role->caller, region, "sts");

@@ -16,9 +16,10 @@
 #define FIRST_BACKOFF_MS 100
 #define MAX_BACKOFF_MS 4000
 #define CLEANUP_RETRY_MS 1000
-#define MAX_CONNECT_MS 5000
+#define CONNECT_TIMEOUT_MS 5000L
 #define MAX_STALL_MS 15000
-#define MIN_STALL_MS 2000
+#define MIN_STALL_MS 5000
+#define MAX_QUEUED_MS 30000
 #define SLOW_REQUEST_STALL_MS 120000
 #define MIN_BYTES_PER_SECOND 1024L
 #define MAX_XML_BYTES (8 * KL_MIB)
@@ -52,10 +53,10 @@ struct transfer {
     struct kl_s3_client *client;
     struct kl_s3_request *request;
     int64_t retry_ms;
-    int64_t deadline_ms;
+    int64_t queued_ms;
+    int64_t deadline_ms; /* For the retries. */
     int64_t backoff_ms;
     struct kl_timer backoff_timer;
-    enum kl_status last_failure; /* KL_OK before the first attempt has failed. */
 
     /* The running attempt. */
     CURL *curl;
@@ -103,6 +104,7 @@ static void dispatch_soon(void *arg)
 static void enqueue(struct transfer *transfer)
 {
     struct kl_s3_client *client = transfer->client;
+    transfer->queued_ms = kl_loop_now_ms(client->loop);
     move_to(transfer,
             transfer->request->reads_object ? &client->queued_reads : &client->queued_others);
     dispatch_soon(client);
@@ -130,7 +132,6 @@ static void conclude(struct transfer *transfer, struct kl_s3_verdict verdict)
     KL_DEBUG(STORAGE, "retrying a %s to the object store: %s", transfer->request->method,
              transfer->request->error.message);
     kl_metric_add(&retries, 1);
-    transfer->last_failure = verdict.status;
     move_to(transfer, &client->backing_off);
     kl_timer_start(&transfer->backoff_timer, delay_ms);
 }
@@ -212,7 +213,7 @@ static void set_timeouts(const struct transfer *transfer)
     CURL *curl = transfer->curl;
     /* Half of the time for retries, so that a stalled attempt leaves room for another. */
     const int64_t stall_ms = KL_MAX(KL_MIN(transfer->retry_ms / 2, MAX_STALL_MS), MIN_STALL_MS);
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)KL_MIN(stall_ms, MAX_CONNECT_MS));
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, MIN_BYTES_PER_SECOND);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME,
                      (long)(transfer->request->is_slow ? SLOW_REQUEST_STALL_MS : stall_ms) / 1000);
@@ -356,10 +357,8 @@ static void dispatch(struct kl_timer *timer)
         if (status != KL_OK) {
             conclude(transfer,
                      (struct kl_s3_verdict){ status, .is_temporary = status != KL_DENIED });
-        } else if (kl_loop_now_ms(client->loop) < transfer->deadline_ms) {
+        } else if (kl_loop_now_ms(client->loop) - transfer->queued_ms < MAX_QUEUED_MS) {
             start_attempt(transfer, credentials);
-        } else if (transfer->last_failure != KL_OK) {
-            finish(transfer, transfer->last_failure);
         } else {
             finish(transfer, kl_fail(error, KL_TIMEOUT, "the request waited too long to be sent"));
         }

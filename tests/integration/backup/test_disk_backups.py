@@ -9,7 +9,7 @@ from support.replicas import wait_for_isr
 from support.storage import fill, numbers, produce_when_possible, value_of
 
 
-@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("size", [1, pytest.param(3, marks=pytest.mark.full)])
 def test_a_cluster_returns_to_the_archives_of_its_stopped_nodes(new_cluster, tmp_path, size):
     cluster = new_cluster(size, {"offsets.topic.num.partitions": 1}, voters=size)
     cluster.create_topic("orders")

@@ -16,6 +16,7 @@ from support.backups import (
 from support.cli import DENIED, FAILED, NOT_FOUND, Cli
 from support.client import EARLIEST
 from support.errors import Error
+from support.pki import new_authority
 from support.remote_reads import UNVERIFIED_TRANSACTIONS, append_in_transaction, end_transaction
 from support.replicas import wait_for_isr
 from support.s3 import FaultProxy
@@ -154,6 +155,7 @@ def test_three_nodes_keep_their_replicas_even_if_one_is_not_restored(new_cluster
     assert [committed_offset(cluster, group, "orders") for group in groups] == list(range(6))
 
 
+@pytest.mark.full
 def test_a_cluster_is_restored_onto_other_brokers_and_a_separate_controller(
     new_broker, new_cluster, store
 ):
@@ -194,6 +196,34 @@ def test_a_transaction_whose_marker_was_lost_is_aborted(new_broker, store, topic
     wait_until(lambda: client.list_offset(topic, isolation_level=1).offset == copied + 1)
     fetched = wait_until(lambda: (f := client.fetch(topic, 2, isolation_level=1)).records and f)
     assert [(t.producer_id, t.first_offset) for t in fetched.aborted_transactions] == [(77, 2)]
+
+
+@pytest.mark.full
+def test_a_branch_that_an_unclean_election_abandoned_is_left_out(new_cluster, store, topic):
+    cluster = new_cluster(3, backup_config(store), controllers=1)
+    unclean = {"unclean.leader.election.enable": True, "min.insync.replicas": 1}
+    cluster.create_topic(topic, config=TIERED | unclean, assignment=[[1, 2]])
+    fill(cluster[1].connect(), topic, 20)
+    wait_until_remote(cluster[2], topic)
+    cluster[2].stop()
+    fill(cluster[1].connect(), topic, 80, first=20)
+    wait_until_remote(cluster[1], topic)
+    abandoned = {path: path.read_bytes() for path in stored_files(store, topic)}
+    cluster[1].stop()
+    cluster[2].start()
+    fill(cluster.leader(topic).connect(), topic, 30, first=1020)
+    copied = wait_until_remote(cluster[2], topic)
+    wait_for_backup(cluster[2], cluster[3])
+    destroy(*cluster.nodes.values())
+    # As if the new leader had not yet deleted the longer branch.
+    for path, contents in abandoned.items():
+        path.write_bytes(contents)
+
+    for node_id in (1, 2, 3, 101):
+        assert restore(cluster[node_id])["partitions"][topic, 0]["end"] == copied
+    cluster.start()
+    expected = [*range(20), *range(1020, 1000 + copied)]
+    assert read_when_served(cluster.leader(topic), topic) == expected
 
 
 def test_a_share_group_goes_on_from_its_start_offset(new_broker, store):
@@ -266,6 +296,30 @@ def test_secrets_need_the_key_that_they_were_saved_with(new_broker, store):
     del node.config["klamm.scram.initial.credentials"]
     assert any("the user admin" in note for note in restore(node)["notes"])
     assert not can_log_in(node.start(), "admin", "new")
+
+
+def test_a_brokers_key_store_settings_are_restored_only_together(new_broker, store, tmp_path):
+    identity = new_authority(tmp_path).issue()
+    listeners = {"PLAINTEXT": "PLAINTEXT", "TLS": "SSL"}
+    node = new_broker(backup_config(store) | KEY | identity.broker_config(), listeners=listeners)
+    prefix = "listener.name.tls.ssl.keystore"
+    settings = {"type": "PKCS12", "location": str(identity.pkcs12("s3cret")), "password": "s3cret"}
+    changes = {f"{prefix}.{name}": value for name, value in settings.items()}
+    client = node.connect()
+    assert configs.try_alter(client, configs.Resource.BROKER, 1, changes).error_code == Error.NONE
+
+    def key_store_type():
+        entry = configs.entries(node.connect(), configs.Resource.BROKER, 1).get(f"{prefix}.type")
+        return entry and entry.value
+
+    wait_until(lambda: key_store_type() == "PKCS12")
+    wait_for_backup(node)
+    destroy(node)
+    notes = "\n".join(restore(node, "--dry-run", "--without-secrets")["notes"])
+    assert all(f"the setting {name} of broker 1" in notes for name in changes)
+    restore(node)
+    node.start()
+    assert key_store_type() == "PKCS12"
 
 
 def test_a_restore_refuses_to_harm_a_cluster_and_a_dry_run_writes_nothing(new_broker, store, topic):

@@ -1,5 +1,7 @@
 """Brokers prune their backups, and write only to a store that their cluster owns."""
 
+import shutil
+
 from support.backups import FOLDER, backup_config, restore, wait_for_backup
 from support.startup import assert_refused
 from support.storage import fill
@@ -22,8 +24,10 @@ def test_old_backups_are_pruned_and_unchanged_metadata_is_not_saved_again(new_br
     assert backups(store, "metadata") == metadata
     node.connect().create_topic("new")
     wait_for_backup(node)
-    node.stop()
     assert len(backups(store, "metadata")) > len(metadata)
+    shutil.rmtree(store / FOLDER / "metadata")
+    wait_until(lambda: backups(store, "metadata"), "the metadata to be saved again")
+    node.stop()
     # The eleventh is there if the broker stopped between saving and pruning.
     assert len(backups(store, "offsets/1")) in (10, 11)
     assert not former.exists()

@@ -4,6 +4,7 @@ import pytest
 
 from support.backups import QUICK_BACKUPS, wait_for_backup
 from support.cli import UNHEALTHY, klamm
+from support.pki import new_authority
 from support.s3 import FaultProxy
 from support.s3.credential_services import ROLE_ARN, CredentialServices
 from support.s3.signing import Keys
@@ -31,11 +32,11 @@ def url(s3):
 
 @pytest.fixture
 def check(url, tmp_path):
-    def run(env, status=0):
+    def run(env, status=0, is_usable=True):
         settings = url | {"log.dirs": tmp_path / "data"}
         overrides = [f"--override={key}={value}" for key, value in settings.items()]
         report = klamm("check", *overrides, env=env, status=status).stdout
-        assert status or "can be written, read and listed" in report
+        assert ("can be written, read and listed" in report) == (is_usable and status == 0), report
         return report
 
     return run
@@ -50,6 +51,18 @@ def test_the_usual_variables_are_enough(s3, check):
     check(keys | {"AWS_ENDPOINT_URL": f"{s3.url}/"})
     del keys["AWS_SECRET_ACCESS_KEY"]
     assert "without its secret" in check(keys | {"AWS_ENDPOINT_URL": s3.url}, UNHEALTHY)
+
+
+def test_the_stores_certificate_is_verified(s3, url, check, tmp_path):
+    identity = new_authority(tmp_path).issue()
+    with FaultProxy(s3, identity) as proxy:
+        env = {"AWS_ACCESS_KEY_ID": s3.keys.id, "AWS_SECRET_ACCESS_KEY": s3.keys.secret}
+        env["AWS_ENDPOINT_URL"] = proxy.url
+        assert "SSL certificate problem" in check(env, is_usable=False)
+        assert proxy.requests == []
+        check(env | {"AWS_CA_BUNDLE": str(identity.ca_path)})
+        url["rsm.config.storage.aws.certificate.check.enabled"] = "false"
+        check(env)
 
 
 @pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff", "\r\n")])

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from support.paths import KLAMM_BINARY
+from support.pki import new_authority
 from support.processes import run
 from support.s3 import FaultProxy
 
@@ -48,6 +49,13 @@ def test_the_bucket_can_be_addressed_as_a_virtual_host(s3, proxy):
         }
     )
     assert not any(bucket.name in target for _, target, _ in proxy.requests)
+
+
+def test_operations_work_over_tls(s3, tmp_path, monkeypatch):
+    identity = new_authority(tmp_path).issue()
+    monkeypatch.setenv("AWS_CA_BUNDLE", str(identity.ca_path))
+    with FaultProxy(s3, identity) as proxy:
+        run_operations(s3.bucket().settings(proxy))
 
 
 def test_listings_are_followed_through_their_pages(s3, proxy):

@@ -108,7 +108,7 @@ def test_the_plug_ins_settings_choose_a_bucket(new_broker, s3):
         "rsm.config.key.prefix": "a b/",
     }
     assert_accepted(new_broker(config, start=False))
-    assert "a b/klamm-backup/owner" in bucket.keys()
+    assert bucket.get("a b/klamm-backup/owner")
     assert b"<StorageClass>REDUCED_REDUNDANCY" in bucket.call("GET", **{"list-type": 2})
 
 

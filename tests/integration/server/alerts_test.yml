@@ -39,6 +39,12 @@ tests:
         values: 3x40
       - series: klamm_log_dir_usable_bytes{instance="a",dir="/d"}
         values: 1000-10x40
+      - series: klamm_backup_age_seconds{instance="a"}
+        values: 0+60x40
+      - series: klamm_backup_interval_seconds{instance="a"}
+        values: 60x40
+      - series: klamm_objectstore_has_other_owner{instance="a"}
+        values: 1x40
       - series: klamm_tiered_failing_seconds{instance="a"}
         values: 0+60x40
       - series: klamm_tiered_backlog_bytes{instance="b",topic="t"}
@@ -87,6 +93,8 @@ tests:
           - {labels: '{alertname="KlammLogDirStalled"}', value: 1}
           - {labels: '{alertname="KlammLogDirFull"}', value: 1}
           - {labels: '{alertname="KlammLogDirFilling"}', value: 1}
+          - {labels: '{alertname="KlammBackupStale"}', value: 1}
+          - {labels: '{alertname="KlammStoreTakenOver"}', value: 1}
           - {labels: '{alertname="KlammTieringFailing"}', value: 1}
           - {labels: '{alertname="KlammTieringFillsDisk"}', value: 1}
           - {labels: '{alertname="KlammUnderReplicated"}', value: 1}
@@ -106,6 +114,12 @@ tests:
   - name: well
     interval: 1m
     input_series:
+      - series: klamm_backup_age_seconds{instance="a"}
+        values: 0+60x40
+      - series: klamm_backup_interval_seconds{instance="a"}
+        values: 3600x40
+      - series: klamm_objectstore_has_other_owner{instance="a"}
+        values: 0x40
       - series: up{job="klamm",instance="a"}
         values: 1x40
       - series: klamm_health_problems{job="klamm",instance="a",kind="no_active_controller"}

@@ -1,6 +1,7 @@
 """A threaded HTTP server on loopback, for the fault proxy and the credential mocks."""
 
 import socket
+import ssl
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +15,7 @@ class Exchange(BaseHTTPRequestHandler):
 
     def handle(self):
         self.server.service.connections.append(self.connection)
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, ssl.SSLError):
             super().handle()
 
     def _serve(self):
@@ -45,15 +46,21 @@ class _Server(ThreadingHTTPServer):
 
 
 class HttpService:
-    """A context manager. A subclass defines serve(exchange)."""
+    """A context manager. A subclass defines serve(exchange). With a pki.Identity, it uses TLS."""
 
-    def __init__(self):
+    def __init__(self, identity=None):
         self.connections = []
         self.closed = threading.Event()
         self._server = _Server(("127.0.0.1", 0), Exchange)
         self._server.service = self
         self.port = self._server.server_port
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if identity else 'http'}://127.0.0.1:{self.port}"
+        if identity:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(identity.pem_path)
+            self._server.socket = context.wrap_socket(
+                self._server.socket, server_side=True, do_handshake_on_connect=False
+            )
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()

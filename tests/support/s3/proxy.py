@@ -59,8 +59,8 @@ class FaultProxy(HttpService):
     requests      the method, target and access key of each request so far
     """
 
-    def __init__(self, server):
-        super().__init__()
+    def __init__(self, server, identity=None):
+        super().__init__(identity)
         self.server = server
         self.latency = 0
         self.page_size = None
