@@ -140,6 +140,8 @@ static void on_first_not_copied(struct kl_fetcher_step *step, struct kl_epoch_of
 {
     if (step->status == KL_OK && first.offset > step->from.end_offset) {
         start_at(step, first);
+    } else if (step->status == KL_BUSY) {
+        end(step);
     } else if (step->remote_start->is_required) {
         kl_fetcher_step_list_offsets(step, KL_OFFSET_EARLIEST_LOCAL, on_local_start);
     } else {
@@ -184,8 +186,8 @@ bool kl_fetcher_try_remote_start(struct kl_fetcher *fetcher, struct kl_fetcher_p
         return true;
     }
     const bool skips = has_tier && (is_required || answer->records.bytes.size > 0) &&
-                       wants_to_skip(fetcher, followed);
-    if (!is_required && !(skips && may_still_skip(fetcher, followed))) {
+                       wants_to_skip(fetcher, followed) && may_still_skip(fetcher, followed);
+    if (!is_required && !skips) {
         return false;
     }
     struct kl_fetcher_step *step = kl_fetcher_step_begin(fetcher, followed, false);

@@ -110,8 +110,9 @@ static enum kl_status read_offset(const struct kl_reply *reply, struct kl_epoch_
     const struct kl_list_offsets_response_partition *answer =
         response->topics.items[0].partitions.items;
     if (answer->error_code != KL_WIRE_NONE || answer->offset < 0) {
-        return kl_fail(error, KL_INVALID, "ListOffsets gave offset %lld and %s",
-                       (long long)answer->offset, kl_wire_error_name(answer->error_code));
+        return kl_fail(error, answer->error_code != KL_WIRE_NONE ? KL_BUSY : KL_INVALID,
+                       "ListOffsets gave offset %lld and %s", (long long)answer->offset,
+                       kl_wire_error_name(answer->error_code));
     }
     *found = (struct kl_epoch_offset){ answer->leader_epoch, answer->offset };
     return KL_OK;

@@ -69,7 +69,7 @@ static inline struct kl_fetcher_step *kl_fetcher_step_of(struct kl_job *job)
 void kl_fetcher_step_finish_with(struct kl_fetcher_step *step, void (*work)(struct kl_job *));
 
 /* These send ListOffsets and OffsetForLeaderEpoch to the leader. They set step->status before they
- * call on_answer. */
+ * call on_answer; for ListOffsets, KL_BUSY means that the leader answered with an error. */
 void kl_fetcher_step_list_offsets(struct kl_fetcher_step *step, enum kl_list_offsets_query query,
                                   void (*on_answer)(struct kl_fetcher_step *,
                                                     struct kl_epoch_offset));

@@ -303,7 +303,7 @@ static void run_load(struct kl_job *job)
     }
     load->finished_ms = now_ms;
     kl_list_push_back(&table->finished, &load->finished_link);
-    set_charge(load, KL_MAX(load->records.copy.capacity, MIN_CHARGE_BYTES));
+    set_charge(load, KL_MAX(load->records.copy.size, MIN_CHARGE_BYTES));
     pthread_mutex_unlock(&table->mutex);
 
     kl_read_buffer_release(&load->buffer);

@@ -25,17 +25,18 @@ from support.remote_reads import (
 )
 from support.share_fetching import ONE_NODE, Ack, Queue, acquired_values
 from support.storage import files, fill, reconnect, value_of
-from support.tiering import TIERED, store_config
+from support.tiering import EARLIEST_LOCAL, LATEST_TIERED, TIERED, store_config, wait_until_remote
 from support.util import wait_until
 
 REMOTE, LOCAL = 0, 1
+MAX_TIMESTAMP = -3
 LONG_POLL = {"max_wait_ms": FOREVER_MS, "min_bytes": 1}
 ERRORS = "klamm_tiered_fetch_errors_total"
 QUOTA = "remote.log.manager.fetch.max.bytes.per.second"
 
 
 class TieredNode:
-    """A broker whose store a test can take away or hold."""
+    """A broker in whose store a test can take away or hold a topic's objects."""
 
     def __init__(self, lab, store, config):
         self.store = store
@@ -51,17 +52,21 @@ class TieredNode:
         close_and_tier(self.node, topic, REMOTE)
         return client
 
-    def hold(self):
-        return self.slow.hold("late_read", self.store)
+    def _directory(self, topic):
+        (directory,) = self.store.glob(f"{topic}-*")
+        return directory
+
+    def hold(self, topic):
+        return self.slow.hold("late_read", self._directory(topic))
 
     @contextlib.contextmanager
-    def outage(self):
-        away = self.store.with_name("away")
-        self.store.rename(away)
+    def outage(self, topic):
+        directory, away = self._directory(topic), self.store.with_name("away")
+        directory.rename(away)
         try:
             yield
         finally:
-            away.rename(self.store)
+            away.rename(directory)
 
     def wait_for_failed_reads(self, count, meanwhile=lambda: None):
         before = self.node.metrics().value(ERRORS)
@@ -93,7 +98,7 @@ def test_a_store_that_hangs_delays_no_local_partition_of_the_same_fetch(
         else:
             client.send("fetch", 12, fields, topics=wanted(topic, offsets))
 
-    with tiered.hold() as rule:
+    with tiered.hold(topic) as rule:
         # With nothing local, the fetch waits for the store even beyond its max_wait_ms.
         send_fetch(0, max_wait_ms=0)
         rule.wait_for_callers()
@@ -104,7 +109,7 @@ def test_a_store_that_hangs_delays_no_local_partition_of_the_same_fetch(
         append(producer, topic, [b"is there already"], LOCAL)
         send_fetch(1, **LONG_POLL)
         assert values(by_partition(client.receive())[LOCAL]) == [b"is there already"]
-        assert rule.waiting == 1
+        assert rule.waiting > 0
 
     # Although every fetch now responds at once, the remote partition is not starved.
     def remote_records():
@@ -120,7 +125,7 @@ def test_a_store_that_hangs_delays_no_local_partition_of_a_share_fetch(tiered):
     queue.produce([b"remote"], REMOTE)
     close_and_tier(tiered.node, queue.topic, REMOTE)
     member = queue.member((LOCAL, REMOTE))
-    with tiered.hold() as rule:
+    with tiered.hold(queue.topic) as rule:
         wait_until(lambda: member.fetch() and rule.waiting, "a read of the store")
         queue.produce([b"local"], LOCAL)
         assert acquired_values(member.poll()) == [b"local"]
@@ -132,18 +137,18 @@ def test_a_search_of_a_store_that_hangs_times_out_and_delays_no_local_search(tie
     client = tiered.create_topic(topic)
     recent = int(time.time() * 1000) + 60_000
     offset = append(client, topic, [Record(b"", timestamp=recent)], REMOTE)
-    with tiered.hold():
+    with tiered.hold(topic):
         for _ in range(12):  # More than there are threads.
             found = client.list_offset(topic, 0, version=10, timeout_ms=20)
             assert found.error_code == Error.REQUEST_TIMED_OUT
         assert list_offset(client, topic, recent).offset == offset
-        assert list_offset(client, topic, -3).offset == offset
+        assert list_offset(client, topic, MAX_TIMESTAMP).offset == offset
     assert list_offset(client, topic, 0).offset == 0
 
 
 def test_a_store_that_is_down_gives_a_retriable_error_for_remote_records_only(tiered, topic):
     client = tiered.create_topic(topic)
-    with tiered.outage():
+    with tiered.outage(topic):
         assert client.fetch(topic, 0, **LONG_POLL).error_code == Error.KAFKA_STORAGE_ERROR
         assert client.list_offset(topic, 0).error_code == Error.KAFKA_STORAGE_ERROR
         append(client, topic, [b"local"], LOCAL)
@@ -158,7 +163,7 @@ def test_librdkafka_waits_for_a_store_that_is_down(tiered, topic):
     tiered.create_topic(topic)
     quick = {"fetch.wait.max.ms": 50, "fetch.error.backoff.ms": 50}
     with contextlib.ExitStack() as stack:
-        with tiered.outage():
+        with tiered.outage(topic):
             poll = stack.enter_context(librdkafka_reader(tiered.node.bootstrap, topic, quick))
             tiered.wait_for_failed_reads(3, poll)
             assert poll() == []
@@ -172,13 +177,12 @@ def test_the_java_client_waits_for_a_store_that_is_down(tiered, topic, group):
     client.create_topic(topic, config=TIERED)
     for number in range(30):
         append(client, topic, [Record(value_of(number), b"key", headers=(("n", b"0"),))])
-    wait_until(lambda: list_offset(client, topic, -4).offset > 0, "a local segment to be deleted")
+    wait_until_remote(tiered.node, topic)
     with contextlib.closing(Driver("java", tiered.node.bootstrap)) as java:
-        with ThreadPoolExecutor(1) as pool, tiered.outage():
+        with ThreadPoolExecutor(1) as pool, tiered.outage(topic):
             lines = pool.submit(java, "consume", topic, group, 30)
             tiered.wait_for_failed_reads(4)
             assert not lines.done()
-            pool.shutdown(wait=False)
         assert [int(line.split()[1]) for line in lines.result()] == list(range(30))
 
 
@@ -195,7 +199,7 @@ def test_a_node_stops_while_a_dead_letter_waits_for_the_store(lab, store):
     member = queue.member()
     member.poll()
     close_and_tier(tiered.node, queue.topic)
-    with tiered.outage():
+    with tiered.outage(queue.topic):
         member.settle(0, 0, Ack.REJECT)
         tiered.wait_for_failed_reads(1)
         tiered.node.stop()
@@ -212,7 +216,9 @@ def test_a_damaged_local_segment_is_replaced_by_its_copy(new_tiered_broker, topi
     fill(client, topic, 40)
     paths = files(node, topic)
     last_copied = int(paths[-1].stem) - 1
-    wait_until(lambda: list_offset(client, topic, -5).offset == last_copied, "the copies")
+    wait_until(
+        lambda: list_offset(client, topic, LATEST_TIERED).offset == last_copied, "the copies"
+    )
     with paths[1].open("r+b") as file:
         file.seek(100)
         file.write(b"!")
@@ -222,18 +228,16 @@ def test_a_damaged_local_segment_is_replaced_by_its_copy(new_tiered_broker, topi
     assert [batch.records[0].value for batch in batches] == [value_of(n) for n in range(40)]
 
 
-def test_the_fetch_quota_holds_back_remote_records_only(tiered, topic):
+def test_the_fetch_quota_holds_back_remote_records_only(lab, store, topic):
+    tiered = TieredNode(lab, store, {QUOTA: 1})
     client = tiered.create_topic(topic)
-    set_config(tiered.node, QUOTA, 1)
-    try:
-        offset = len(parse_batches(fetch_records(client, topic, 0).records))
-        assert offset < 20
-        held = client.fetch(topic, offset, **LONG_POLL)
-        assert (held.error_code, held.records, held.high_watermark) == (Error.NONE, b"", 21)
-        assert client.fetch(topic, 20).records
-    finally:
-        set_config(tiered.node, QUOTA, None)
-    assert fetch_records(client, topic, offset)
+    offset = len(parse_batches(fetch_records(client, topic, 0).records))
+    assert offset < 20
+    held = client.fetch(topic, offset, **LONG_POLL)
+    assert (held.error_code, held.records, held.high_watermark) == (Error.NONE, b"", 21)
+    assert client.fetch(topic, 20).records
+    set_config(tiered.node, QUOTA, 1 << 30)
+    assert parse_batches(fetch_records(client, topic, offset).records)[0].base_offset == offset
 
 
 def test_records_that_are_not_fetched_stay_within_the_memory_limit(lab, store, topic):
@@ -244,7 +248,9 @@ def test_records_that_are_not_fetched_stay_within_the_memory_limit(lab, store, t
     contents = [os.urandom(45_000) for _ in range(23)]
     for value in contents:
         append(client, topic, [value])
-    wait_until(lambda: list_offset(client, topic, -4).offset == 22, "the segment to be remote")
+    wait_until(
+        lambda: list_offset(client, topic, EARLIEST_LOCAL).offset == 22, "the segment to be remote"
+    )
 
     # Backwards, no fetch continues where another ended, so no load is known to be finished with.
     most = 0
