@@ -27,7 +27,9 @@ static struct kl_log_backlog backlog_from(const struct kl_log *log, int64_t offs
             };
             backlog.is_first_active = is_active;
             backlog.is_first_ready = !is_active && backlog.first.end_offset <= last_stable;
-            backlog.first_appended_ms = segment->started_ms;
+            backlog.first_appended_ms = segment->was_loaded && segment->first_timestamp > 0
+                                            ? KL_MIN(segment->started_ms, segment->first_timestamp)
+                                            : segment->started_ms;
         }
         backlog.size_bytes += segment->size;
         backlog.closed_bytes += is_active ? 0 : segment->size;

@@ -119,6 +119,7 @@ enum kl_status kl_segment_inspect(struct kl_log *log, struct kl_segment *segment
     }
     segment->size = info.size;
     segment->started_ms = segment->modified_ms = info.modified_ms;
+    segment->was_loaded = info.size > 0;
 
     struct kl_log_access access = { .log = log, .error = error, .is_direct = true };
     const enum kl_status status = inspect(&access, segment, end_offset, types, index_check);

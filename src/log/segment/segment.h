@@ -61,6 +61,7 @@ struct kl_segment {
     int64_t offset_of_max_timestamp;
     int64_t first_timestamp; /* The max timestamp of the first batch. */
     int64_t started_ms;      /* The time of the first append; for a loaded segment, its mtime. */
+    bool was_loaded;         /* It had records at startup, so started_ms may be too late. */
     int64_t modified_ms;
     uint64_t jitter_seed;
 

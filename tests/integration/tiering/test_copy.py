@@ -173,6 +173,19 @@ def test_a_record_does_not_stay_local_for_longer_than_the_limit(new_tiered_broke
     assert stored_starts(store, topic) == [0, 1]
 
 
+def test_after_a_restart_that_limit_counts_from_the_first_record(new_tiered_broker, store, topic):
+    """The file's modification time is that of its last record."""
+    node = new_tiered_broker()
+    client = node.connect()
+    client.create_topic(topic, config={"remote.storage.enable": True})
+    fill(client, topic, 1, timestamp=int(time.time() * 1000) - 7200000)
+    fill(client, topic, 1, first=1)
+    node.restart()
+    client = reconnect(node, topic)
+    wait_until(lambda: special_offset(client, topic, LATEST_TIERED) == 1, "the copy")
+    assert stored_starts(store, topic) == [0]
+
+
 def test_a_copy_waits_for_either_lag(new_tiered_broker, store, topic):
     node = new_tiered_broker()
     client = node.connect()
