@@ -121,7 +121,8 @@ static bool is_obsolete(const struct rewriter *rewriter, const struct kl_config_
         !kl_str_to_i64(setting->resource_name, &id)) {
         return false;
     }
-    return !kl_broker_ids_contain(rewriter->brokers, (int32_t)id) ||
+    const struct kl_broker_ids chosen = rewriter->planner->restore->options->brokers;
+    return (chosen.count > 0 && !kl_broker_ids_contain(chosen, (int32_t)id)) ||
            kl_str_is(setting->name, "listeners") ||
            kl_str_is(setting->name, "advertised.listeners") ||
            kl_str_is(setting->name, "cordoned.log.dirs");

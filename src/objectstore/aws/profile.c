@@ -4,11 +4,7 @@
 #include <ctype.h>
 
 #include "http/handle.h"
-#include "klamm/base/file.h"
 #include "klamm/base/vec.h"
-
-#define MAX_FILE_BYTES KL_MIB
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct search {
     const char *name;
@@ -40,7 +36,6 @@ static void parse(struct search *search, struct kl_str text)
     bool is_in_profile = false;
     /* A key without a value, such as "s3 =", is followed by indented keys of its own. */
     bool is_in_nested_block = false;
-    text = without_prefix(text, KL_STR(BYTE_ORDER_MARK));
     for (struct kl_str raw; kl_str_split(&text, '\n', &raw);) {
         struct kl_str line = kl_str_trim(without_comment(raw));
         struct kl_str before;
@@ -74,12 +69,11 @@ static enum kl_status read_file(struct search *search, const char *variable, con
     }
     const char *path =
         given ? given : kl_arena_format(search->arena, "%s/.aws/%s", home, file_name).data;
-    struct kl_buf text = { 0 };
-    const enum kl_status status = kl_path_read(path, MAX_FILE_BYTES, &text, error);
+    struct kl_str text;
+    const enum kl_status status = kl_properties_read_value(path, search->arena, &text, error);
     if (status == KL_OK) {
-        parse(search, kl_buf_str(&text));
+        parse(search, text);
     }
-    kl_buf_fini(&text);
     /* A service often runs with a home directory that it may not read. */
     const bool is_absent = status == KL_NOT_FOUND || (status == KL_DENIED && !given);
     return is_absent ? KL_OK : status;

@@ -65,8 +65,10 @@ def test_the_stores_certificate_is_verified(s3, url, check, tmp_path):
         check(env)
 
 
-@pytest.mark.parametrize(("start", "line_end"), [("", "\n"), ("\ufeff", "\r\n")])
-def test_a_profile_gives_the_keys_and_the_endpoint(s3, check, tmp_path, start, line_end):
+@pytest.mark.parametrize(
+    ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
+)
+def test_a_profile_gives_the_keys_and_the_endpoint(s3, check, tmp_path, encoding, line_end):
     files = {
         "config": [
             "[profile broker]  # a comment",
@@ -85,7 +87,7 @@ def test_a_profile_gives_the_keys_and_the_endpoint(s3, check, tmp_path, start, l
     }
     (tmp_path / ".aws").mkdir()
     for name, lines in files.items():
-        (tmp_path / ".aws" / name).write_bytes((start + line_end.join(lines)).encode())
+        (tmp_path / ".aws" / name).write_bytes(line_end.join(lines).encode(encoding))
     env = {"HOME": str(tmp_path), "AWS_CONFIG_FILE": "", "AWS_SHARED_CREDENTIALS_FILE": ""}
     check(env | {"AWS_PROFILE": "broker"})
     wrong = {"AWS_PROFILE": "other", "AWS_ENDPOINT_URL": s3.url}
