@@ -258,10 +258,6 @@ static void check_store(struct check *check)
                            &error);
         kl_remote_storage_free(storage);
         kl_objectstore_check(store, &findings);
-        struct kl_remote_storage *storage = NULL;
-        kl_findings_record(&findings, kl_remote_storage_new(check->config, store, &storage, &error),
-                           &error);
-        kl_remote_storage_free(storage);
     }
     if (findings.list.count == 0 && check->cluster_id) {
         kl_backup_check_owner(check->config, store, check->cluster_id, &findings);
