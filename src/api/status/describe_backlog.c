@@ -71,17 +71,21 @@ static void read_next(struct description *description)
         }
         struct kl_partition *partition =
             find_partition(description->request, description->position, NULL);
-        const struct kl_log *log =
+        struct kl_log *log =
             partition ? kl_partition_log(partition, (struct kl_partition_access){ -1, true },
                                          &(enum kl_wire_error){ KL_WIRE_NONE })
                       : NULL;
         if (!log || kl_log_is_slow(log) || kl_monotonic_ms() > description->deadline_ms) {
             continue;
         }
-        const int64_t start = kl_partition_state(partition).log_start_offset;
-        description->next_offset = KL_MAX(description->next_offset, KL_MAX(wanted, start));
+        /* The object store is not read. The oldest local record stands in for one that is only
+         * there, which gives a lower bound on its age. */
+        const struct kl_log_offsets offsets = kl_log_offsets(log);
+        const bool is_remote = KL_MAX(wanted, offsets.start) < offsets.local_start;
+        description->next_offset =
+            KL_MAX(description->next_offset, KL_MAX(wanted, offsets.local_start));
         if (description->next_offset >= reply->high_watermark) {
-            reply->timestamp = INT64_MAX;
+            reply->timestamp = is_remote ? -1 : INT64_MAX;
             continue;
         }
         kl_partition_read(partition, description->next_offset, reply->high_watermark, READ_BYTES,

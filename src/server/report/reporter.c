@@ -21,7 +21,7 @@ struct kl_reporter {
     struct kl_executor *executor; /* NULL once stopped. */
 
     pthread_mutex_t traffic_mutex;
-    struct kl_traffic *traffic; /* NULL on a node without the broker role. */
+    struct kl_traffic_sampler *traffic; /* NULL on a node without the broker role. */
 };
 
 struct draft {
@@ -87,7 +87,7 @@ kl_reporter_report(struct kl_reporter *reporter, const struct kl_describe_node_r
     add_listeners(&draft, reporter->services->controller_socket_server);
     if (reporter->traffic) {
         pthread_mutex_lock(&reporter->traffic_mutex);
-        kl_traffic_report(reporter->traffic, request, arena, report);
+        kl_traffic_sampler_report(reporter->traffic, request, arena, report);
         pthread_mutex_unlock(&reporter->traffic_mutex);
         kl_groups_report(reporter->services, reporter->lag, request, arena, report);
     }
@@ -136,7 +136,7 @@ struct kl_reporter *kl_reporter_new(const struct kl_services *services,
     reporter->health = health;
     reporter->lag = lag;
     reporter->executor = kl_executor_new("reports", THREAD_COUNT);
-    reporter->traffic = lag ? kl_traffic_new(services->replicas) : NULL;
+    reporter->traffic = lag ? kl_traffic_sampler_new(services->replicas) : NULL;
     pthread_mutex_init(&reporter->executor_mutex, NULL);
     pthread_mutex_init(&reporter->traffic_mutex, NULL);
     return reporter;
@@ -154,7 +154,7 @@ void kl_reporter_stop(struct kl_reporter *reporter)
 void kl_reporter_free(struct kl_reporter *reporter)
 {
     if (reporter->traffic) {
-        kl_traffic_free(reporter->traffic);
+        kl_traffic_sampler_free(reporter->traffic);
     }
     pthread_mutex_destroy(&reporter->traffic_mutex);
     pthread_mutex_destroy(&reporter->executor_mutex);

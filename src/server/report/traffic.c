@@ -35,7 +35,7 @@ struct sample {
     struct kl_describe_node_response rates; /* Only the broker's rates are set. */
 };
 
-struct kl_traffic {
+struct kl_traffic_sampler {
     struct kl_replica_manager *replicas;
     struct sample latest;
     struct sample previous; /* Empty, except while latest is being taken. */
@@ -50,7 +50,7 @@ static double rate_of(const struct sample *sample, int64_t before, int64_t now)
 
 static void add_topic(void *arg, const struct kl_topic_stats *stats)
 {
-    struct kl_traffic *traffic = arg;
+    struct kl_traffic_sampler *traffic = arg;
     struct sample *sample = &traffic->latest;
     struct topic *topic = KL_ARENA_NEW(&sample->arena, struct topic);
     topic->stats = *stats;
@@ -129,7 +129,7 @@ static void sample_fini(struct sample *sample)
     *sample = (struct sample){ 0 };
 }
 
-static void take_sample(struct kl_traffic *traffic, int64_t now_ms)
+static void take_sample(struct kl_traffic_sampler *traffic, int64_t now_ms)
 {
     const int64_t interval_ms = now_ms - traffic->latest.taken_at_ms;
     struct sample *sample = &traffic->latest;
@@ -182,8 +182,9 @@ static void list_partitions(struct kl_replica_manager *replicas,
     }
 }
 
-void kl_traffic_report(struct kl_traffic *traffic, const struct kl_describe_node_request *request,
-                       struct kl_arena *arena, struct kl_describe_node_response *report)
+void kl_traffic_sampler_report(struct kl_traffic_sampler *traffic,
+                               const struct kl_describe_node_request *request,
+                               struct kl_arena *arena, struct kl_describe_node_response *report)
 {
     const int64_t now_ms = kl_monotonic_ms();
     if (now_ms - traffic->latest.taken_at_ms >= MIN_INTERVAL_MS) {
@@ -204,15 +205,15 @@ void kl_traffic_report(struct kl_traffic *traffic, const struct kl_describe_node
     }
 }
 
-struct kl_traffic *kl_traffic_new(struct kl_replica_manager *replicas)
+struct kl_traffic_sampler *kl_traffic_sampler_new(struct kl_replica_manager *replicas)
 {
-    struct kl_traffic *traffic = KL_NEW(struct kl_traffic);
+    struct kl_traffic_sampler *traffic = KL_NEW(struct kl_traffic_sampler);
     traffic->replicas = replicas;
     traffic->latest.taken_at_ms = INT32_MIN;
     return traffic;
 }
 
-void kl_traffic_free(struct kl_traffic *traffic)
+void kl_traffic_sampler_free(struct kl_traffic_sampler *traffic)
 {
     sample_fini(&traffic->latest);
     free(traffic);

@@ -16,6 +16,19 @@ function gauge(value, limit) {
   return element("span", "gauge", shape("svg", { class: "track" }, level), text);
 }
 
+/**
+ * Shows the limit that matters: max.connections if that blocks the listener, and else its own.
+ * @param {Listener} listener
+ * @param {SocketServer} server
+ */
+function connections(listener, server) {
+  if (!listener.stopped_by?.startsWith("max.connections")) {
+    return gauge(listener.connections, listener.max_connections);
+  }
+  const total = gauge(server.connections, server.max_connections);
+  return element("span", "", total, ` in all, ${count(listener.connections)} here`);
+}
+
 /** @param {Listener} listener */
 function state({ accepting, stopped_by, blocked_now_seconds }) {
   if (accepting) return pill("good", "accepting");
@@ -39,8 +52,6 @@ function limits(server) {
 }
 
 /**
- * Each gauge shows a count against its own limit: a listener's against the listener's, and the
- * total against max.connections.
  * @param {string} role
  * @param {SocketServer} server
  */
@@ -50,7 +61,7 @@ function serverTable(role, server) {
       element("b", "name", listener.name),
       state(listener),
       name(`${listener.host || "*"}:${listener.port}`),
-      gauge(listener.connections, listener.max_connections),
+      connections(listener, server),
       listener.max_creation_rate === null ? "none" : `${count(listener.max_creation_rate)}/s`,
       count(listener.backlog),
       count(listener.refused),

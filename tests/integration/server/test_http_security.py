@@ -86,8 +86,7 @@ def test_the_health_checks_need_neither(secured, identity):
 
 
 def test_only_the_token_gets_the_reason_for_being_unready(new_cluster):
-    cluster = new_cluster(1, {"klamm.http.token": TOKEN}, controllers=1)
-    cluster.stop()
+    cluster = new_cluster(1, {"klamm.http.token": TOKEN}, controllers=1, start=False)
     node = cluster[1].start(wait=False)
     node.wait_for_log("serving HTTP")
     assert node.http("/readyz") == (503, "not ready\n")

@@ -46,9 +46,10 @@ def test_every_metric_that_is_named_exists(path):
 
 
 @contextlib.contextmanager
-def scraping(node, directory):
+def scraping(node, directory, **options):
     """Yields a function that gives the values of a query."""
     job = {"job_name": "klamm", "static_configs": [{"targets": [f"{node.host}:{node.http_port}"]}]}
+    job |= options
     config = directory / "prometheus.yml"
     config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
     address = f"127.0.0.1:{node.spare_port()}"
@@ -106,3 +107,19 @@ def test_every_query_finds_data_in_a_real_prometheus(new_broker, topic, group, t
             wait_until(all_have_data)
         finally:
             assert not pending
+
+
+@pytest.mark.full
+def test_prometheus_scrapes_with_tls_and_the_token_as_the_guide_says(new_broker, tmp_path):
+    identity = new_authority(tmp_path).issue()
+    token = tmp_path / "http-token"
+    token.write_text("0123456789abcdef\n")
+    guide = (ROOT / "docs/guides/monitor.md").read_text().replace("/run/secrets", str(tmp_path))
+    lines = re.search(r"^klamm.http.tls=.*?(?=```)", guide, re.MULTILINE | re.DOTALL)[0]
+    node = new_broker(identity.broker_config() | dict(line.split("=") for line in lines.split()))
+    assert node.http("/metrics")[0] == 403
+    options = {"scheme": "https", "tls_config": {"ca_file": str(identity.ca_path)}}
+    with scraping(
+        node, tmp_path, authorization={"credentials_file": str(token)}, **options
+    ) as query:
+        wait_until(lambda: query("klamm_controller_active") == [1])

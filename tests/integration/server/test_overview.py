@@ -168,3 +168,23 @@ def test_an_earlier_release_has_no_figures_but_is_watched(new_cluster, topic):
     assert [row["size_bytes"] for row in page["topics"]["rows"]] == [None]
     with frozen(cluster[1]):
         wait_for(cluster[2], lambda page: contacts(page)[1] == "unreachable")
+
+
+@pytest.mark.full
+def test_a_controller_describes_the_cluster_without_a_quorum(new_cluster):
+    cluster = new_cluster(2, CONFIG, controllers=3)
+    survivor = cluster[101]
+    for node in cluster.brokers:
+        wait_for(node, lambda page: len(page["nodes"]) == 5)
+    wait_for(survivor, lambda page: list(contacts(page).values()) == ["reported"] * 5)
+    for node_id in (102, 103, 1):
+        cluster[node_id].kill()
+    wanted = {2: "reported", 101: "reported"} | dict.fromkeys((1, 102, 103), "unreachable")
+    wait_for(
+        survivor,
+        lambda page: (
+            contacts(page) == wanted and page["problems"][0]["problem"] == "no_active_controller"
+        ),
+    )
+    cluster[2].kill()
+    wait_for(survivor, lambda page: page["gathered_by"] == 101 and contacts(page)[2] == "not_asked")

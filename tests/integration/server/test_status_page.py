@@ -97,7 +97,9 @@ def commit(cluster, group, offsets):
 @pytest.mark.full
 def test_a_lagging_group_is_found_and_opened(cluster, browser):
     commit(cluster, MARKUP, [100, 1000, 1000])  # It has the partition that is furthest behind.
-    member = ClassicMember(commit(cluster, "billing", [500, 500, 522]), "billing")
+    member = ClassicMember(
+        commit(cluster, "billing", [500, 500, 522]), "billing", session_timeout_ms=300_000
+    )
     form_group(member)
     visit(browser, cluster[101])
     browser.wait_for_text("#verdict", "Healthy")
@@ -177,7 +179,7 @@ def test_each_limit_that_refuses_a_client_is_named(new_broker, browser):
         return "overrides is refusing clients. 127.0.0.7 on SHOP of node 1" in browser.text("main")
 
     wait_until(is_named)
-    assert browser.text("#verdict") == "Refusing clients"
+    browser.wait_for_text("#verdict", "Refusing clients")
 
     node.close_clients()
     admin = node.connect()
@@ -190,7 +192,7 @@ def test_each_limit_that_refuses_a_client_is_named(new_broker, browser):
         browser.wait_for_text(
             "#alerts", "SHOP on node 1 is not accepting. Stopped by max.connections"
         )
-        browser.wait_for_text("#listeners", "blocked for", "by max.connections", ": 5 of 5")
+        browser.wait_for_text("#listeners", "blocked for", "by max.connections", "5 of 5 in all")
         browser.wait_for_text("#top_client_ids", MARKUP)
         assert browser.evaluate(COUNT, "img") == 0
         photograph(browser, "refused")

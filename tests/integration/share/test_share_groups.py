@@ -283,7 +283,7 @@ def test_share_groups_follow_the_feature(new_broker, group, topic):
 
 def test_the_three_roles_work_on_different_brokers(new_cluster, group, topic):
     cluster = new_cluster(3, BROKER_CONFIG | {"share.coordinator.state.topic.num.partitions": 6})
-    cluster.create_topic(topic, 12)
+    cluster.create_topic(topic, 12, replicas=1)
     for index in range(12):
         cluster.leader(topic, index).connect().produce(topic, [b"job"] * (index + 1), index)
     client = cluster[cluster.connect().find_coordinator(group)].connect()
