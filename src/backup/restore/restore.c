@@ -19,9 +19,12 @@ static enum kl_status load_plan(struct kl_restore *restore,
 {
     const char *owner = NULL;
     KL_TRY(kl_backup_get_owner(restore->folder, &restore->arena, &owner, error));
-    KL_TRY(kl_restore_load(restore,
-                           kl_backup_folder_key(restore->folder, KL_BACKUP_PLAN, &restore->arena),
-                           &restore->arena, plan, error));
+    const char *key = kl_backup_folder_key(restore->folder, KL_BACKUP_PLAN, &restore->arena);
+    const enum kl_status status = kl_restore_load(restore, key, &restore->arena, plan, error);
+    if (status == KL_CORRUPT) {
+        kl_error_prefix(error, "use --start-over, and restore every node again");
+    }
+    KL_TRY(status);
     *is_pending = owner && kl_str_is(plan->header.cluster_id, owner) &&
                   !kl_str_is(metadata->header.cluster_id, owner);
     return KL_OK;

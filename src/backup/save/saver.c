@@ -47,6 +47,7 @@ struct kl_backup_saver {
     struct kl_backup_cipher cipher;
     const struct kl_image *saved_image; /* NULL unless this broker saved the latest metadata. */
     int64_t offsets_due_ms;
+    bool has_deleted_plan;
 
     pthread_t thread;
     bool has_thread;
@@ -102,6 +103,15 @@ static enum kl_status claim_store(const struct kl_backup_saver *saver, struct kl
     return status;
 }
 
+/* Once a restored cluster runs, a further restore must make a new plan. */
+static enum kl_status delete_plan(const struct kl_backup_saver *saver,
+                                  const struct kl_backup_listing *listing, struct kl_arena *scratch,
+                                  struct kl_error *error)
+{
+    const char *key = kl_backup_folder_key(saver->folder, KL_BACKUP_PLAN, scratch);
+    return listing->has_plan ? kl_objectstore_delete(saver->folder.store, key, error) : KL_OK;
+}
+
 /* Deletes what the new backup of broker_id has made needless. listing does not include that one. */
 static enum kl_status prune(const struct kl_backup_saver *saver, const struct kl_image *image,
                             int32_t broker_id, const struct kl_backup_listing *listing,
@@ -118,11 +128,7 @@ static enum kl_status prune(const struct kl_backup_saver *saver, const struct kl
                                          kl_backup_key(saver->folder, *id, scratch), error));
         }
     }
-    if (!is_metadata || !listing->has_plan) {
-        return KL_OK;
-    }
-    return kl_objectstore_delete(
-        saver->folder.store, kl_backup_folder_key(saver->folder, KL_BACKUP_PLAN, scratch), error);
+    return is_metadata ? delete_plan(saver, listing, scratch, error) : KL_OK;
 }
 
 static void forget_saved_image(struct kl_backup_saver *saver)
@@ -205,15 +211,27 @@ static enum kl_status save_what_is_due(struct kl_backup_saver *saver, const stru
     return KL_OK;
 }
 
+/* All that a round does if backups are off. */
+static enum kl_status delete_plan_once(struct kl_backup_saver *saver, struct kl_arena *scratch,
+                                       struct kl_error *error)
+{
+    struct kl_backup_listing listing;
+    if (!saver->has_deleted_plan) {
+        KL_TRY(kl_backup_list(saver->folder, scratch, &listing, error));
+        KL_TRY(delete_plan(saver, &listing, scratch, error));
+        saver->has_deleted_plan = true;
+    }
+    return KL_OK;
+}
+
 static enum kl_status run_round(struct kl_backup_saver *saver, struct kl_error *error)
 {
     KL_TRY(claim_store(saver, error));
-    if (saver->interval_ms == 0) {
-        return KL_OK;
-    }
     struct kl_arena scratch = { 0 };
     const struct kl_image *image = kl_rcu_acquire(saver->broker.images);
-    const enum kl_status status = save_what_is_due(saver, image, &scratch, error);
+    const enum kl_status status = saver->interval_ms > 0
+                                      ? save_what_is_due(saver, image, &scratch, error)
+                                      : delete_plan_once(saver, &scratch, error);
     kl_image_release(image);
     kl_arena_fini(&scratch);
     return status;

@@ -53,6 +53,9 @@ static void print_report(struct kl_cli *cli, const struct kl_restore_report *rep
     KL_EACH(note, report->notes) {
         kl_output_done(cli, "notes", kl_json_text(kl_str_from(*note)), "%s", *note);
     }
+    if (report->follows_plan) {
+        kl_output_note(cli, "This follows the plan that the first node's restore made.");
+    }
     kl_output_note(cli, is_dry_run ? "This was a dry run, and nothing was written."
                                    : "This node is restored. Restore each of the other brokers and "
                                      "controllers, and only then start them all.");

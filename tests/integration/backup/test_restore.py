@@ -126,8 +126,14 @@ def test_a_node_is_rebuilt_from_the_store_alone(new_broker, store):
     wait_for_backup(node)
     assert not (store / FOLDER / "restore-plan").exists()
     destroy(node)
+    node.config["log.dirs"] = f"{node.data_dir / 'a'},{node.data_dir / 'b'}"
+    node.config["klamm.backup.interval.ms"] = 0
     restore(node)
+    assert all(list((node.data_dir / name).glob("local-*")) for name in "ab")
     assert read_when_served(node.start(), "orders", 3) == list(range(3, copied_again))
+    client = reconnect(node, "local")
+    assert [client.list_offset("local", partition=index).offset for index in (0, 1)] == [8, 0]
+    wait_until(lambda: not (store / FOLDER / "restore-plan").exists(), "the plan to be deleted")
 
 
 def test_three_nodes_keep_their_replicas_even_if_one_is_not_restored(new_cluster, store):
@@ -176,6 +182,28 @@ def test_a_cluster_is_restored_onto_other_brokers_and_a_separate_controller(
     cluster.start()
     assert read_when_served(cluster.leader("orders"), "orders") == list(range(copied))
     assert sorted(cluster.leader("wide", index).node_id for index in range(4)) == [1, 1, 2, 2]
+
+
+@pytest.mark.full
+def test_three_brokers_are_restored_as_one_that_takes_writes(new_cluster, new_broker, store):
+    cluster = new_cluster(3, backup_config(store))
+    cluster.create_topic("orders", config=TIERED)
+    fill(cluster.leader("orders").connect(), "orders", 50)
+    copied = wait_until_remote(cluster.leader("orders"), "orders")
+    cluster.connect().find_coordinator("group")
+    wait_for_backup(*cluster.brokers)
+    destroy(*cluster.brokers)
+
+    node = new_broker(backup_config(store), start=False)
+    restore(node, "--brokers", "1")
+    client = reconnect(node.start(), "orders")
+    fill(client, "orders", 40, first=copied)
+    assert wait_until_remote(node, "orders") > copied
+    assert read_when_served(node, "orders") == list(range(copied + 40))
+    client.wait_for_group_coordinator("group")
+    assert client.commit_offset("group", "orders", 1) == Error.NONE
+    client.create_topic("new", replicas=-1)
+    assert client.produce("new", [b"1"]).error_code == Error.NONE
 
 
 def test_a_transaction_whose_marker_was_lost_is_aborted(new_broker, store, topic):
