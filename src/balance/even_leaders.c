@@ -248,7 +248,7 @@ static bool improve(struct kl_scope *scope, int32_t broker)
 }
 
 /* What most often keeps the broker from giving or taking a leadership. */
-static enum kl_refusal explain(struct kl_scope *scope, int32_t broker)
+static enum kl_move_refusal explain(struct kl_scope *scope, int32_t broker)
 {
     const bool gives = kl_level_surplus(&scope->brokers[broker].level) > 0;
     int32_t counts[KL_REFUSAL_COUNT] = { 0 };
@@ -261,7 +261,7 @@ static enum kl_refusal explain(struct kl_scope *scope, int32_t broker)
         for (int32_t i = 0; i < partition->now.count; i++) {
             const struct kl_model_replica *replica = &partition->now.replicas[i];
             if ((replica->broker == broker) != gives) {
-                const enum kl_refusal refusal =
+                const enum kl_move_refusal refusal =
                     partition->pinned ? kl_check_partition(partition)
                                       : kl_check_leader(scope->model, partition, replica);
                 counts[refusal]++;
@@ -302,8 +302,8 @@ static enum kl_balance_goal reason_to_elect(const struct kl_model *model,
 }
 
 /* Gives the partition its preferred leader or, if that cannot lead, any that can. */
-static enum kl_refusal elect(struct kl_model *model, struct kl_model_partition *partition,
-                             enum kl_balance_goal goal)
+static enum kl_move_refusal elect(struct kl_model *model, struct kl_model_partition *partition,
+                                  enum kl_balance_goal goal)
 {
     const struct kl_model_assignment *now = &partition->now;
     if (partition->pinned) {
@@ -339,7 +339,8 @@ static void elect_for_goals(struct kl_model *model, struct kl_model_partition *p
         reason_to_elect(model, partition),
     };
     for (size_t i = 0; i < KL_COUNT_OF(goals); i++) {
-        const enum kl_refusal refusal = goals[i] ? elect(model, partition, goals[i]) : KL_ALLOWED;
+        const enum kl_move_refusal refusal =
+            goals[i] ? elect(model, partition, goals[i]) : KL_ALLOWED;
         /* Uneven leaders are reported for each broker instead. */
         if (refusal && !(goals[i] & LEADER_GOALS)) {
             kl_fail_partition(failures, model, partition, goals[i], refusal);

@@ -39,8 +39,8 @@ static size_t sample_size(const struct kl_scope *scope, int32_t from, int32_t to
 }
 
 /* Adds the step that moves the replica at this position, if it is allowed. */
-static enum kl_refusal add_step(const struct kl_scope *scope, int32_t from, int32_t to,
-                                size_t position, struct kl_sample *sample)
+static enum kl_move_refusal add_step(const struct kl_scope *scope, int32_t from, int32_t to,
+                                     size_t position, struct kl_sample *sample)
 {
     const struct kl_model *model = scope->model;
     struct kl_step step = { scope->brokers[from].partitions.items[position], from, to,
@@ -48,7 +48,8 @@ static enum kl_refusal add_step(const struct kl_scope *scope, int32_t from, int3
     if (kl_check_source(step.partition, from) || kl_check_racks(model, step.partition, from, to)) {
         return KL_REFUSED_RACK_SPREAD; /* No other broker of that rack could take it either. */
     }
-    const enum kl_refusal refusal = kl_check_target(model, step.partition, from, to, &step.dir);
+    const enum kl_move_refusal refusal =
+        kl_check_target(model, step.partition, from, to, &step.dir);
     if (refusal) {
         return refusal;
     }
@@ -89,7 +90,7 @@ static void sample_any(struct kl_scope *scope, int32_t from, int32_t to, struct 
     struct kl_scope_scan scan = kl_scope_scan_begin(scope, from, source->partitions.count, to);
     scan.left = KL_MIN(scan.left, MAX_SCANNED);
     while (sample->count < wanted && kl_scope_scan_next(&scan)) {
-        const enum kl_refusal refusal = add_step(scope, from, to, scan.position, sample);
+        const enum kl_move_refusal refusal = add_step(scope, from, to, scan.position, sample);
         is_rack_open |= refusal != KL_REFUSED_RACK_SPREAD;
         too_large += refusal == KL_REFUSED_NO_ROOM;
     }
@@ -253,7 +254,7 @@ static bool improve(struct kl_scope *scope, int32_t broker)
 }
 
 /* The most common obstacle between the broker and its best partner. */
-static enum kl_refusal explain(struct kl_scope *scope, int32_t broker)
+static enum kl_move_refusal explain(struct kl_scope *scope, int32_t broker)
 {
     const int32_t partner = best_partner(scope, broker, NULL);
     if (partner == KL_MODEL_NONE) {
@@ -266,7 +267,7 @@ static enum kl_refusal explain(struct kl_scope *scope, int32_t broker)
     int32_t counts[KL_REFUSAL_COUNT] = { 0 };
     KL_EACH(partition, scope->brokers[step.from].partitions) {
         if (!kl_assignment_find(&(*partition)->now, step.to)) {
-            const enum kl_refusal refusal = kl_check_source(*partition, step.from);
+            const enum kl_move_refusal refusal = kl_check_source(*partition, step.from);
             counts[refusal ? refusal
                            : kl_check_target(scope->model, *partition, step.from, step.to,
                                              &step.dir)]++;

@@ -44,11 +44,11 @@ static double topic_surplus(const struct kl_model *model,
 }
 
 /* Moves the replica on broker from, or a new one for KL_MODEL_NONE, to the best broker. */
-static enum kl_refusal place(struct kl_model *model, struct kl_model_partition *partition,
-                             int32_t from, enum kl_balance_goal goal)
+static enum kl_move_refusal place(struct kl_model *model, struct kl_model_partition *partition,
+                                  int32_t from, enum kl_balance_goal goal)
 {
     const int32_t from_rack = from == KL_MODEL_NONE ? KL_MODEL_NONE : model->brokers[from].rack;
-    enum kl_refusal nearest_miss = KL_REFUSED_TOO_FEW_BROKERS;
+    enum kl_move_refusal nearest_miss = KL_REFUSED_TOO_FEW_BROKERS;
     struct kl_model_replica best = { .broker = KL_MODEL_NONE };
     struct rank best_rank = { 0 };
     for (int32_t to = 0; to < model->broker_count; to++) {
@@ -60,7 +60,7 @@ static enum kl_refusal place(struct kl_model *model, struct kl_model_partition *
             continue;
         }
         int32_t dir;
-        const enum kl_refusal refusal = kl_check_target(model, partition, from, to, &dir);
+        const enum kl_move_refusal refusal = kl_check_target(model, partition, from, to, &dir);
         if (refusal) {
             nearest_miss = KL_MAX(nearest_miss, refusal);
             continue;
@@ -82,14 +82,14 @@ static enum kl_refusal place(struct kl_model *model, struct kl_model_partition *
     return KL_ALLOWED;
 }
 
-static enum kl_refusal evacuate(struct kl_model *model, struct kl_model_partition *partition)
+static enum kl_move_refusal evacuate(struct kl_model *model, struct kl_model_partition *partition)
 {
     const int32_t racks_before = kl_racks_spanned(model, partition);
-    enum kl_refusal refusal = KL_ALLOWED;
+    enum kl_move_refusal refusal = KL_ALLOWED;
     for (int32_t i = 0; i < partition->now.count; i++) {
         const int32_t from = partition->now.replicas[i].broker;
         if (model->brokers[from].given.leaving) {
-            enum kl_refusal result = kl_check_partition(partition);
+            enum kl_move_refusal result = kl_check_partition(partition);
             result = result ? result : place(model, partition, from, KL_BALANCE_EVACUATE);
             refusal = refusal ? refusal : result;
         }
@@ -99,7 +99,8 @@ static enum kl_refusal evacuate(struct kl_model *model, struct kl_model_partitio
 }
 
 /* Removes the replica that the partition needs least. */
-static enum kl_refusal remove_replica(struct kl_model *model, struct kl_model_partition *partition)
+static enum kl_move_refusal remove_replica(struct kl_model *model,
+                                           struct kl_model_partition *partition)
 {
     const struct kl_model_topic *topic = &model->topics[partition->topic];
     const bool may_lose_rack = kl_racks_spanned(model, partition) > topic->given->min_racks;
@@ -136,9 +137,9 @@ static enum kl_refusal remove_replica(struct kl_model *model, struct kl_model_pa
 }
 
 /* Whether enough brokers exist for the partition to have this many replicas. */
-static enum kl_refusal check_broker_count(const struct kl_model *model,
-                                          const struct kl_model_partition *partition,
-                                          int32_t wanted)
+static enum kl_move_refusal check_broker_count(const struct kl_model *model,
+                                               const struct kl_model_partition *partition,
+                                               int32_t wanted)
 {
     int32_t staying = 0;
     int32_t available = 0;
@@ -153,14 +154,14 @@ static enum kl_refusal check_broker_count(const struct kl_model *model,
     return staying < wanted ? KL_REFUSED_TOO_FEW_BROKERS : KL_REFUSED_UNAVAILABLE;
 }
 
-static enum kl_refusal replicate(struct kl_model *model, struct kl_model_partition *partition)
+static enum kl_move_refusal replicate(struct kl_model *model, struct kl_model_partition *partition)
 {
     const struct kl_balance_topic *topic = model->topics[partition->topic].given;
     const int32_t wanted = topic->replication_factor;
     if (wanted <= 0 || wanted == partition->now.count) {
         return KL_ALLOWED;
     }
-    enum kl_refusal refusal = kl_check_partition(partition);
+    enum kl_move_refusal refusal = kl_check_partition(partition);
     if (!refusal && wanted > partition->now.count) {
         refusal = check_broker_count(model, partition, wanted);
     } else if (!refusal && wanted < topic->min_racks) {
@@ -206,9 +207,9 @@ static bool has_unused_rack(const struct kl_model *model,
     return false;
 }
 
-static enum kl_refusal spread(struct kl_model *model, struct kl_model_partition *partition)
+static enum kl_move_refusal spread(struct kl_model *model, struct kl_model_partition *partition)
 {
-    enum kl_refusal refusal = KL_ALLOWED;
+    enum kl_move_refusal refusal = KL_ALLOWED;
     while (!refusal && kl_racks_spanned(model, partition) < partition->now.count &&
            has_unused_rack(model, partition)) {
         const int32_t from = spare_replica(model, partition);
@@ -219,8 +220,8 @@ static enum kl_refusal spread(struct kl_model *model, struct kl_model_partition 
 }
 
 /* Moves a replica out of its directory: within the broker if it can, since that copy is local. */
-static enum kl_refusal move_out(struct kl_model *model, struct kl_model_partition *partition,
-                                int32_t broker)
+static enum kl_move_refusal move_out(struct kl_model *model, struct kl_model_partition *partition,
+                                     int32_t broker)
 {
     const int32_t dir = kl_emptiest_dir(model, partition, broker);
     if (dir != KL_MODEL_NONE && !kl_check_partition(partition) &&
@@ -228,7 +229,7 @@ static enum kl_refusal move_out(struct kl_model *model, struct kl_model_partitio
         kl_model_move(model, partition, broker, broker, dir, KL_BALANCE_RELIEVE);
         return KL_ALLOWED;
     }
-    const enum kl_refusal refusal = kl_check_source(partition, broker);
+    const enum kl_move_refusal refusal = kl_check_source(partition, broker);
     return refusal ? refusal : place(model, partition, broker, KL_BALANCE_RELIEVE);
 }
 
@@ -246,11 +247,12 @@ struct full_dir {
 
 /* The first pass skips a replica that is larger than needed while the smaller ones would do. The
  * second takes the skipped ones, in case the smaller ones could not move. */
-static enum kl_refusal relieve(struct kl_model *model, int32_t index, const struct full_dir *full)
+static enum kl_move_refusal relieve(struct kl_model *model, int32_t index,
+                                    const struct full_dir *full)
 {
     const struct kl_model_dir *dir = &model->dirs[index];
     const struct kl_model_replica replica = { full->broker, index };
-    enum kl_refusal nearest_miss = KL_ALLOWED;
+    enum kl_move_refusal nearest_miss = KL_ALLOWED;
     for (int pass = 0; pass < 2; pass++) {
         int64_t smaller_bytes = dir->used_bytes;
         for (size_t i = 0; i < full->partitions.count && dir->used_bytes > dir->limit_bytes; i++) {
@@ -261,7 +263,7 @@ static enum kl_refusal relieve(struct kl_model *model, int32_t index, const stru
             const bool is_due =
                 pass == 0 ? size <= needed || smaller_bytes < needed : size > needed;
             if (is_due && kl_assignment_has(&partition->now, &replica)) {
-                const enum kl_refusal refusal = move_out(model, partition, full->broker);
+                const enum kl_move_refusal refusal = move_out(model, partition, full->broker);
                 nearest_miss = KL_MAX(nearest_miss, refusal);
             }
         }
@@ -285,7 +287,7 @@ static void relieve_all(struct kl_model *model, struct kl_failures *failures)
         }
     }
     for (int32_t i = 0; i < model->dir_count; i++) {
-        const enum kl_refusal refusal = relieve(model, i, &dirs[i]);
+        const enum kl_move_refusal refusal = relieve(model, i, &dirs[i]);
         if (refusal) {
             kl_fail_dir(failures, model, dirs[i].broker, i, KL_BALANCE_RELIEVE, refusal);
         }
@@ -299,7 +301,7 @@ void kl_repair(struct kl_model *model, struct kl_failures *failures)
     /* A lower replication factor comes first, since it can drop a leaving broker's replica. */
     static const struct {
         enum kl_balance_goal goal;
-        enum kl_refusal (*repair)(struct kl_model *, struct kl_model_partition *);
+        enum kl_move_refusal (*repair)(struct kl_model *, struct kl_model_partition *);
     } repairs[] = {
         { KL_BALANCE_REPLICATE, replicate },
         { KL_BALANCE_EVACUATE, evacuate },
@@ -308,7 +310,7 @@ void kl_repair(struct kl_model *model, struct kl_failures *failures)
     for (size_t r = 0; r < KL_COUNT_OF(repairs); r++) {
         const enum kl_balance_goal goal = repairs[r].goal;
         for (int32_t i = 0; (model->options.goals & goal) && i < model->partition_count; i++) {
-            const enum kl_refusal refusal = repairs[r].repair(model, model->largest_first[i]);
+            const enum kl_move_refusal refusal = repairs[r].repair(model, model->largest_first[i]);
             if (refusal) {
                 kl_fail_partition(failures, model, model->largest_first[i], goal, refusal);
             }

@@ -30,9 +30,9 @@ int32_t kl_racks_spanned(const struct kl_model *model, const struct kl_model_par
     return count;
 }
 
-enum kl_refusal kl_check_source(const struct kl_model_partition *partition, int32_t from)
+enum kl_move_refusal kl_check_source(const struct kl_model_partition *partition, int32_t from)
 {
-    const enum kl_refusal refusal = kl_check_partition(partition);
+    const enum kl_move_refusal refusal = kl_check_partition(partition);
     for (int32_t i = 0; !refusal && i < partition->now.count; i++) {
         if (!partition->now.replicas[i].in_sync && partition->now.replicas[i].broker != from) {
             return KL_REFUSED_NOT_IN_SYNC;
@@ -54,8 +54,9 @@ static bool has_spare_rack(const struct kl_model *model, const struct kl_model_p
     return false;
 }
 
-enum kl_refusal kl_check_racks(const struct kl_model *model,
-                               const struct kl_model_partition *partition, int32_t from, int32_t to)
+enum kl_move_refusal kl_check_racks(const struct kl_model *model,
+                                    const struct kl_model_partition *partition, int32_t from,
+                                    int32_t to)
 {
     const struct kl_model_broker *source = &model->brokers[from];
     const struct kl_model_broker *target = &model->brokers[to];
@@ -114,16 +115,16 @@ int32_t kl_emptiest_dir(const struct kl_model *model, const struct kl_model_part
     return best;
 }
 
-enum kl_refusal kl_check_target(const struct kl_model *model,
-                                const struct kl_model_partition *partition, int32_t from,
-                                int32_t to, int32_t *dir)
+enum kl_move_refusal kl_check_target(const struct kl_model *model,
+                                     const struct kl_model_partition *partition, int32_t from,
+                                     int32_t to, int32_t *dir)
 {
     const struct kl_model_broker *target = &model->brokers[to];
     if (target->given.leaving || kl_assignment_find(&partition->now, to)) {
         return KL_REFUSED_TOO_FEW_BROKERS;
     }
     if (from != KL_MODEL_NONE) {
-        const enum kl_refusal refusal = kl_check_racks(model, partition, from, to);
+        const enum kl_move_refusal refusal = kl_check_racks(model, partition, from, to);
         if (refusal) {
             return refusal;
         }
@@ -146,9 +147,9 @@ static bool can_lead(const struct kl_model *model, const struct kl_model_replica
     return replica->in_sync && kl_broker_takes_leaders(&model->brokers[replica->broker]);
 }
 
-enum kl_refusal kl_check_leader(const struct kl_model *model,
-                                const struct kl_model_partition *partition,
-                                const struct kl_model_replica *replica)
+enum kl_move_refusal kl_check_leader(const struct kl_model *model,
+                                     const struct kl_model_partition *partition,
+                                     const struct kl_model_replica *replica)
 {
     if (!can_lead(model, replica)) {
         return KL_REFUSED_NO_OTHER_LEADER;

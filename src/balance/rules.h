@@ -7,7 +7,7 @@
 
 /* Why a change may not be made. The checks on a new replica's broker come last and in the order in
  * which they are made, so among several brokers the highest value names the nearest miss. */
-enum kl_refusal {
+enum kl_move_refusal {
     KL_ALLOWED,
     KL_REFUSED_PINNED,
     KL_REFUSED_REPLICA_DOWN,
@@ -36,7 +36,7 @@ static inline bool kl_broker_takes_replicas(const struct kl_model_broker *broker
 }
 
 /* Whether the partition may be changed at all. */
-static inline enum kl_refusal kl_check_partition(const struct kl_model_partition *partition)
+static inline enum kl_move_refusal kl_check_partition(const struct kl_model_partition *partition)
 {
     if (partition->pinned) {
         return partition->keeps_dead_replica ? KL_REFUSED_REPLICA_DOWN : KL_REFUSED_PINNED;
@@ -46,18 +46,18 @@ static inline enum kl_refusal kl_check_partition(const struct kl_model_partition
 
 /* Like kl_check_partition, for a move that can wait. A reassignment completes only when all of its
  * replicas are in sync, so the replicas that stay must be. */
-enum kl_refusal kl_check_source(const struct kl_model_partition *partition, int32_t from);
+enum kl_move_refusal kl_check_source(const struct kl_model_partition *partition, int32_t from);
 
 /* Whether the replica on broker from may go to the rack of broker to. */
-enum kl_refusal kl_check_racks(const struct kl_model *model,
-                               const struct kl_model_partition *partition, int32_t from,
-                               int32_t to);
+enum kl_move_refusal kl_check_racks(const struct kl_model *model,
+                                    const struct kl_model_partition *partition, int32_t from,
+                                    int32_t to);
 
 /* Whether broker to may take the replica on broker from, or a new replica if from is
  * KL_MODEL_NONE. If so, sets *dir to its emptiest directory. */
-enum kl_refusal kl_check_target(const struct kl_model *model,
-                                const struct kl_model_partition *partition, int32_t from,
-                                int32_t to, int32_t *dir);
+enum kl_move_refusal kl_check_target(const struct kl_model *model,
+                                     const struct kl_model_partition *partition, int32_t from,
+                                     int32_t to, int32_t *dir);
 
 /* Whether the directory, which belongs to broker, may take a replica of the partition. */
 bool kl_dir_has_room(const struct kl_model *model, const struct kl_model_partition *partition,
@@ -72,9 +72,9 @@ int32_t kl_replicas_in_rack(const struct kl_model *model,
 int32_t kl_racks_spanned(const struct kl_model *model, const struct kl_model_partition *partition);
 
 /* Whether the replica may become the partition's leader. */
-enum kl_refusal kl_check_leader(const struct kl_model *model,
-                                const struct kl_model_partition *partition,
-                                const struct kl_model_replica *replica);
+enum kl_move_refusal kl_check_leader(const struct kl_model *model,
+                                     const struct kl_model_partition *partition,
+                                     const struct kl_model_replica *replica);
 
 /* The replica that the controller prefers as leader: the first in the preferred rack, or else the
  * first of all. */

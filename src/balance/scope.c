@@ -177,10 +177,10 @@ size_t kl_choose_exchange(const struct kl_scope *scope, const struct kl_sample *
     return count;
 }
 
-enum kl_refusal kl_commonest_refusal(const int32_t counts[KL_REFUSAL_COUNT])
+enum kl_move_refusal kl_commonest_refusal(const int32_t counts[KL_REFUSAL_COUNT])
 {
-    enum kl_refusal commonest = KL_ALLOWED;
-    for (enum kl_refusal refusal = 0; refusal < KL_REFUSAL_COUNT; refusal++) {
+    enum kl_move_refusal commonest = KL_ALLOWED;
+    for (enum kl_move_refusal refusal = 0; refusal < KL_REFUSAL_COUNT; refusal++) {
         commonest = counts[refusal] > counts[commonest] ? refusal : commonest;
     }
     return commonest == KL_ALLOWED ? KL_REFUSED_TOO_COARSE : commonest;

@@ -42,7 +42,7 @@ struct kl_strategy {
     /* Brings the broker nearer to its band, and returns whether it could. */
     bool (*improve)(struct kl_scope *scope, int32_t broker);
     /* Why improve could not. */
-    enum kl_refusal (*explain)(struct kl_scope *scope, int32_t broker);
+    enum kl_move_refusal (*explain)(struct kl_scope *scope, int32_t broker);
 };
 
 struct kl_scope {
@@ -97,4 +97,4 @@ size_t kl_choose_exchange(const struct kl_scope *scope, const struct kl_sample *
 void kl_scope_record(struct kl_scope *scope, const struct kl_step *step);
 
 /* Given how often each outcome was seen among a broker's possible steps, why it is stuck. */
-enum kl_refusal kl_commonest_refusal(const int32_t counts[KL_REFUSAL_COUNT]);
+enum kl_move_refusal kl_commonest_refusal(const int32_t counts[KL_REFUSAL_COUNT]);

@@ -51,7 +51,7 @@ const char *kl_balance_goal_name(enum kl_balance_goal goal)
 
 /* Counts a case. Returns its kind if it is the first, for the caller to describe, or else NULL. */
 static struct kl_failure *count_case(struct kl_failures *failures, enum kl_balance_goal goal,
-                                     enum kl_refusal refusal, const char *noun)
+                                     enum kl_move_refusal refusal, const char *noun)
 {
     KL_EACH(failure, failures->list) {
         if (failure->goal == goal && failure->refusal == refusal &&
@@ -82,7 +82,7 @@ static const char *failed_action(enum kl_balance_goal goal)
 
 void kl_fail_partition(struct kl_failures *failures, const struct kl_model *model,
                        const struct kl_model_partition *partition, enum kl_balance_goal goal,
-                       enum kl_refusal refusal)
+                       enum kl_move_refusal refusal)
 {
     struct kl_failure *failure = count_case(failures, goal, refusal, "partitions");
     if (failure) {
@@ -96,7 +96,7 @@ void kl_fail_partition(struct kl_failures *failures, const struct kl_model *mode
 
 void kl_fail_broker(struct kl_failures *failures, const struct kl_model *model, int32_t broker,
                     int32_t topic, enum kl_measure measure, const struct kl_load_level *level,
-                    enum kl_refusal refusal)
+                    enum kl_move_refusal refusal)
 {
     const bool is_total = topic == KL_MODEL_NONE;
     struct kl_failure *failure =
@@ -113,7 +113,7 @@ void kl_fail_broker(struct kl_failures *failures, const struct kl_model *model, 
 }
 
 void kl_fail_dir(struct kl_failures *failures, const struct kl_model *model, int32_t broker,
-                 int32_t dir, enum kl_balance_goal goal, enum kl_refusal refusal)
+                 int32_t dir, enum kl_balance_goal goal, enum kl_move_refusal refusal)
 {
     struct kl_failure *failure = count_case(failures, goal, refusal, "directories");
     if (failure) {

@@ -9,7 +9,7 @@
 /* One kind of failure. Only its first case is named, and the others are counted. */
 struct kl_failure {
     enum kl_balance_goal goal;
-    enum kl_refusal refusal;
+    enum kl_move_refusal refusal;
     const char *noun; /* What the cases are, in the plural. */
     char *first_case;
     int32_t count;
@@ -26,16 +26,16 @@ void kl_failures_fini(struct kl_failures *failures);
 /* The goal could not change this partition. */
 void kl_fail_partition(struct kl_failures *failures, const struct kl_model *model,
                        const struct kl_model_partition *partition, enum kl_balance_goal goal,
-                       enum kl_refusal refusal);
+                       enum kl_move_refusal refusal);
 
 /* The broker stays outside its band, for one topic or, with KL_MODEL_NONE, in total. */
 void kl_fail_broker(struct kl_failures *failures, const struct kl_model *model, int32_t broker,
                     int32_t topic, enum kl_measure measure, const struct kl_load_level *level,
-                    enum kl_refusal refusal);
+                    enum kl_move_refusal refusal);
 
 /* The broker's directory stays too full, or outside its band. */
 void kl_fail_dir(struct kl_failures *failures, const struct kl_model *model, int32_t broker,
-                 int32_t dir, enum kl_balance_goal goal, enum kl_refusal refusal);
+                 int32_t dir, enum kl_balance_goal goal, enum kl_move_refusal refusal);
 
 /* The goal that evens out a measure. */
 enum kl_balance_goal kl_measure_goal(enum kl_measure measure);
