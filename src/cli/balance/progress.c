@@ -22,7 +22,7 @@ static const plan_status *require_success(struct kl_cli *cli, const plan_status 
 {
     if (!kl_cli_succeeded(cli, status->error_code, status->error_message,
                           "cannot describe the plan")) {
-        kl_cli_die(cli, KL_EXIT_FAILED, "a plan that has started will continue");
+        kl_cli_exit(cli);
     }
     return status;
 }
