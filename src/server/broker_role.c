@@ -122,8 +122,9 @@ enum kl_status kl_broker_role_open(struct kl_server *server, struct kl_error *er
     if (status == KL_OK) {
         create_replica_manager_and_coordinators(server);
         services->telemetry = kl_telemetry_store_new();
+        kl_tiered_storage_attach(server);
     }
-    return status == KL_OK ? kl_tiered_storage_open(server, error) : status;
+    return status;
 }
 
 /* Loads the logs. This has its own thread because log recovery may take minutes. */
@@ -262,8 +263,8 @@ void kl_broker_role_free(struct kl_server *server)
         kl_share_coordinator_free(services->share_coordinator);
         kl_replica_manager_free(services->replicas);
         kl_socket_server_free(server->services.broker_socket_server);
-        kl_tiered_storage_free(server);
     }
+    kl_tiered_storage_free(server);
     if (services->cluster) {
         kl_cluster_free(services->cluster);
     }

@@ -24,6 +24,7 @@
 #include "monitoring.h"
 #include "server_internal.h"
 #include "systemd_notify.h"
+#include "tiered_storage.h"
 
 #define DRAIN_POLL_US 1000
 
@@ -147,6 +148,9 @@ static enum kl_status start_up(struct kl_server *server, struct kl_error *error)
 {
     const struct kl_node_config *node = server->node;
     enum kl_status status = kl_node_tls_open(server->initial_config, error);
+    if (status == KL_OK) {
+        status = kl_tiered_storage_open(server, error);
+    }
     if (status == KL_OK) {
         status = open_log_manager(server, error);
     }

@@ -13,16 +13,23 @@
 
 enum kl_status kl_tiered_storage_open(struct kl_server *server, struct kl_error *error)
 {
-    struct kl_services *services = &server->services;
-    if (!kl_objectstore_is_configured(server->initial_config)) {
+    if (!server->node->is_broker || !kl_objectstore_is_configured(server->initial_config)) {
         return KL_OK;
     }
     KL_TRY(kl_objectstore_open(server->initial_config, &server->objectstore, error));
     struct kl_findings findings = { 0 };
     kl_objectstore_check(server->objectstore, &findings);
     KL_TRY(kl_preflight_report(&findings, error));
-    KL_TRY(kl_remote_storage_new(server->initial_config, server->objectstore,
-                                 &server->remote_storage, error));
+    return kl_remote_storage_new(server->initial_config, server->objectstore,
+                                 &server->remote_storage, error);
+}
+
+void kl_tiered_storage_attach(struct kl_server *server)
+{
+    struct kl_services *services = &server->services;
+    if (!server->objectstore) {
+        return;
+    }
     kl_server_start_tiering_loop(server);
     services->tiering = kl_tiering_new(&(struct kl_tiering_options){
         .control = server->control,
@@ -39,7 +46,6 @@ enum kl_status kl_tiered_storage_open(struct kl_server *server, struct kl_error 
     kl_replica_manager_set_remote_tier(services->replicas,
                                        kl_tiered_reader_tier(server->tiered_reader));
     KL_INFO(TIERING, "tiered topics are stored in %s", kl_objectstore_url(server->objectstore));
-    return KL_OK;
 }
 
 enum kl_status kl_tiered_storage_claim(struct kl_server *server, struct kl_error *error)

@@ -5,8 +5,12 @@
 
 #include "server_internal.h"
 
-/* Call it once the replica manager exists. */
+/* Opens and checks the store. Call it before the node changes any file, so that a node with a wrong
+ * store setting stays as Kafka left it. */
 KL_MUST_USE enum kl_status kl_tiered_storage_open(struct kl_server *server, struct kl_error *error);
+
+/* Creates the remote log manager, and gives the replica manager its remote tier. */
+void kl_tiered_storage_attach(struct kl_server *server);
 
 /* Fails if the store belongs to another cluster. Call it once the cluster's id is known, and before
  * anything can write to the store. */
