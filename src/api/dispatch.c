@@ -6,6 +6,7 @@
 #include "request_internal.h"
 #include "request_memory.h"
 #include "throttle.h"
+#include "usage/meter.h"
 
 static enum kl_status decode_body(struct kl_request_context *context, struct kl_decoder *decoder,
                                   struct kl_error *error)
@@ -71,6 +72,7 @@ static void dispatch(const struct kl_services *services, struct kl_call *call,
     const enum kl_status status = kl_request_decode(context, &error);
     if (status == KL_OK) {
         kl_call_set_client_id(call, request->client_id);
+        kl_meter_count_request(request);
         kl_throttle_handle(request);
     } else if (status == KL_UNSUPPORTED && context->route &&
                context->route->api->schema->key == KL_API_API_VERSIONS) {

@@ -79,6 +79,10 @@ api_sources = files(
   'txn/apis.c',
   'txn/producer.c',
   'txn/write_markers.c',
+  'usage/apis.c',
+  'usage/meter.c',
+  'usage/totals.c',
+  'usage/usage.c',
 )
 
 api_needs = [cluster_dep, controller_dep, group_dep, net_dep, quorum_dep, replica_dep, security_dep, share_dep, tiering_dep, telemetry_dep, txn_dep]

@@ -11,6 +11,7 @@
 #include "request_internal.h"
 #include "request_metrics.h"
 #include "throttle.h"
+#include "usage/meter.h"
 
 const struct kl_config *kl_request_config(const struct kl_request *request)
 {
@@ -62,7 +63,9 @@ static void reply_on_connection(struct kl_request_context *context, const void *
     struct kl_chain *chain = kl_call_begin_reply(request->call);
     kl_encode_response_header(&chain->buf, schema, request->version, context->correlation_id);
     kl_encode(chain, &schema->response, request->version, response);
-    if (kl_chain_size(chain) > INT32_MAX) {
+    const size_t size = kl_chain_size(chain);
+    kl_meter_count_response(request, size);
+    if (size > INT32_MAX) {
         kl_call_close(request->call, KL_CLOSE_FAILED, "the reply to %s is past 2 GiB",
                       schema->name);
     } else {
@@ -98,6 +101,7 @@ void kl_request_finish_without_response(struct kl_request *request)
     KL_ASSERT(!request->is_forwarded);
     count_request(kl_request_context_of(request));
     kl_throttle_finish(request, NULL);
+    kl_meter_count_response(request, 0);
     kl_call_skip_reply(request->call);
 }
 

@@ -20,6 +20,8 @@ struct kl_request_context {
     int64_t busy_ns;
     int32_t throttle_ms;
     enum kl_quota_kind throttled_by;
+
+    bool is_metered; /* It counts in its client's usage. */
 };
 
 static inline struct kl_request_context *kl_request_context_of(const struct kl_request *request)

@@ -19,7 +19,7 @@ static const struct kl_api *const families[] = {
     kl_scram_apis,       kl_share_coordinator_apis,
     kl_share_fetch_apis, kl_share_group_apis,
     kl_status_apis,      kl_telemetry_apis,
-    kl_txn_apis,
+    kl_txn_apis,         kl_usage_apis,
 };
 
 struct table {

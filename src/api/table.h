@@ -24,8 +24,8 @@ struct kl_api {
      * unless it also has a broker row. */
     bool is_forwarded;
 
-    /* The API is specific to Klamm but is listed in ApiVersions, so that brokers and commands can
-     * tell which nodes support it. */
+    /* The API is specific to Klamm but is listed in ApiVersions, so that its nodes and commands can
+     * tell which peers support it. A broker listener does not list it to other software. */
     bool is_advertised_extension;
 
     void (*handle)(struct kl_request *request);
@@ -54,6 +54,7 @@ extern const struct kl_api kl_share_group_apis[];
 extern const struct kl_api kl_status_apis[];
 extern const struct kl_api kl_telemetry_apis[];
 extern const struct kl_api kl_txn_apis[];
+extern const struct kl_api kl_usage_apis[];
 
 /* API keys from this value up are specific to Klamm. ApiVersions omits them unless their row sets
  * is_advertised_extension. */

@@ -70,7 +70,7 @@ static bool is_inter_broker_request(const struct kl_request *request)
  * covers their principal. Requests on a controller listener are, since the broker has already
  * charged any that it forwarded. Requests before authentication are, since the peer could claim any
  * client id, and all such peers would share one quota. */
-static bool is_exempt(const struct kl_request *request)
+bool kl_throttle_is_exempt(const struct kl_request *request)
 {
     return request->is_on_controller || !kl_call_is_authenticated(request->call) ||
            (is_inter_broker_request(request) &&
@@ -105,7 +105,7 @@ static void stop_clock(void)
 void kl_throttle_handle(struct kl_request *request)
 {
     struct kl_request_context *context = kl_request_context_of(request);
-    if (kl_throttle_has_quotas(request) && !is_exempt(request)) {
+    if (kl_throttle_has_quotas(request) && !kl_throttle_is_exempt(request)) {
         if (key_of(request) == KL_API_FETCH) {
             struct kl_fetch_request *fetch = request->body;
             limit_fetch(request, &fetch->min_bytes, &fetch->max_bytes);
@@ -217,7 +217,7 @@ void kl_throttle_finish(struct kl_request *request, void *response)
     if (!kl_throttle_has_quotas(request)) {
         return;
     }
-    if (!is_exempt(request)) {
+    if (!kl_throttle_is_exempt(request)) {
         charge_use(request, response);
     }
     if (context->throttle_ms > 0) {

@@ -12,6 +12,9 @@ void kl_throttle_handle(struct kl_request *request);
 /* Whether any client quota is configured. */
 bool kl_throttle_has_quotas(const struct kl_request *request);
 
+/* Whether no quota applies to the request, as for one between brokers. */
+bool kl_throttle_is_exempt(const struct kl_request *request);
+
 /* Adds work that was done for the request outside its handler to its time for that quota. */
 void kl_throttle_add_busy_time(struct kl_request *request, int64_t busy_ns);
 

@@ -42,6 +42,7 @@ schema_names = [
   'describe_quorum',
   'describe_topic_partitions',
   'describe_transactions',
+  'describe_usage',
   'describe_user_scram_credentials',
   'elect_leaders',
   'end_txn',

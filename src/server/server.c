@@ -9,6 +9,7 @@
 
 #include "credential_watch.h"
 #include "klamm/api/dispatch.h"
+#include "klamm/api/usage.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/executors.h"
 #include "klamm/base/logging.h"
@@ -259,6 +260,7 @@ static void shut_down(struct kl_server *server)
         kl_log_manager_free(server->services.log_manager);
     }
     kl_executors_free(server->services.executors);
+    kl_usage_free(server->services.usage);
     kl_client_quotas_free(server->services.quotas);
     kl_authorizer_free(server->services.authorizer);
     kl_rcu_free(server->services.config);
@@ -296,6 +298,7 @@ static void run(struct kl_server *server)
         .executors = kl_executors_new(),
         .authorizer = kl_authorizer_new(config),
         .quotas = kl_client_quotas_new(config),
+        .usage = kl_usage_new(),
     };
     kl_executor_resize(server->services.executors->of[KL_WORK_DECOMPRESSION],
                        decompressor_count(config));

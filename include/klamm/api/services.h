@@ -15,6 +15,7 @@ struct kl_services {
     struct kl_log_manager *log_manager;
     struct kl_authorizer *authorizer; /* NULL when none is configured. */
     struct kl_client_quotas *quotas;
+    struct kl_usage *usage;
 
     /* The server's handlers for the status page's requests, which are already authorised, and the
      * state that they use. relay may be NULL. */

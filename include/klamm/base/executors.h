@@ -17,6 +17,7 @@ enum kl_work_class {
     KL_WORK_REMOTE_SEARCHES,  /* Searching them by time. */
     KL_WORK_REMOTE_FOLLOWERS, /* Loading a new follower's state from the store. */
     KL_WORK_PLANNING,         /* Computing the balancer's plans. */
+    KL_WORK_USAGE,            /* Collecting the usage of clients and topics for `klamm top`. */
     KL_WORK_CLASS_COUNT,
 };
 

@@ -133,6 +133,10 @@ struct kl_conn_watch {
  * watch detached, if the connection has already closed. */
 bool kl_call_watch_connection(struct kl_call *call, struct kl_conn_watch *watch);
 
+/* The watch with this callback that is attached to the call's connection, or NULL. */
+struct kl_conn_watch *kl_call_find_watch(const struct kl_call *call,
+                                         void (*on_closed)(struct kl_conn_watch *watch));
+
 /* Detaches watch. Does nothing if it is not attached. */
 void kl_conn_watch_cancel(struct kl_conn_watch *watch);
 

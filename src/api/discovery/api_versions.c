@@ -55,9 +55,14 @@ static void add_apis(const struct kl_request *request, struct kl_api_versions_re
         kl_routes_of(request->is_on_controller ? KL_ON_CONTROLLER : KL_ON_BROKER);
     response->api_keys = kl_api_versions_response_api_key_array(request->arena, routes.count);
     response->api_keys.count = 0;
+    /* Kafka's clients are offered only the APIs that Kafka defines. */
+    const struct kl_api_versions_request *body = request->body;
+    const bool lists_extensions =
+        request->is_on_controller || kl_str_is(body->client_software_name, "klamm");
     KL_EACH(route, routes) {
         const int16_t key = route->api->schema->key;
-        if (key >= KL_FIRST_PRIVATE_API_KEY && !route->api->is_advertised_extension) {
+        if (key >= KL_FIRST_PRIVATE_API_KEY &&
+            !(lists_extensions && route->api->is_advertised_extension)) {
             continue;
         }
         response->api_keys.items[response->api_keys.count++] =

@@ -19,6 +19,7 @@ static const struct {
     [KL_WORK_REMOTE_READS] = { "remote-reads", 10 },
     [KL_WORK_REMOTE_SEARCHES] = { "remote-searches", 10 },
     [KL_WORK_REMOTE_FOLLOWERS] = { "remote-followers", 2 },
+    [KL_WORK_USAGE] = { "usage", 1 },
 };
 
 struct kl_executors *kl_executors_new(void)

@@ -43,11 +43,11 @@ static bool parse_date(const char *text, int64_t *timestamp)
     return end && *end == '\0' && parts.tm_mday == day && *timestamp >= 0;
 }
 
-struct kl_position kl_position_parse(struct kl_cli *cli, const char *option, bool allows_shift)
+struct kl_cli_position kl_position_parse(struct kl_cli *cli, const char *option, bool allows_shift)
 {
     const char *text = kl_cli_value(cli, option);
     const bool is_signed = *text == '+' || *text == '-';
-    struct kl_position position = { KL_POSITION_TIME };
+    struct kl_cli_position position = { KL_POSITION_TIME };
     int64_t age_ms;
     if (strcmp(text, "earliest") == 0) {
         position.number = KL_EARLIEST_OFFSET;

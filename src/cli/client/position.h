@@ -4,7 +4,7 @@
 
 #include "client/partitions.h"
 
-struct kl_position {
+struct kl_cli_position {
     enum {
         KL_POSITION_TIME,
         KL_POSITION_OFFSET,
@@ -19,7 +19,7 @@ struct kl_position {
     "such as 2026-01-31T09:00:00Z"
 
 /* Parses the value of an option that was given. Exits with a usage error if it is malformed. */
-struct kl_position kl_position_parse(struct kl_cli *cli, const char *option, bool allows_shift);
+struct kl_cli_position kl_position_parse(struct kl_cli *cli, const char *option, bool allows_shift);
 
 /* Parses a duration such as "90s", "15m", "2h" or "7d". */
 bool kl_duration_parse(struct kl_str text, int64_t *duration_ms);

@@ -30,7 +30,7 @@ static int64_t shifted(struct kl_cli *cli, const struct kl_committed_offsets *se
 
 /* Computes the new offsets. Each is clamped to its partition's range, so that no consumer falls
  * back on auto.offset.reset. */
-static int64_t *plan(struct kl_cli *cli, struct kl_position target,
+static int64_t *plan(struct kl_cli *cli, struct kl_cli_position target,
                      const struct kl_committed_offsets *seen,
                      struct kl_named_partition_array partitions)
 {
@@ -88,7 +88,7 @@ static bool commit(struct kl_cli *cli, struct kl_str group,
 static void reset(struct kl_cli *cli)
 {
     const struct kl_str name = cli->operands.items[0];
-    const struct kl_position target = kl_position_parse(cli, "to", true);
+    const struct kl_cli_position target = kl_position_parse(cli, "to", true);
     const bool should_execute = kl_cli_has(cli, "execute");
     struct kl_group_description group;
     struct kl_committed_offsets seen;

@@ -5,10 +5,11 @@
 #include "records/commands.h"
 #include "records/group_membership.h"
 
-static struct kl_position position_option(struct kl_cli *cli, const char *name, int64_t otherwise)
+static struct kl_cli_position position_option(struct kl_cli *cli, const char *name,
+                                              int64_t otherwise)
 {
     return kl_cli_has(cli, name) ? kl_position_parse(cli, name, false)
-                                 : (struct kl_position){ KL_POSITION_TIME, otherwise };
+                                 : (struct kl_cli_position){ KL_POSITION_TIME, otherwise };
 }
 
 static struct kl_cli_consumer_options read_options(struct kl_cli *cli)

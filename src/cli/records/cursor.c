@@ -72,7 +72,8 @@ void kl_cursor_advance(struct kl_cursor *cursor)
     }
 }
 
-static int64_t offset_of(struct kl_position position, const int64_t *offsets, enum query by_time)
+static int64_t offset_of(struct kl_cli_position position, const int64_t *offsets,
+                         enum query by_time)
 {
     if (position.kind == KL_POSITION_OFFSET) {
         return KL_MAX(position.number, offsets[LOG_START]);
@@ -138,7 +139,7 @@ static void resolve(struct kl_cursor *cursor, const struct kl_cli_consumer_optio
     kl_cursor_advance(cursor);
 }
 
-static int64_t time_or_none(struct kl_position position)
+static int64_t time_or_none(struct kl_cli_position position)
 {
     return position.kind == KL_POSITION_TIME && position.number >= 0 ? position.number : INT64_MIN;
 }

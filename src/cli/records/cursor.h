@@ -7,8 +7,8 @@
 #include "records/leaders.h"
 
 struct kl_cli_consumer_options {
-    struct kl_position from;
-    struct kl_position until;
+    struct kl_cli_position from;
+    struct kl_cli_position until;
     int64_t last_count; /* With --last; otherwise -1. */
     int64_t max_records;
     bool is_following;
@@ -26,7 +26,7 @@ enum kl_cursor_state {
 struct kl_cursor {
     struct kl_tracked_partition *tracked;
     enum kl_cursor_state state;
-    struct kl_position from;
+    struct kl_cli_position from;
     int64_t position;     /* The next offset to fetch; -1 until it is first resolved. */
     int64_t stop_offset;  /* -1 until it is first resolved. */
     int64_t committed;    /* The group's offset as last seen, or -1. */

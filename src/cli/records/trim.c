@@ -8,7 +8,7 @@
 
 /* Returns each partition's new start offset. Ends the process unless every one is valid. */
 static int64_t *plan(struct kl_cli *cli, struct kl_named_partition_array partitions,
-                     struct kl_position before, const int64_t *starts, const int64_t *ends)
+                     struct kl_cli_position before, const int64_t *starts, const int64_t *ends)
 {
     /* The end offsets were read first, so a record that arrives meanwhile is never deleted for
      * want of one that is recent enough. */
@@ -83,7 +83,7 @@ static int64_t delete_records(struct kl_cli *cli, struct kl_named_partition part
 
 void kl_topic_trim(struct kl_cli *cli)
 {
-    const struct kl_position before = kl_position_parse(cli, "before", false);
+    const struct kl_cli_position before = kl_position_parse(cli, "before", false);
     const bool should_execute = kl_cli_has(cli, "execute");
     const struct kl_named_partition_array partitions = kl_partitions_select(cli, cli->operands);
     const int64_t *starts = kl_partitions_offsets(cli, partitions, KL_EARLIEST_OFFSET);

@@ -345,6 +345,18 @@ bool kl_call_watch_connection(struct kl_call *call, struct kl_conn_watch *watch)
     return !kl_conn_is_closed(call->conn);
 }
 
+struct kl_conn_watch *kl_call_find_watch(const struct kl_call *call,
+                                         void (*on_closed)(struct kl_conn_watch *watch))
+{
+    KL_LIST_EACH(link, &call->conn->watches) {
+        struct kl_conn_watch *watch = KL_CONTAINER_OF(link, struct kl_conn_watch, link);
+        if (watch->on_closed == on_closed) {
+            return watch;
+        }
+    }
+    return NULL;
+}
+
 void kl_conn_watch_cancel(struct kl_conn_watch *watch)
 {
     if (watch->link.next) {

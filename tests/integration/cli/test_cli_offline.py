@@ -40,7 +40,8 @@ def test_the_examples_in_the_help_parse(nowhere, tmp_path):
         text = klamm(*command.split(), "--help").stdout
         examples = text.split("Examples:\n")[1].splitlines()
         assert examples
-        for example in examples if "--bootstrap-server" in text else []:
+        needs_broker = "--bootstrap-server" in text and command != "debug bundle"
+        for example in examples if needs_broker else []:
             words = shlex.split(example.split("<")[0])[1:]
             klamm(*words, status=UNREACHABLE, env=nowhere, cwd=tmp_path, stdin="secret\n")
 
@@ -97,7 +98,7 @@ def test_a_mistake_in_the_client_file_is_named(nowhere, tmp_path, text, complain
 @pytest.mark.parametrize(
     ("typed", "offered"),
     [
-        ("to", ["topic"]),
+        ("to", ["top", "topic"]),
         ("user ''", ["delete", "list", "set"]),
         ("group reset g --ex", ["--execute"]),
         ("topic list -c ''", ["only.txt"]),

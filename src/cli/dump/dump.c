@@ -1,8 +1,9 @@
 /* `klamm dump`: prints and verifies the batches in segment and snapshot files. */
 #include <inttypes.h>
+#include <libgen.h>
 #include <zlib.h>
 
-#include "commands/dump_record.h"
+#include "dump/record.h"
 #include "klamm/base/endian.h"
 #include "klamm/base/file.h"
 #include "output.h"
@@ -18,6 +19,7 @@
 struct dump {
     struct kl_cli *cli;
     enum kl_record_view view;
+    const struct kl_internal_topic *topic; /* NULL unless the records are to be decoded. */
     struct kl_file file;
     int64_t size;
     struct kl_buf batch;
@@ -43,7 +45,7 @@ static void read_records(struct dump *dump, int64_t position, const struct kl_ba
     for (struct kl_record record; kl_batch_reader_next(&reader, &record); dump->record_count++) {
         if (is_shown) {
             kl_output_stream(dump->cli, "  ",
-                             kl_dump_record(&record, header->is_control, dump->view));
+                             kl_dump_record(&record, header->is_control, dump->view, dump->topic));
         }
     }
     if (reader.status != KL_OK) {
@@ -183,20 +185,43 @@ static bool holds_batches(const char *name)
            kl_str_ends_with(kl_str_from(name), KL_STR(".checkpoint"));
 }
 
-static enum kl_record_view chosen_view(const struct kl_cli *cli)
+/* A partition's directory is named TOPIC-N, with a suffix after a dot while it is being moved or
+ * deleted. No internal topic has a dash in its name. */
+static struct kl_str topic_of_file(struct kl_cli *cli, const char *path)
 {
+    char *resolved = kl_arena_alloc(cli->arena, PATH_MAX);
+    if (!realpath(path, resolved)) {
+        return KL_STR_NULL;
+    }
+    const char *directory = basename(dirname(resolved));
+    return (struct kl_str){ directory, strcspn(directory, "-") };
+}
+
+static const struct kl_internal_topic *chosen_topic(struct kl_cli *cli, const char *path)
+{
+    struct kl_str name = kl_str_from(kl_cli_value(cli, "decode-as"));
     if (kl_cli_has(cli, "metadata")) {
-        return KL_VIEW_METADATA;
+        name = KL_STR("__cluster_metadata");
+    } else if (!name.data && kl_cli_has(cli, "decode")) {
+        name = topic_of_file(cli, path);
     }
-    if (kl_cli_has(cli, "hex")) {
-        return KL_VIEW_HEX;
+    const struct kl_internal_topic *topic = kl_internal_topic_find(name);
+    if (name.data && !topic) {
+        kl_cli_die(cli, KL_EXIT_USAGE,
+                   "'%.*s' is not an internal topic. --decode-as names the topic of a copied file",
+                   KL_STR_ARG(name));
     }
-    return kl_cli_has(cli, "records") ? KL_VIEW_TEXT : KL_VIEW_NONE;
+    return topic;
 }
 
 static void dump_file(struct kl_cli *cli, const char *path)
 {
-    struct dump dump = { .cli = cli, .view = chosen_view(cli), .last_offset = -1 };
+    struct dump dump = { .cli = cli, .topic = chosen_topic(cli, path), .last_offset = -1 };
+    if (dump.topic || kl_cli_has(cli, "hex")) {
+        dump.view = KL_VIEW_HEX;
+    } else if (kl_cli_has(cli, "records")) {
+        dump.view = KL_VIEW_TEXT;
+    }
     struct kl_error error;
     enum kl_status status = kl_file_open(&dump.file, path, KL_FILE_READ, &error);
     if (status == KL_OK) {
@@ -266,10 +291,15 @@ const struct kl_command kl_dump_commands[] = {
         .options = {
             { "records", NULL, "Add a line for each record, with its contents as text." },
             { "hex", NULL, "Like --records, in hexadecimal, which is exact for any bytes." },
-            { "metadata", NULL, "Like --records, decoded as records of __cluster_metadata." },
+            { "decode", NULL,
+              "Like --records, decoded as records of the internal topic that the directory is named "
+              "after. A record of an unknown type is shown in hexadecimal." },
+            { "decode-as", "TOPIC", "Like --decode, for a file that was copied out of this topic's directory." },
+            { "metadata", NULL, "The same as --decode-as __cluster_metadata." },
             { "quiet", NULL, "Leave out the lines for batches." },
         },
-        .examples = { "dump --records klamm-data/orders-0", "dump --quiet /var/lib/klamm/*/*.log" },
+        .examples = { "dump --records klamm-data/orders-0", "dump --decode --quiet klamm-data/__consumer_offsets-7",
+                      "dump --quiet /var/lib/klamm/*/*.log" },
         .is_offline = true,
         .run = dump,
     },
