@@ -14,7 +14,7 @@
 
 /* Appends records to one log, in batches. */
 struct appender {
-    struct kl_partition_key key;
+    struct kl_planned_key key;
     struct kl_log *log;
     int32_t leader_epoch;
     int64_t time_ms;
@@ -158,7 +158,7 @@ static enum kl_status start_log(struct appender *appender,
 static struct appender *find_appender(const struct node_writer *writer, struct kl_uuid topic_id,
                                       int32_t index)
 {
-    const struct kl_partition_key key = { topic_id, index };
+    const struct kl_planned_key key = { topic_id, index };
     return kl_map_get(&writer->appenders, KL_BYTES_OF(key));
 }
 

@@ -32,7 +32,7 @@ struct kl_backup_rank {
     int64_t time_ms;
 };
 
-struct kl_partition_key {
+struct kl_planned_key {
     struct kl_uuid topic_id;
     int32_t index;
 };
@@ -46,7 +46,7 @@ struct kl_found_segment {
 
 /* A partition of a user's topic. */
 struct kl_planned_partition {
-    struct kl_partition_key key;
+    struct kl_planned_key key;
     const struct kl_topic_image *topic;
     bool is_tiered;
 

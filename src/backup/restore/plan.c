@@ -25,7 +25,7 @@ void kl_planner_note(struct kl_planner *planner, const char *format, ...)
 struct kl_planned_partition *kl_planner_partition(const struct kl_planner *planner,
                                                   struct kl_uuid topic_id, int32_t index)
 {
-    const struct kl_partition_key key = { topic_id, index };
+    const struct kl_planned_key key = { topic_id, index };
     return kl_map_get(&planner->partitions_by_key, KL_BYTES_OF(key));
 }
 

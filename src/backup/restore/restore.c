@@ -139,7 +139,7 @@ static enum kl_status run(struct kl_restore *restore, struct kl_restore_report *
         KL_TRY(kl_restore_check_directories(restore, error));
     }
     struct kl_loaded_archive metadata;
-    struct kl_loaded_archive plan;
+    struct kl_loaded_archive plan = { 0 };
     size_t damaged_count;
     KL_TRY(kl_backup_list(restore->folder, &restore->arena, &restore->listing, error));
     KL_TRY(kl_restore_load_metadata(restore, &metadata, &damaged_count, error));

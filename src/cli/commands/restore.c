@@ -57,8 +57,8 @@ static void print_report(struct kl_cli *cli, const struct kl_restore_report *rep
         kl_output_note(cli, "This follows the plan that the first node's restore made.");
     }
     kl_output_note(cli, is_dry_run ? "This was a dry run, and nothing was written."
-                                   : "This node is restored. Restore each of the other brokers and "
-                                     "controllers, and only then start them all.");
+                                   : "This node is restored. Restore any other brokers and "
+                                     "controllers, and only then start the nodes.");
 }
 
 static enum kl_exit exit_status_of(enum kl_status status)

@@ -342,7 +342,8 @@ static void dispatch(struct kl_timer *timer)
         if (kl_list_is_empty(queue)) {
             return;
         }
-        struct transfer *transfer = KL_CONTAINER_OF(queue->next, struct transfer, link);
+        struct transfer *transfer =
+            KL_CONTAINER_OF(kl_list_pop_front(queue), struct transfer, link);
         struct kl_error *error = &transfer->request->error;
         if (is_cancelled(transfer)) {
             finish(transfer, KL_CANCELLED);
@@ -352,6 +353,7 @@ static void dispatch(struct kl_timer *timer)
         const enum kl_status status =
             kl_credential_cache_get(client->credentials, &credentials, error);
         if (status == KL_AGAIN) {
+            kl_list_push_front(queue, &transfer->link);
             return;
         }
         if (status != KL_OK) {
