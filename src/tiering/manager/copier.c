@@ -2,7 +2,7 @@
  * between the partitions, in turn. */
 #include "klamm/base/backoff.h"
 #include "klamm/base/clock.h"
-#include "segment_copy.h"
+#include "manager/segment_copy.h"
 
 /* No event is watched for the last stable offset, which moves with every append. A closed segment
  * that lies above it is polled instead. */

@@ -7,7 +7,7 @@
 #include "klamm/replica/remote_tier.h"
 #include "klamm/tiering/reader.h"
 #include "klamm/tiering/retention.h"
-#include "writer.h"
+#include "manager/writer.h"
 
 /* The most segments in one batch of records, and in one job that deletes objects. */
 #define MAX_RECORDED 500

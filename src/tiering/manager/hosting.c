@@ -1,8 +1,8 @@
 /* Compares two metadata images, and adds and drops tiered partitions to match. */
-#include "internal.h"
 #include "klamm/metadata/properties.h"
 #include "klamm/replica/replica_manager.h"
-#include "replayer.h"
+#include "manager/internal.h"
+#include "manager/replayer.h"
 
 struct change {
     struct kl_tiering *tiering;

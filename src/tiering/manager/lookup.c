@@ -1,5 +1,5 @@
 /* Looks remote segments up for readers on any thread. */
-#include "internal.h"
+#include "manager/internal.h"
 
 /* A look-up in progress, which holds the mutex. */
 struct lookup {

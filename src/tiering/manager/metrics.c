@@ -3,8 +3,8 @@
  * Threads: any. */
 #include "klamm/metrics/metrics.h"
 
-#include "internal.h"
 #include "klamm/base/clock.h"
+#include "manager/internal.h"
 
 #define MAX_TOPIC_SERIES 10000
 

@@ -1,10 +1,10 @@
 /* Keeps one tiered partition: watches its replica, tells its log how far it has been copied, and
  * runs its copier and expirer. */
-#include "internal.h"
 #include "klamm/base/backoff.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/random.h"
-#include "replayer.h"
+#include "manager/internal.h"
+#include "manager/replayer.h"
 
 static void on_timer(struct kl_timer *timer)
 {

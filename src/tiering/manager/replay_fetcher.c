@@ -4,7 +4,7 @@
 #include "klamm/coordinator/broker_clients.h"
 #include "klamm/protocol/messages/fetch.h"
 #include "klamm/protocol/messages/list_offsets.h"
-#include "replay_source.h"
+#include "manager/replay_source.h"
 
 #define LONG_POLL_MS 10000
 #define REQUEST_TIMEOUT_MS 30000

@@ -3,7 +3,7 @@
  * Threads: the tiering loop. */
 #pragma once
 
-#include "internal.h"
+#include "manager/internal.h"
 
 struct kl_replay_source {
     struct kl_tiering *tiering;

@@ -1,12 +1,12 @@
 /* Decides which partitions of __remote_log_metadata are read, and applies their records. */
-#include "replayer.h"
+#include "manager/replayer.h"
 
 #include <inttypes.h>
 
 #include "klamm/base/clock.h"
 #include "klamm/metrics/metrics.h"
 #include "klamm/record/reader.h"
-#include "replay_source.h"
+#include "manager/replay_source.h"
 
 #define CREATION_RETRY_MS 1000
 

@@ -7,7 +7,7 @@
  * tiering loop. */
 #pragma once
 
-#include "internal.h"
+#include "manager/internal.h"
 
 /* Threads: any. */
 struct kl_replayer *kl_replayer_new(struct kl_tiering *tiering);

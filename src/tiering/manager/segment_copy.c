@@ -1,7 +1,7 @@
 /* Takes one segment through the steps of a copy. Each step is safe to interrupt: until the copy is
  * recorded as finished, no replica deletes the local segment, and every object is uploaded under an
  * id that has been recorded, so that a later leader can delete it. */
-#include "segment_copy.h"
+#include "manager/segment_copy.h"
 
 #include <inttypes.h>
 
@@ -9,7 +9,7 @@
 #include "klamm/metrics/metrics.h"
 #include "klamm/remote/storage.h"
 #include "klamm/replica/remote_tier.h"
-#include "writer.h"
+#include "manager/writer.h"
 
 KL_METRIC(copied_bytes, "klamm_tiered_copied_bytes_total", KL_COUNTER,
           .help = "Bytes of segments that were copied to the store, before any compression.");

@@ -2,7 +2,7 @@
  * Threads: the tiering loop. */
 #pragma once
 
-#include "internal.h"
+#include "manager/internal.h"
 
 /* Both set partition->copy, and clear it and update the partition when they are over. A copy counts
  * in tiering->copy_count while it holds its segment open. */

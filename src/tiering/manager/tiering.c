@@ -1,8 +1,8 @@
 /* Creates, starts and stops the remote log manager, and passes it each metadata image. */
-#include "internal.h"
 #include "klamm/coordinator/broker_clients.h"
 #include "klamm/metrics/metrics.h"
-#include "replayer.h"
+#include "manager/internal.h"
+#include "manager/replayer.h"
 
 static struct kl_broker_clients *new_clients(const struct kl_tiering *tiering, const char *purpose)
 {

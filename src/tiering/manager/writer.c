@@ -1,11 +1,11 @@
 /* Produces a batch of segment records with acks=all, and waits until the replay has applied it. */
-#include "writer.h"
+#include "manager/writer.h"
 
 #include "klamm/base/clock.h"
 #include "klamm/coordinator/broker_clients.h"
 #include "klamm/protocol/messages/produce.h"
 #include "klamm/record/builder.h"
-#include "replayer.h"
+#include "manager/replayer.h"
 
 #define PRODUCE_TIMEOUT_MS 15000
 

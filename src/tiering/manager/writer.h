@@ -2,7 +2,7 @@
  * Threads: the tiering loop. */
 #pragma once
 
-#include "internal.h"
+#include "manager/internal.h"
 
 /* cause is NULL if the records are committed and the partition's index reflects them. Otherwise
  * they may or may not have been written. */

@@ -82,11 +82,12 @@ def test_a_topic_is_deleted_while_its_only_replica_is_down(new_tiered_cluster, s
 
 
 def test_a_topic_that_is_only_missing_from_old_metadata_is_kept(new_tiered_cluster, store, topic):
-    """Broker 1 leads __remote_log_metadata, and sees segments of a topic that it has not heard of."""
+    """Broker 1 leads __remote_log_metadata, and sees segments of a topic that it does not know."""
     cluster = new_tiered_cluster(
         2, {"broker.session.timeout.ms": 600000}, controllers=1, start=False
     )
     sweeper, leader, controller = cluster[1], cluster[2], cluster[101]
+    del controller.config["klamm.tiered.url"]  # Only brokers need it.
 
     def indexed_count():
         return sweeper.metrics().value("klamm_tiered_index_segments")
