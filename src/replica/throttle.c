@@ -35,6 +35,14 @@ int64_t kl_throttle_delay_ms(const struct kl_throttle *throttle, int64_t now_ms)
     return KL_MAX(delay_ms, 0);
 }
 
+int64_t kl_throttle_credit_bytes(const struct kl_throttle *throttle, int64_t now_ms)
+{
+    const int64_t rate = atomic_load(&throttle->bytes_per_second);
+    const int64_t unused_us = (now_ms * 1000) - atomic_load(&throttle->next_transfer_us);
+    const int64_t unused_ms = KL_MIN(KL_MAX(unused_us, 0), MAX_CREDIT_US) / 1000;
+    return rate == 0 ? INT64_MAX : rate / 1000 * unused_ms;
+}
+
 static bool is_number(struct kl_str text, int32_t number)
 {
     int64_t value = 0;

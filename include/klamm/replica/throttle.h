@@ -25,6 +25,10 @@ void kl_throttle_record(struct kl_throttle *throttle, size_t bytes, int64_t now_
 /* How long until a transfer may start; zero if one may now. */
 int64_t kl_throttle_delay_ms(const struct kl_throttle *throttle, int64_t now_ms);
 
+/* The bytes that may be transferred now without delaying the next transfer; INT64_MAX if the
+ * throttle is unlimited. */
+int64_t kl_throttle_credit_bytes(const struct kl_throttle *throttle, int64_t now_ms);
+
 /* Whether the value of a topic's leader or follower.replication.throttled.replicas, which is "*"
  * or a list of "partition:broker", names this replica. */
 bool kl_throttle_names_replica(struct kl_str list, int32_t partition, int32_t broker_id);

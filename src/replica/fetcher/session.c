@@ -10,6 +10,8 @@
 /* Caps a throttle delay, so that the fetcher notices when the throttle is removed. */
 #define MAX_THROTTLED_DELAY_MS 1000
 
+#define MIN_MOVE_FETCH_BYTES 65536
+
 static struct kl_fetcher_partition *followed_at(struct kl_list *link)
 {
     return KL_CONTAINER_OF(link, struct kl_fetcher_partition, link);
@@ -154,6 +156,20 @@ static bool is_ready(struct kl_fetcher *fetcher, struct kl_fetcher_partition *fo
     return delay_ms == 0;
 }
 
+/* The in-sync partitions of a response wait for the moving ones in it, and their producers with
+ * them. So a move fetches little at a time while it keeps up with its throttle. On a slow link it
+ * does not, and the unused rate makes its fetches grow. */
+static int32_t fetch_size(const struct kl_fetcher *fetcher,
+                          const struct kl_fetcher_partition *followed, int32_t max_bytes,
+                          int64_t now_ms)
+{
+    if (!followed->sent.is_move_throttled) {
+        return max_bytes;
+    }
+    const int64_t credit = kl_throttle_credit_bytes(&fetcher->replicas->move_in_throttle, now_ms);
+    return (int32_t)KL_MIN(KL_MAX(credit, MIN_MOVE_FETCH_BYTES), max_bytes);
+}
+
 bool kl_fetcher_session_fill(struct kl_fetcher *fetcher, struct kl_fetch_request *request,
                              int32_t partition_max_bytes)
 {
@@ -168,7 +184,8 @@ bool kl_fetcher_session_fill(struct kl_fetcher *fetcher, struct kl_fetch_request
         } else if (followed->step) {
             forget(fetcher, request, followed);
         } else if (is_ready(fetcher, followed, now_ms)) {
-            list(fetcher, request, followed, partition_max_bytes);
+            list(fetcher, request, followed,
+                 fetch_size(fetcher, followed, partition_max_bytes, now_ms));
         } else {
             forget(fetcher, request, followed);
             kl_list_push_back(&fetcher->delayed, link);
