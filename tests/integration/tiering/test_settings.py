@@ -76,8 +76,8 @@ def test_the_list_of_segments_is_protected(node, topic):
     assert "an internal topic cannot be tiered" in tiered.error_message
 
 
-def test_a_client_cannot_auto_create_that_list_with_a_retention(new_tiered_broker):
-    client = new_tiered_broker().connect()
+def test_a_client_cannot_auto_create_that_list_with_a_retention(new_broker, tmp_path):
+    client = new_broker(store_config(tmp_path / "store")).connect()
     client.call("metadata", 12, topics=[{"name": METADATA_TOPIC}], allow_auto_topic_creation=True)
     client.wait_for_topic(METADATA_TOPIC)
     assert entries(client, Resource.TOPIC, METADATA_TOPIC)["retention.ms"].value == "-1"
@@ -145,9 +145,9 @@ def test_a_broker_without_a_store_has_no_tiered_topic(new_broker, tmp_path, topi
     assert_refused(node, f"the topic {topic} has remote.storage.enable=true", "klamm.tiered.url")
 
 
-def test_kafkas_metadata_settings_work_or_are_named(new_tiered_broker):
+def test_kafkas_metadata_settings_work_or_are_named(new_broker, tmp_path):
     secret = "rlmm.config.remote.log.metadata.common.client.sasl.jaas.config"
-    node = new_tiered_broker({secret: "s3cret"})
+    node = new_broker(store_config(tmp_path / "store") | {secret: "s3cret"})
     node.wait_for_log(f"no effect in Klamm: .*{secret}")
     assert "s3cret" not in node.log
     node.stop()
