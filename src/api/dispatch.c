@@ -72,7 +72,10 @@ static void dispatch(const struct kl_services *services, struct kl_call *call,
     const enum kl_status status = kl_request_decode(context, &error);
     if (status == KL_OK) {
         kl_call_set_client_id(call, request->client_id);
-        kl_meter_count_request(request);
+        context->is_metered = !peer->is_local && !kl_throttle_is_exempt(request);
+        if (context->is_metered) {
+            kl_meter_count_request(request, sizeof(int32_t) + context->frame.size);
+        }
         kl_throttle_handle(request);
     } else if (status == KL_UNSUPPORTED && context->route &&
                context->route->api->schema->key == KL_API_API_VERSIONS) {

@@ -30,6 +30,14 @@ static void count_request(const struct kl_request_context *context)
         context->route->metrics, kl_monotonic_ns() - kl_call_received_ns(context->request.call));
 }
 
+static void meter_response(const struct kl_request_context *context, size_t size_bytes)
+{
+    if (context->is_metered) {
+        kl_meter_count_response(&context->request, size_bytes, context->throttle_ms,
+                                context->throttled_by);
+    }
+}
+
 struct error_counter {
     struct kl_request_metrics *metrics;
     bool saw_not_controller;
@@ -64,7 +72,7 @@ static void reply_on_connection(struct kl_request_context *context, const void *
     kl_encode_response_header(&chain->buf, schema, request->version, context->correlation_id);
     kl_encode(chain, &schema->response, request->version, response);
     const size_t size = kl_chain_size(chain);
-    kl_meter_count_response(request, size);
+    meter_response(context, size);
     if (size > INT32_MAX) {
         kl_call_close(request->call, KL_CLOSE_FAILED, "the reply to %s is past 2 GiB",
                       schema->name);
@@ -101,7 +109,7 @@ void kl_request_finish_without_response(struct kl_request *request)
     KL_ASSERT(!request->is_forwarded);
     count_request(kl_request_context_of(request));
     kl_throttle_finish(request, NULL);
-    kl_meter_count_response(request, 0);
+    meter_response(kl_request_context_of(request), 0);
     kl_call_skip_reply(request->call);
 }
 

@@ -1,8 +1,7 @@
 /* Keeps a meter on each client connection, and flushes the meters to the shared totals. */
 #include "usage/meter.h"
 
-#include "request_internal.h"
-#include "throttle.h"
+#include "klamm/net/call.h"
 #include "usage/usage_internal.h"
 
 #define FLUSH_INTERVAL_MS 100
@@ -161,27 +160,25 @@ static struct kl_usage_counts *counts_for(const struct kl_request *request)
     return &meter->counts;
 }
 
-void kl_meter_count_request(struct kl_request *request)
+void kl_meter_count_request(const struct kl_request *request, size_t size_bytes)
 {
-    struct kl_request_context *context = kl_request_context_of(request);
-    context->is_metered = !request->principal.is_this_node && !kl_throttle_is_exempt(request);
-    struct kl_usage_counts *counts = context->is_metered ? counts_for(request) : NULL;
+    struct kl_usage_counts *counts = counts_for(request);
     if (counts) {
         counts->requests++;
-        counts->received_bytes += (int64_t)(sizeof(int32_t) + context->frame.size);
+        counts->received_bytes += (int64_t)size_bytes;
     }
 }
 
-void kl_meter_count_response(struct kl_request *request, size_t size_bytes)
+void kl_meter_count_response(const struct kl_request *request, size_t size_bytes,
+                             int32_t throttle_ms, enum kl_quota_kind throttled_by)
 {
-    const struct kl_request_context *context = kl_request_context_of(request);
-    struct kl_usage_counts *counts = context->is_metered ? counts_for(request) : NULL;
+    struct kl_usage_counts *counts = counts_for(request);
     if (!counts) {
         return;
     }
     counts->sent_bytes += (int64_t)size_bytes;
-    if (context->throttle_ms > 0) {
-        counts->throttle_ms += context->throttle_ms;
-        counts->throttled_by = context->throttled_by;
+    if (throttle_ms > 0) {
+        counts->throttle_ms += throttle_ms;
+        counts->throttled_by = throttled_by;
     }
 }

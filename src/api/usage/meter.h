@@ -4,10 +4,9 @@
 #pragma once
 
 #include "klamm/api/request.h"
+#include "klamm/security/client_quotas.h"
 
-/* Counts a request that has been decoded, unless it is exempt from quotas or comes from this
- * node. */
-void kl_meter_count_request(struct kl_request *request);
-
-/* Counts the response's size, which is zero if there is none, and the request's throttle time. */
-void kl_meter_count_response(struct kl_request *request, size_t size_bytes);
+/* Both do nothing once the connection has closed. A response that is not sent has no size. */
+void kl_meter_count_request(const struct kl_request *request, size_t size_bytes);
+void kl_meter_count_response(const struct kl_request *request, size_t size_bytes,
+                             int32_t throttle_ms, enum kl_quota_kind throttled_by);

@@ -19,8 +19,8 @@
 static const char *const credential_patterns[] = {
     "://\\K[^/\\s\"]+(?=@)",
     "https?://[^\\s\"?]+\\?\\K[^\\s\"\\\\]+",
-    "(?i)(?:password|secret(?:[._]key)?|access[._]key(?:[._]id)?|token|credentials|\\buser_\\w+)"
-    "[ \\t]*=[ \\t]*(?:\\\\?[\"']\\K[^\"\\\\\\n]+|\\K[^\\s\"\\\\]+)",
+    ("(?i)(?:password|secret(?:[._]key)?|access[._]key(?:[._]id)?|token|credentials|\\buser_\\w+)"
+     "[ \\t]*=[ \\t]*(?:\\\\?[\"']\\K[^\"\\\\\\n]+|\\K[^\\s\"\\\\]+)"),
     "-----BEGIN [A-Z ]*PRIVATE KEY-----\\K(?:[^-]++|-(?!----END))++",
     "(?i)\\bauthorization: *\\w+ \\K[^\\s\"\\\\]+",
 };

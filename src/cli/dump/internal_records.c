@@ -109,7 +109,7 @@ static bool decode_framed(struct kl_arena *arena, const struct kl_internal_topic
                            kl_decode_uvarint(&decoder, &version);
     const struct kl_schema *schema = is_framed ? find_type(topic, type) : NULL;
     void *message = decode(&decoder, schema, (int32_t)version);
-    if (!message) {
+    if (!schema || !message) {
         return false;
     }
     if (schema == &kl_config_record_schema) {
@@ -173,7 +173,7 @@ static bool decode_keyed(struct kl_arena *arena, const struct kl_internal_topic 
     int16_t type;
     const struct kl_schema *schema = kl_decode_i16(&decoder, &type) ? find_type(topic, type) : NULL;
     const void *key = decode(&decoder, schema, 0);
-    if (!key) {
+    if (!schema || !key) {
         return false;
     }
     const struct kl_str type_name = { schema->name, strlen(schema->name) - strlen("Key") };

@@ -240,6 +240,18 @@ fetch_offsets(struct kl_group_membership *membership, struct kl_named_partition_
     return response;
 }
 
+/* The cursor keeps its own position if it has printed everything from the group's offset up to
+ * there. So a commit that failed, or whose response was lost, makes no record print twice. */
+static void resume_at(struct kl_cursor *cursor, int64_t committed)
+{
+    const bool is_within_printed =
+        cursor->committed >= 0 && committed >= cursor->committed && committed <= cursor->position;
+    if (committed != cursor->committed && !is_within_printed) {
+        cursor->position = committed;
+    }
+    cursor->committed = committed;
+}
+
 static void join(struct kl_group_membership *membership)
 {
     struct kl_cli_consumer *consumer = membership->consumer;
@@ -260,11 +272,7 @@ static void join(struct kl_group_membership *membership)
             if (!cursor) {
                 continue;
             }
-            /* If no other member has committed meanwhile, the cursor's own position is kept, so
-             * that a failed commit does not make records print twice. */
-            if (result->committed_offset != cursor->committed) {
-                cursor->position = cursor->committed = result->committed_offset;
-            }
+            resume_at(cursor, result->committed_offset);
             cursor->state = KL_CURSOR_RESOLVING;
         }
     }

@@ -161,7 +161,14 @@ static enum kl_status add_json(struct produce *run, struct kl_str line, struct k
 static enum kl_status add_line(struct produce *run, struct kl_str line, struct kl_error *error)
 {
     const struct kl_str mark = KL_STR("\xef\xbb\xbf");
-    if (run->is_text_file && run->input.line_number == 1 && kl_str_starts_with(line, mark)) {
+    const bool starts_text_file = run->is_text_file && run->input.line_number == 1;
+    if (starts_text_file && (kl_str_starts_with(line, KL_STR("\xff\xfe")) ||
+                             kl_str_starts_with(line, KL_STR("\xfe\xff")))) {
+        return kl_fail(error, KL_INVALID,
+                       "the input is UTF-16. Convert it with `iconv -f UTF-16 -t UTF-8`, or give a "
+                       "--delimiter to keep its bytes");
+    }
+    if (starts_text_file && kl_str_starts_with(line, mark)) {
         line = (struct kl_str){ line.data + mark.size, line.size - mark.size };
     }
     if (run->is_text_file && line.size > 0 && line.data[line.size - 1] == '\r') {

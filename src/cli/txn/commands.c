@@ -36,7 +36,8 @@ static void describe(struct kl_cli *cli)
 {
     json_t *rows = json_array();
     KL_EACH(id, cli->operands) {
-        const struct kl_describe_transactions_response_transaction *txn = kl_txn_read_state(cli, *id);
+        const struct kl_describe_transactions_response_transaction *txn =
+            kl_txn_read_state(cli, *id);
         if (!txn) {
             continue;
         }

@@ -48,7 +48,7 @@ struct kl_listed_txn_array kl_txns_list(struct kl_cli *cli,
 }
 
 const struct kl_describe_transactions_response_transaction *kl_txn_read_state(struct kl_cli *cli,
-                                                                            struct kl_str id)
+                                                                              struct kl_str id)
 {
     const struct kl_describe_transactions_request request = { .transactional_ids = { &id, 1 } };
     const struct kl_describe_transactions_response *response =

@@ -22,7 +22,7 @@ struct kl_listed_txn_array kl_txns_list(struct kl_cli *cli,
 
 /* Returns NULL after reporting an error. */
 const struct kl_describe_transactions_response_transaction *kl_txn_read_state(struct kl_cli *cli,
-                                                                            struct kl_str id);
+                                                                              struct kl_str id);
 
 /* A transaction as one partition's leader sees it. */
 struct kl_open_txn {

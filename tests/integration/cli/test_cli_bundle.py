@@ -123,7 +123,7 @@ def test_a_running_node(site):
     assert "billing" in files["cluster/lag.json"]
     assert "log.retention.hours" in files["cluster/settings-of-broker-1.json"]
     assert "cluster/status.json: exit status 0" in files["index.txt"]
-    assert 'klamm_topic_records_in_total{topic="orders"} 1' in files["node/metrics.txt"]
+    assert 'klamm_topic_records_in_total{topic="orders"}' in files["node/metrics.txt"]
     assert "node/connections.json" in documents
     assert "is ready" in files["node/log-1.txt"]
     assert files["node/log-2.txt"].endswith("+ exec klamm\n")

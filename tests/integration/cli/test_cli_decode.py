@@ -50,7 +50,7 @@ def test_groups_offsets_transactions_and_share_state(new_any_broker, topic):
     node.stop()
 
     groups = decoded(node, "__consumer_offsets")
-    committed, deleted = groups["OffsetCommit"]
+    *_, committed, deleted = groups["OffsetCommit"]
     assert committed["key"] == {"group": "classic", "topic": topic, "partition": 0}
     assert (committed["data"]["offset"], deleted["tombstone"]) == (2, True)
     member = next(m for r in groups["GroupMetadata"] for m in r["data"]["members"])

@@ -15,6 +15,7 @@ def test_nothing_is_lost_repeated_or_reordered_when_leaders_fail(new_cluster, to
     cli = Cli(cluster.bootstrap)
     should_stop = threading.Event()
     seen = []
+    shown = ("--format", r"%p %k %v\n")
 
     def write(producer):
         for count in itertools.count(100, 100):
@@ -31,13 +32,15 @@ def test_nothing_is_lost_repeated_or_reordered_when_leaders_fail(new_cluster, to
     with (
         ThreadPoolExecutor() as threads,
         cli.start("topic", "produce", topic, "--key-separator", ":") as producer,
-        cli.start("topic", "consume", topic, "-f", "--format", r"%p %k %v\n") as consumer,
+        cli.start("topic", "consume", topic, "-f", "--group", group, *shown) as consumer,
     ):
         written = threads.submit(write, producer)
         reading = threads.submit(lambda: [seen.append(line) for line in consumer.stdout])
-        for index, stop in enumerate(("kill", "stop")):
+        for stop in ("kill", "stop"):
             wait_for_progress()
-            leader = cluster.leader(topic, index)
+            with cluster.connect() as client:
+                coordinator = cluster[client.find_coordinator(group)]
+            leader = cluster.leader(topic) if stop == "kill" else coordinator
             follower = next(node for node in cluster.brokers if node is not leader)
             # The frozen follower holds back the acknowledgement of batches that the other follower
             # has copied, so the producer has to send them again.
@@ -57,8 +60,9 @@ def test_nothing_is_lost_repeated_or_reordered_when_leaders_fail(new_cluster, to
         wait_until(lambda: len(seen) >= count, "the consumer to catch up")
         consumer.terminate()
         reading.result()
+        assert consumer.wait(240) == 0, consumer.stderr.read()
 
-    stored = cli("topic", "consume", topic, "--group", group, "--format", r"%p %k %v\n").stdout
+    stored = cli("topic", "consume", topic, *shown).stdout
     for printed in (seen, stored.splitlines()):
         by_key = {}
         for line in printed:
@@ -74,16 +78,18 @@ def test_an_offline_partition_is_reported_and_the_others_are_served(new_cluster,
     wait_until(lambda: cluster.partition(topic, 1).leader_id < 0)
     Cli(kept.bootstrap)("topic", "produce", topic, stdin="served\n")
 
-    def impatient(*words, **options):
-        return klamm(*words, "-b", kept.bootstrap, "--timeout", 1, status=UNREACHABLE, **options)
+    def gives_up(printed, *words, **options):
+        """Repeats the command, since a busy machine may miss the short timeout at any step."""
 
-    def gives_up(*words, **options):
-        """A busy machine may miss the short timeout earlier than the step under test."""
-        return wait_until(lambda: "gave up" in (r := impatient(*words, **options)).stderr and r)
+        def attempt():
+            shared = ("-b", kept.bootstrap, "--timeout", 1)
+            result = klamm(*words, *shared, status=UNREACHABLE, **options)
+            has_named_it = f"{topic}:1: the partition has no leader" in result.stderr
+            return has_named_it and result.stdout == printed and result.stderr
 
-    result = gives_up("topic", "consume", topic)
-    assert result.stdout == "served\n"
-    assert f"{topic}:1: the partition has no leader" in result.stderr
-    result = gives_up("topic", "produce", topic, "--partition", 1, stdin="refused\n")
-    assert result.stdout == f"Wrote 0 records to {topic}.\n"
-    assert "everything before line 1 was written" in result.stderr
+        return wait_until(attempt, f"{words} to give up on the offline partition alone")
+
+    assert "gave up reading" in gives_up("served\n", "topic", "consume", topic)
+    produce = ("topic", "produce", topic, "--partition", 1)
+    errors = gives_up(f"Wrote 0 records to {topic}.\n", *produce, stdin="refused\n")
+    assert "everything before line 1 was written" in errors

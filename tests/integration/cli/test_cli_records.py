@@ -10,8 +10,11 @@ import time
 import pytest
 from confluent_kafka import Producer
 
-from support.cli import FAILED, NOT_FOUND, USAGE, Cli
+from support import delegation_tokens
+from support.cli import DENIED, FAILED, NOT_FOUND, USAGE, Cli
 from support.groups import RunningConsumer, describe_group, wait_for_state
+from support.logins import Login
+from support.pki import new_authority
 from support.records import Record, parse_batches
 from support.util import wait_until
 
@@ -41,7 +44,7 @@ def test_keys_go_to_the_partitions_that_the_java_partitioner_chooses(
     assert producer.flush(60) == 0
 
     text = b"".join(key + b"\tours\n" for key in keys)
-    cli.binary("topic", "produce", topic, "--key-separator", r"\t", stdin=text)
+    cli.binary("topic", "produce", topic, "--key-separator", r"\t", "--delimiter=\n", stdin=text)
     for partition in range(7):
         records = client.read_all(topic, partition)
         expected = [record.key for record in records if record.value == b"reference"]
@@ -297,3 +300,34 @@ def test_a_line_past_the_limit_is_refused(broker, topic):
     with open("/dev/zero") as endless, cli.start("topic", "produce", topic, stdin=endless) as run:
         assert "line 1: it is longer than 128 MiB" in run.communicate(timeout=120)[1]
     assert run.returncode == FAILED
+
+
+def test_utf16_is_not_cut_into_broken_records(broker, topic):
+    cli = Cli(broker.bootstrap)
+    cli("topic", "create", topic)
+    with cli.start("topic", "produce", topic, text=False) as process:
+        output, errors = process.communicate("a\r\nb\r\n".encode("utf-16"), 120)
+    assert (process.returncode, output) == (FAILED, f"Wrote 0 records to {topic}.\n".encode())
+    assert b"the input is UTF-16" in errors
+
+
+def test_records_over_tls_and_sasl_need_their_acls(new_broker, tmp_path):
+    identity = new_authority(tmp_path).issue()
+    config = delegation_tokens.CONFIG | identity.broker_config()
+    node = new_broker(config, listeners={"OPEN": "PLAINTEXT", "SECURE": "SASL_SSL"})
+    address = f"127.0.0.1:{node.ports['SECURE']}"
+    login = Login(address, identity, None, "PLAIN", "ann", delegation_tokens.PASSWORD)
+    path = tmp_path / "ann.properties"
+    path.write_text("".join(f"{key}={value}\n" for key, value in login.java_config(None).items()))
+    admin, ann = Cli(node.bootstrap), Cli(address, "--command-config", path)
+    admin("topic", "create", "orders")
+
+    def allow(operation, resource, name, *words):
+        ann.error(DENIED, *words)
+        admin("acl", "add", "--principal", "ann", "--allow", operation, resource, name)
+        return wait_until(lambda: ann(*words, status=None, stdin="one\n").stdout)
+
+    allow("write", "--topic", "orders", "topic", "produce", "orders")
+    assert allow("read", "--topic", "orders", "topic", "consume", "orders") == "one\n"
+    assert allow("read", "--group", "g", "topic", "consume", "orders", "--group", "g") == "one\n"
+    assert ann.json("topic", "list")["topics"][0]["size_bytes"] is None

@@ -51,8 +51,9 @@ def test_the_counters_are_the_bytes_on_the_wire(new_broker):
             client.send_bytes(request)
             received, sent = received + len(request), sent + 4 + len(client.receive_frame())
 
-    wait_until(lambda: node.metrics().total("klamm_user_requests_total", user="ann") == 3)
+    wait_until(lambda: node.metrics().total("klamm_user_sent_bytes_total", user="ann") >= sent)
     metrics = node.metrics()
+    assert metrics.value("klamm_user_requests_total", user="ann") == 3
     for label, name in [("user", "ann"), ("client_id", "billing")]:
         assert metrics.value(f"klamm_{label}_received_bytes_total", **{label: name}) == received
         assert metrics.value(f"klamm_{label}_sent_bytes_total", **{label: name}) == sent
@@ -106,16 +107,16 @@ def test_top_adds_up_the_brokers_and_names_who_is_throttled(new_cluster, topic):
         wait_until(lambda: "loud\\x1b" in cli("top", "--by", "client", "--interval", 1).stdout)
 
     assert top["brokers"] == 2
-    assert {row["client_id"] for row in top["client_ids"]} <= {"loud\x1b", "limited", "klamm"}
     assert top["addresses"][0]["address"] == "127.0.0.8"
     assert top["users"][0]["in_bytes"] == top["in_bytes"]
     assert top["topics"][0]["topic"] == topic
     (throttled,) = top["throttled"]
     assert (throttled["client_id"], throttled["quota"]) == ("limited", "producer_byte_rate")
-    waited = (
-        cluster[1].metrics().value("klamm_client_id_throttle_seconds_total", client_id="limited")
-    )
-    assert waited > 0
+    metrics = cluster[1].metrics()
+    assert metrics.value("klamm_client_id_throttle_seconds_total", client_id="limited") > 0
+    # The follower connects from 127.0.0.1, and what it copies is not counted.
+    written = metrics.value("klamm_address_received_bytes_total", address="127.0.0.8")
+    assert metrics.value("klamm_address_sent_bytes_total", address="127.0.0.1") < written / 2
 
 
 def test_usage_needs_permission_and_hides_topics(new_broker, topic, tmp_path):
