@@ -119,10 +119,11 @@ void kl_server_restore_security(struct kl_server *server, const struct kl_image 
 void kl_server_reload(void *arg)
 {
     const struct kl_server *server = arg;
-    KL_INFO(SERVER, "rereading key stores on SIGHUP");
+    KL_INFO(SERVER, "rereading key stores and logins on SIGHUP");
     struct kl_config *config = kl_rcu_acquire(server->services.config);
     apply_to_socket_servers(server, config, KL_TLS_RELOAD);
     kl_config_release(config);
+    KL_INFO(SERVER, "finished the reload");
 }
 
 static void poll_credentials(void *arg)
