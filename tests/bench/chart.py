@@ -14,7 +14,7 @@ def read_rows(lines):
     """Yields the title, ratio and target of each row of the first comparison table."""
     table = itertools.dropwhile(lambda line: not line.startswith("| Work |"), lines)
     for line in list(itertools.takewhile(lambda line: line.startswith("|"), table))[2:]:
-        title, _, _, ratio, target = (cell.strip() for cell in line.strip().split("|")[1:-1])
+        title, _, _, ratio, *_, target = (cell.strip() for cell in line.strip().split("|")[1:-1])
         numbers = (float(cell.partition("x")[0].replace(",", "")) for cell in (ratio, target))
         yield title.rpartition(", ")[0], *numbers
 

@@ -1,10 +1,14 @@
-"""Measures the broker's CPU, latency and memory for the same work, on Klamm and on Kafka."""
+"""Measures the broker's CPU, latency and memory for the same work, on Klamm and on Kafka.
+
+The hot paths are also measured on the floor, a bare epoll loop. Klamm should need at most 1.2 times
+as much."""
 
 import functools
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-from bench import generator, traffic
+from bench import floor, generator, traffic
 from bench.measure import (
     PROMPT_DELETION,
     alternate,
@@ -16,11 +20,12 @@ from bench.measure import (
     seconds_to_start,
     touch_pages,
 )
-from bench.report import Comparison, new_parser
+from bench.report import FloorComparison, new_parser
+from bench.traffic import GB
+from support.errors import Error
 from support.records import build_batch
-from support.util import unique
-
-GB = 1e9
+from support.util import unique, wait_until
+from support.wire import encode_request, frame
 
 
 def produce_cost(node, records, codec, *, partitions, connections, turns):
@@ -53,13 +58,12 @@ def start(node):
 
 
 def small_produce(node):
-    shape = {"partitions": 16, "connections": 16, "turns": 2500}
-    return lambda: (produce_cost(node, traffic.SMALL, "none", **shape),)
+    return lambda: (produce_cost(node, traffic.SMALL, "none", **traffic.SMALL_SHAPE),)
 
 
 def bulk_produce(node):
     def one_round():
-        seconds = produce_cost(node, traffic.BULK, "none", partitions=8, connections=8, turns=2000)
+        seconds = produce_cost(node, traffic.BULK, "none", **traffic.BULK_SHAPE)
         return seconds / len(build_batch(traffic.BULK)) * GB, resident_bytes(node)
 
     return one_round
@@ -71,7 +75,8 @@ def gzip_produce(node):
 
 
 def cached_fetch(node):
-    batch, batch_count, batches_per_fetch, turns = build_batch(traffic.BULK), 8192, 64, 2048
+    batch, turns = build_batch(traffic.BULK), traffic.FETCHES
+    batch_count, batches_per_fetch = traffic.CACHED_BATCHES, traffic.BATCHES_PER_FETCH
     topic, size = traffic.new_topic(node), len(batch) * batches_per_fetch
     traffic.fill(node, topic, batch, batch_count)
     offsets = [n * len(traffic.BULK) for n in range(0, batch_count, batches_per_fetch)]
@@ -112,7 +117,7 @@ def replicated_produce(cluster):
 def delivery(node):
     batch = build_batch(traffic.SMALL)
 
-    def one_round(turns=2000, pause=0.0005):
+    def one_round(turns, pause):
         topic = traffic.new_topic(node)
         consumer = node.connect(), traffic.fetch_frames(topic, range(turns), 9000, wait_ms=9000)
         producer = node.connect(), traffic.produce_frame(topic, 0, batch)
@@ -124,11 +129,11 @@ def delivery(node):
 
     # At the measured rate, the JVM's JIT compiler would take minutes to warm up.
     one_round(25_000, 0.00005)
-    return one_round
+    return functools.partial(one_round, **traffic.DELIVERY_SHAPE)
 
 
 def connect(node):
-    def one_round(turns=5000):
+    def one_round(turns=traffic.CONNECTS):
         work = functools.partial(generator.reconnect, node.port, traffic.API_VERSIONS, turns)
         return (cpu_during(work, node)[0] / turns,)
 
@@ -145,6 +150,84 @@ def session(node):
         seconds, size = cpu_during(lambda: generator.saturate(scripts, 2 * turns), node)
         assert size > turns * len(batch)
         fetches.check()
+        return (seconds / turns,)
+
+    return one_round
+
+
+def wide_produce(node):
+    partitions, turns = range(200), 1000
+    topic = traffic.new_topic(node, len(partitions))
+    request = traffic.wide_produce_frame(topic, partitions, build_batch(traffic.SMALL))
+
+    def one_round():
+        with node.connect() as client:
+            before = traffic.stored(client, topic, partitions)
+            seconds, _ = cpu_during(lambda: generator.saturate([(client, request)], turns), node)
+            assert traffic.stored(client, topic, partitions) == before + len(partitions) * turns
+        return (seconds / turns,)
+
+    return one_round
+
+
+def fan_out(node):
+    batch, consumers, turns = build_batch(traffic.SMALL), 100, 500
+
+    def one_round():
+        topic = traffic.new_topic(node)
+        fetches = traffic.fetch_frames(topic, range(turns), len(batch), wait_ms=9000)
+        scripts = [(node.connect(), fetches) for _ in range(consumers)]
+        producer = node.connect(), traffic.produce_frame(topic, 0, batch)
+        with ThreadPoolExecutor(1) as pool:
+            producing = pool.submit(generator.probe, [producer], turns, 0.004)
+            seconds, size = cpu_during(lambda: generator.saturate(scripts, turns), node)
+            producing.result()
+        assert size > consumers * turns * len(batch)
+        node.close_clients()
+        return (seconds / (consumers * turns),)
+
+    return one_round
+
+
+def offset_commit(node):
+    topic, groups, turns = traffic.new_topic(node, 10), [unique() for _ in range(16)], 1000
+    partitions = [{"partition_index": index, "committed_offset": 1} for index in range(10)]
+    topics = [{"name": topic, "partitions": partitions}]
+    requests = [
+        frame(encode_request("offset_commit", 8, {"group_id": group, "topics": topics}))
+        for group in groups
+    ]
+    with node.connect() as client:
+        for group in groups:
+            client.wait_for_group_coordinator(group)
+
+    def one_round():
+        scripts = [(node.connect(), request) for request in requests]
+        seconds, _ = cpu_during(lambda: generator.saturate(scripts, turns), node)
+        for group in groups:
+            assert scripts[0][0].committed_offset(group, topic, 9).committed_offset == 1
+        node.close_clients()
+        return (seconds / (len(groups) * turns),)
+
+    return one_round
+
+
+def metadata(node):
+    names, turns = [unique() for _ in range(1000)], 500
+    topics = [{"name": name, "num_partitions": 1, "replication_factor": 1} for name in names]
+    wanted = {"topics": [{"name": name} for name in names], "allow_auto_topic_creation": False}
+    request = frame(encode_request("metadata", 12, wanted))
+    with node.connect() as client:
+        client.call("create_topics", 7, topics=topics, timeout_ms=60_000)
+        wait_until(
+            lambda: all(
+                t.error_code == Error.NONE for t in client.call("metadata", 12, wanted).topics
+            )
+        )
+
+    def one_round():
+        with node.connect() as client:
+            seconds, _ = cpu_during(lambda: generator.saturate([(client, request)], turns), node)
         return (seconds / turns,)
 
     return one_round
@@ -176,13 +259,22 @@ ROWS = {
         session,
         ("CPU per produce and incremental fetch, 1 of 2,000 changed, µs", 1e6, 30),
     ),
-    "replicated": (replicated_produce, ("CPU of three brokers per GB at acks=all, s", 1, 2)),
+    "wide": (
+        wide_produce,
+        ("CPU per produce of a 100 B record to each of 200 partitions, µs", 1e6, 4),
+    ),
+    "fan-out": (fan_out, ("CPU per record delivered to one of 100 consumers, µs", 1e6, 4)),
+    "commit": (offset_commit, ("CPU per offset commit of 10 partitions, µs", 1e6, 4)),
+    "metadata": (metadata, ("CPU per Metadata request for 1,000 topics, µs", 1e6, 10)),
+    "replicated": (replicated_produce, ("CPU of three brokers per GB at acks=all, s", 1, 4)),
 }
 
 
-def measure(table, name, subjects, options):
+def measure(table, name, subjects, directory, options):
     prepare, *rows = ROWS[name]
     contenders = {kind: prepare(subject) for kind, subject in subjects.items()}
+    if name in floor.ROUNDS:
+        contenders["floor"] = floor.ROUNDS[name](directory)
     results = alternate(contenders, options.rounds, 0 if name == "start" else options.patience)
     for (title, scale, ratio), figures in zip(rows, results, strict=True):
         table.compare(title, figures, scale, ratio=ratio)
@@ -190,19 +282,19 @@ def measure(table, name, subjects, options):
 
 def main():
     options = new_parser(__doc__, rows=ROWS, rounds=5, warms=True).parse_args()
-    table = Comparison()
+    table = FloorComparison()
     defaults = {kind: default_options(kind, PROMPT_DELETION) for kind in options.kinds}
     if single := [name for name in ROWS if name in options.rows and name != "replicated"]:
-        with new_node_manager() as (manager, _):
+        with new_node_manager() as (manager, directory):
             nodes = {kind: manager.broker(**arguments) for kind, arguments in defaults.items()}
             for name in single:
-                measure(table, name, nodes, options)
+                measure(table, name, nodes, directory, options)
     if "replicated" in options.rows:
-        with new_node_manager() as (manager, _):
+        with new_node_manager() as (manager, directory):
             clusters = {
                 kind: manager.cluster(3, **arguments) for kind, arguments in defaults.items()
             }
-            measure(table, "replicated", clusters, options)
+            measure(table, "replicated", clusters, directory, options)
     return table.exit_status
 
 

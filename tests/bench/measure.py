@@ -134,7 +134,8 @@ def alternate(contenders, rounds, patience=0):
     """contenders maps a name to a function that runs one round and returns a tuple of figures.
 
     After a warm-up, their rounds are interleaved, so that a slow period on the machine affects all
-    equally. Returns, for each position in the tuple, {name: that figure from each round}."""
+    equally. Returns, for each position in the tuple, {name: that figure from each round}. A
+    contender after the first may leave out the last figures."""
     for one_round in contenders.values():
         warm(one_round, patience)
     results = {name: [] for name in contenders}
@@ -142,4 +143,7 @@ def alternate(contenders, rounds, patience=0):
         for name, one_round in contenders.items():
             results[name].append(one_round())
     places = range(len(next(iter(results.values()))[0]))
-    return [{name: [r[i] for r in each] for name, each in results.items()} for i in places]
+    return [
+        {name: [r[i] for r in each] for name, each in results.items() if i < len(each[0])}
+        for i in places
+    ]

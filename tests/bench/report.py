@@ -64,8 +64,8 @@ class Table:
 class Comparison(Table):
     """A table that compares Klamm with Kafka. A ratio above 1 is in Klamm's favour."""
 
-    def __init__(self):
-        super().__init__("Work", "Klamm", "Kafka", "Ratio")
+    def __init__(self, *extra_headings):
+        super().__init__("Work", "Klamm", "Kafka", "Ratio", *extra_headings)
 
     def compare(
         self, title, figures, scale=1, *, ratio=None, below=None, at_least=None, is_rate=False
@@ -75,10 +75,11 @@ class Comparison(Table):
         worst round in the title's unit."""
         cells = [spread(figures[kind], scale) if kind in figures else "" for kind in KINDS]
         measured = None
-        if len(figures) == len(KINDS):
+        if all(kind in figures for kind in KINDS):
             ours, theirs = (statistics.median(figures[kind]) for kind in KINDS)
             measured = _quotient(ours, theirs) if is_rate else _quotient(theirs, ours)
         cells.append("" if measured in (None, math.inf) else f"{rounded(measured)}x")
+        cells += self._extra_cells(figures, scale)
         if below is not None:
             is_met = max(figures.get("klamm", [0])) * scale < below
             self.add(title, *cells, target=f"under {rounded(below)}", is_met=is_met)
@@ -91,6 +92,26 @@ class Comparison(Table):
             )
         else:
             self.add(title, *cells)
+
+    def _extra_cells(self, _figures, _scale):
+        return []
+
+
+class FloorComparison(Comparison):
+    """Also compares Klamm with the floor, in the rows whose figures have one."""
+
+    MAX_OVER_FLOOR = 1.2
+
+    def __init__(self):
+        super().__init__("Floor", "Klamm over the floor")
+
+    def _extra_cells(self, figures, scale):
+        if "floor" not in figures or "klamm" not in figures:
+            return ["", ""]
+        over = statistics.median(figures["klamm"]) / statistics.median(figures["floor"])
+        is_met = over <= self.MAX_OVER_FLOOR
+        self._is_met = self._is_met and is_met
+        return [spread(figures["floor"], scale), rounded(over) + ("" if is_met else ", **missed**")]
 
 
 def _quotient(dividend, divisor):

@@ -12,6 +12,14 @@ from support.wire import encode_request, frame
 SMALL = [bytes(100)]
 BULK = [bytes(1000)] * 16
 API_VERSIONS = frame(encode_request("api_versions", 0, {}))
+GB = 1e9
+
+# The loads that go to the brokers and to the floor.
+SMALL_SHAPE = {"partitions": 16, "connections": 16, "turns": 2500}
+BULK_SHAPE = {"partitions": 8, "connections": 8, "turns": 2000}
+DELIVERY_SHAPE = {"turns": 2000, "pause": 0.0005}
+CACHED_BATCHES, BATCHES_PER_FETCH, FETCHES = 8192, 64, 2048
+CONNECTS = 5000
 
 # Placeholder values that are searched for and replaced in an encoded request.
 _OFFSET_MARK, _EPOCH_MARK = 0x0123456789ABCDEF, 0x7EDCBA98
@@ -37,7 +45,11 @@ def json_events(count):
 
 
 def produce_frame(topic, partition, batch, acks=1):
-    data = [{"name": topic, "partition_data": [{"index": partition, "records": batch}]}]
+    return wide_produce_frame(topic, [partition], batch, acks)
+
+
+def wide_produce_frame(topic, partitions, batch, acks=1):
+    data = [{"name": topic, "partition_data": [{"index": p, "records": batch} for p in partitions]}]
     body = {"acks": acks, "timeout_ms": 30000, "topic_data": data}
     return frame(encode_request("produce", 9, body))
 

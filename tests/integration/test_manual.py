@@ -11,8 +11,6 @@ SOURCE_FOLDERS = ("config", "docs", "include", "scripts", "src", "tests")
 SKIPPED_FOLDERS = {"__pycache__", "node_modules", "findings"}
 # The scripts name these relative to a build directory.
 BUILD_TARGETS = {
-    "tests/bench/generator.so",
-    "tests/bench/locks.so",
     "tests/fuzz/fuzz",
     "tests/fuzz/replay",
 }

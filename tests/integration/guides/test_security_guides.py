@@ -13,7 +13,7 @@ ROTATION = "rotate-credentials.md"
 
 
 def certificates(shell, field):
-    script = 'openssl s_client -connect {}:{} </dev/null 2>/dev/null | openssl x509 -noout -{}'
+    script = "openssl s_client -connect {}:{} </dev/null 2>/dev/null | openssl x509 -noout -{}"
     return {
         shell.run(script.format(host, port, field)).strip()
         for host in HOSTS

@@ -1,0 +1,193 @@
+/* The least that any broker must do for a request, as the benchmarks' lower bound: one epoll loop
+ * that decodes nothing but a frame's size and API key.
+ *
+ *   floor FETCH_BYTES     listens on loopback, prints its port, and keeps files in this directory
+ *
+ * A Produce is checksummed, appended to the connection's own file and answered. A Fetch gets the
+ * next FETCH_BYTES of the file `backlog` by sendfile. If FETCH_BYTES is 0, it waits for the next
+ * Produce instead, and gets that. Any other request is only answered. The responses are zeros. */
+#include <err.h>
+#include <fcntl.h>
+#include <isa-l/crc.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define PREFIX_BYTES 4
+#define RESPONSE_BYTES 64
+#define MAX_REQUEST_BYTES (64 * 1024)
+#define MAX_EVENTS 64
+
+enum api_key {
+    PRODUCE,
+    FETCH,
+};
+
+/* A client has one request in flight. */
+struct connection {
+    int socket;
+    int file; /* -1 until the first Produce. */
+    size_t size;
+    uint8_t request[MAX_REQUEST_BYTES];
+};
+
+struct server {
+    size_t fetch_bytes;
+    int backlog;
+    off_t backlog_size;
+    off_t backlog_position;
+    int waiting_socket; /* -1 if no Fetch waits. */
+};
+
+static long check(long result, const char *call)
+{
+    if (result < 0) {
+        err(1, "%s", call);
+    }
+    return result;
+}
+
+/* Sends a response's header, which announces body_size more bytes, and the body if there is one. */
+static void respond(int socket, uint32_t checksum, void *body, size_t body_size)
+{
+    uint32_t header[RESPONSE_BYTES / sizeof(uint32_t)] = {
+        htonl(RESPONSE_BYTES - PREFIX_BYTES + body_size),
+        checksum,
+    };
+    struct iovec parts[] = { { header, sizeof(header) }, { body, body_size } };
+    const struct msghdr message = { .msg_iov = parts, .msg_iovlen = body ? 2 : 1 };
+    check(sendmsg(socket, &message, !body && body_size > 0 ? MSG_MORE : 0), "sendmsg");
+}
+
+static void produce(struct server *server, struct connection *connection)
+{
+    const uint32_t checksum = crc32_iscsi(connection->request, (int)connection->size, 0);
+    if (connection->file < 0) {
+        connection->file = (int)check(open(".", O_TMPFILE | O_WRONLY, 0600), "open");
+    }
+    check(write(connection->file, connection->request, connection->size), "write");
+    if (server->waiting_socket >= 0) {
+        respond(server->waiting_socket, 0, connection->request, connection->size);
+        server->waiting_socket = -1;
+    }
+    respond(connection->socket, checksum, NULL, 0);
+}
+
+static void fetch(struct server *server, int socket)
+{
+    if (server->fetch_bytes == 0) {
+        server->waiting_socket = socket;
+        return;
+    }
+    if (server->backlog_position + (off_t)server->fetch_bytes > server->backlog_size) {
+        server->backlog_position = 0;
+    }
+    respond(socket, 0, NULL, server->fetch_bytes);
+    for (size_t left = server->fetch_bytes; left > 0;) {
+        left -= (size_t)check(sendfile(socket, server->backlog, &server->backlog_position, left),
+                              "sendfile");
+    }
+}
+
+/* Returns false once the client has closed the connection. */
+static bool serve(struct server *server, struct connection *connection)
+{
+    const ssize_t size = read(connection->socket, connection->request + connection->size,
+                              MAX_REQUEST_BYTES - connection->size);
+    if (size <= 0) {
+        return false;
+    }
+    connection->size += (size_t)size;
+    uint32_t announced;
+    memcpy(&announced, connection->request, sizeof(announced));
+    if (connection->size < PREFIX_BYTES || connection->size < PREFIX_BYTES + ntohl(announced)) {
+        return true;
+    }
+    switch (connection->request[PREFIX_BYTES + 1]) {
+    case PRODUCE:
+        produce(server, connection);
+        break;
+    case FETCH:
+        fetch(server, connection->socket);
+        break;
+    default:
+        respond(connection->socket, 0, NULL, 0);
+    }
+    connection->size = 0;
+    return true;
+}
+
+static void watch(int poller, int socket, struct connection *connection)
+{
+    struct epoll_event event = { .events = EPOLLIN, .data.ptr = connection };
+    check(epoll_ctl(poller, EPOLL_CTL_ADD, socket, &event), "epoll_ctl");
+}
+
+static void accept_connection(int poller, int listener)
+{
+    struct connection *connection = malloc(sizeof(*connection));
+    check(connection ? 0 : -1, "malloc");
+    connection->socket = (int)check(accept(listener, NULL, NULL), "accept");
+    connection->file = -1;
+    connection->size = 0;
+    watch(poller, connection->socket, connection);
+}
+
+static void close_connection(struct connection *connection)
+{
+    if (connection->file >= 0) {
+        close(connection->file);
+    }
+    close(connection->socket);
+    free(connection);
+}
+
+/* Accepted sockets inherit TCP_NODELAY. */
+static int listen_on_loopback(void)
+{
+    struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
+    socklen_t size = sizeof(address);
+    const int listener = (int)check(socket(AF_INET, SOCK_STREAM, 0), "socket");
+    check(setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)), "setsockopt");
+    check(bind(listener, (struct sockaddr *)&address, size), "bind");
+    check(listen(listener, SOMAXCONN), "listen");
+    check(getsockname(listener, (struct sockaddr *)&address, &size), "getsockname");
+    check(dprintf(STDOUT_FILENO, "%d\n", ntohs(address.sin_port)), "dprintf");
+    return listener;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 2) {
+        errx(2, "usage: floor FETCH_BYTES");
+    }
+    struct server server = { .fetch_bytes = strtoul(argv[1], NULL, 10), .waiting_socket = -1 };
+    if (server.fetch_bytes > 0) {
+        server.backlog = (int)check(open("backlog", O_RDONLY), "open");
+        server.backlog_size = lseek(server.backlog, 0, SEEK_END);
+    }
+    const int poller = (int)check(epoll_create1(0), "epoll_create1");
+    const int listener = listen_on_loopback();
+    watch(poller, listener, NULL);
+    for (;;) {
+        struct epoll_event events[MAX_EVENTS];
+        const long count = check(epoll_wait(poller, events, MAX_EVENTS, -1), "epoll_wait");
+        for (long i = 0; i < count; i++) {
+            struct connection *connection = events[i].data.ptr;
+            if (!connection) {
+                accept_connection(poller, listener);
+            } else if (!serve(&server, connection)) {
+                close_connection(connection);
+            }
+        }
+    }
+}
