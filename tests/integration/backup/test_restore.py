@@ -326,6 +326,7 @@ def test_secrets_need_the_key_that_they_were_saved_with(new_broker, store):
     assert not can_log_in(node.start(), "admin", "new")
 
 
+@pytest.mark.full
 def test_a_brokers_key_store_settings_are_restored_only_together(new_broker, store, tmp_path):
     identity = new_authority(tmp_path).issue()
     listeners = {"PLAINTEXT": "PLAINTEXT", "TLS": "SSL"}

@@ -2,7 +2,9 @@
 
 import shutil
 
-from support.backups import FOLDER, backup_config, restore, wait_for_backup
+import pytest
+
+from support.backups import FOLDER, QUICK_BACKUPS, backup_config, restore, wait_for_backup
 from support.startup import assert_refused
 from support.storage import fill
 from support.tiering import TIERED, stored_files, wait_until_remote
@@ -31,6 +33,19 @@ def test_old_backups_are_pruned_and_unchanged_metadata_is_not_saved_again(new_br
     # The eleventh is there if the broker stopped between saving and pruning.
     assert len(backups(store, "offsets/1")) in (10, 11)
     assert not former.exists()
+
+
+@pytest.mark.full
+def test_deleting_an_object_aborts_its_unfinished_upload_and_no_other(new_broker, s3):
+    bucket = s3.bucket()
+    pruned = f"cluster/{FOLDER}/offsets/9/1000"
+    bucket.put(pruned, b"old")
+    for key in (pruned, f"{pruned}-other"):
+        bucket.call("POST", key, b"", uploads="")
+        assert bucket.unfinished_uploads(key) == [key]
+    wait_for_backup(new_broker(QUICK_BACKUPS | bucket.settings()))
+    assert bucket.keys(pruned) == bucket.unfinished_uploads(pruned) == []
+    assert bucket.unfinished_uploads(f"{pruned}-other") == [f"{pruned}-other"]
 
 
 def test_a_second_cluster_needs_its_own_prefix_or_folder(new_broker, store):

@@ -35,8 +35,8 @@ def test_operations_keep_their_connections_and_leave_no_parts(s3, proxy):
     run_operations(bucket.settings(proxy))
     assert any("uploadId" in target for method, target, _ in proxy.requests if method == "DELETE")
     assert bucket.unfinished_uploads() == []
-    # Of the case's requests, only the 39 of its last test are concurrent.
-    assert len(proxy.connections) <= len(proxy.requests) - 25
+    # The case's first test makes 20 requests, one after the other.
+    assert max(proxy.request_counts.values()) >= 20
 
 
 def test_the_bucket_can_be_addressed_as_a_virtual_host(s3, proxy):

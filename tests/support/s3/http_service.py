@@ -3,6 +3,7 @@
 import socket
 import ssl
 import threading
+from collections import Counter
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -23,6 +24,7 @@ class Exchange(BaseHTTPRequestHandler):
         size = int(self.headers.get("Content-Length", 0))
         self.body = self.rfile.read(size)
         if len(self.body) == size:
+            self.server.service.request_counts[self.client_address] += 1
             self.server.service.serve(self)
 
     do_GET = do_PUT = do_POST = do_DELETE = _serve
@@ -50,6 +52,7 @@ class HttpService:
 
     def __init__(self, identity=None):
         self.connections = []
+        self.request_counts = Counter()  # By the client's address, and so by connection.
         self.closed = threading.Event()
         self._server = _Server(("127.0.0.1", 0), Exchange)
         self._server.service = self

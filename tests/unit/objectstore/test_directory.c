@@ -1,5 +1,7 @@
 /* Tests what is particular to the file back end. */
 #include <errno.h>
+#include <stdatomic.h>
+#include <unistd.h>
 
 #include "fixture.h"
 
@@ -80,9 +82,47 @@ START_TEST(a_key_cannot_leave_the_root_and_a_read_only_store_keeps_its_objects)
 }
 END_TEST
 
+static enum kl_status fail_once_released(void *is_released, struct kl_buf *out, bool *is_last,
+                                         struct kl_error *error)
+{
+    (void)out;
+    *is_last = true;
+    while (!atomic_load((atomic_bool *)is_released)) {
+        usleep(1000);
+    }
+    return kl_fail(error, KL_IO, "released");
+}
+
+static void ignore_result(struct kl_object_op *op)
+{
+    (void)op;
+}
+
+START_TEST(an_operation_past_the_limit_is_refused_while_the_others_wait)
+{
+    atomic_bool is_released = false;
+    struct kl_loop *loop = kl_loop_new("test");
+    struct kl_object_op *ops = KL_ARENA_ARRAY(&arena, struct kl_object_op, KL_OBJECTSTORE_MAX_OPS);
+    for (size_t i = 0; i < KL_OBJECTSTORE_MAX_OPS; i++) {
+        ops[i].key = key(kl_arena_format(&arena, "%zu", i).data);
+        ops[i].source.produce = fail_once_released;
+        ops[i].source.arg = &is_released;
+        ops[i].on_done = ignore_result;
+        kl_objectstore_start(store, &ops[i], loop);
+    }
+    ck_assert_int_eq(kl_objectstore_delete(store, key("a"), NULL), KL_LIMIT);
+    is_released = true;
+    kl_objectstore_shutdown(store);
+    kl_loop_stop(loop);
+    kl_loop_run(loop);
+    kl_loop_free(loop);
+}
+END_TEST
+
 UNIT_CASE(directory, tc)
 {
     tcase_add_checked_fixture(tc, open_store, close_store);
+    tcase_add_test(tc, an_operation_past_the_limit_is_refused_while_the_others_wait);
     tcase_add_test(tc, a_listing_continues_across_pages_and_folders);
     tcase_add_test(tc, a_delete_removes_an_interrupted_put_and_empty_folders);
     tcase_add_test(tc, an_object_that_cannot_be_synced_does_not_replace_the_old_one);
