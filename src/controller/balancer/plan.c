@@ -261,7 +261,7 @@ static void plan_request(struct kl_plan *plan, struct kl_plan_input *input,
         [KL_PLAN_DRAIN] = KL_BALANCE_DRAIN,         [KL_PLAN_UNDRAIN] = KL_BALANCE_UNDRAIN,
         [KL_PLAN_REPLICATE] = KL_BALANCE_REPLICATE,
     };
-    const enum kl_plan_kind kind = plan->request.kind;
+    const enum kl_plan_kind kind = (uint8_t)plan->request.kind;
     if (kind == KL_PLAN_REASSIGN) {
         plan_assignments(plan, input, scratch);
         return;

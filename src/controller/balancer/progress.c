@@ -60,21 +60,21 @@ static int64_t free_bytes_for(const struct kl_move_record *move,
     return free_bytes;
 }
 
-static struct kl_replica_progress *replica_of(struct kl_move_progress *entry, int32_t broker_id)
+static struct kl_moving_replica *replica_of(struct kl_move_progress *entry, int32_t broker_id)
 {
     KL_EACH(replica, entry->replicas) {
         if (replica->broker_id == broker_id) {
             return replica;
         }
     }
-    KL_VEC_PUSH(&entry->replicas, (struct kl_replica_progress){ .broker_id = broker_id,
-                                                                .least_lag_records = INT64_MAX });
+    KL_VEC_PUSH(&entry->replicas, (struct kl_moving_replica){ .broker_id = broker_id,
+                                                              .least_lag_records = INT64_MAX });
     return &entry->replicas.items[entry->replicas.count - 1];
 }
 
 /* Offsets measure a copy between brokers, because retention and compaction change the sizes. A
  * replica that has not yet heard from its leader reports no lag. */
-static bool note_advance(struct kl_replica_progress *replica, const struct kl_move_record *move)
+static bool note_advance(struct kl_moving_replica *replica, const struct kl_move_record *move)
 {
     const struct kl_report_load_request_replica *report = &replica->report;
     if (is_new_replica(move, replica->broker_id) && report->lag_records > 0 &&
@@ -98,7 +98,7 @@ void kl_progress_take_report(struct kl_progress *progress, const struct kl_image
             kl_image_running_move(image, replica->topic_id, replica->partition_index, scratch);
         if (move) {
             struct kl_move_progress *entry = kl_progress_of(progress, move, now_ms);
-            struct kl_replica_progress *known = replica_of(entry, report->broker_id);
+            struct kl_moving_replica *known = replica_of(entry, report->broker_id);
             known->report = *replica;
             known->free_bytes = free_bytes_for(move, report);
             if (note_advance(known, move)) {
@@ -109,8 +109,7 @@ void kl_progress_take_report(struct kl_progress *progress, const struct kl_image
 }
 
 /* Returns -1 if the move copies nothing to that replica's broker now. */
-static int64_t copied_to(const struct kl_replica_progress *replica,
-                         const struct kl_move_record *move)
+static int64_t copied_to(const struct kl_moving_replica *replica, const struct kl_move_record *move)
 {
     return is_new_replica(move, replica->broker_id) ? replica->report.size_bytes
                                                     : replica->report.dir_copied_bytes;

@@ -14,7 +14,7 @@ struct kl_partition_key {
     int32_t index;
 };
 
-struct kl_replica_progress {
+struct kl_moving_replica {
     int32_t broker_id;
     struct kl_report_load_request_replica report;
     int64_t free_bytes; /* In the directory that the move copies this replica to. */
@@ -24,7 +24,7 @@ struct kl_replica_progress {
 
 struct kl_move_progress {
     struct kl_partition_key key;
-    KL_VEC(struct kl_replica_progress) replicas;
+    KL_VEC(struct kl_moving_replica) replicas;
     int64_t advanced_ms; /* When a replica last got closer to its end than it had been before. */
 };
 
