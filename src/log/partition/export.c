@@ -162,6 +162,9 @@ static enum kl_status export_files(struct kl_log *log, struct kl_segment *segmen
      * exported from memory, or rebuilt. */
     const enum kl_status flushed = kl_log_advance_recovery_point(log, KL_FLUSH_ROLLED, error);
     KL_TRY(flushed == KL_NO_SPACE ? KL_OK : flushed);
+    /* The records themselves must be on disk, or a power failure could leave the log shorter than
+     * its copy. */
+    KL_TRY(flushed == KL_OK ? KL_OK : kl_log_sync_segments(log, exported->info.end_offset, error));
     struct kl_buf *const indexes[KL_INDEX_COUNT] = {
         [KL_OFFSET_INDEX] = &exported->offset_index,
         [KL_TIME_INDEX] = &exported->time_index,

@@ -394,6 +394,23 @@ START_TEST(a_segment_is_exported_from_a_full_disk)
 }
 END_TEST
 
+START_TEST(a_segment_is_synced_before_its_export_even_if_an_earlier_flush_finds_no_space)
+{
+    struct fault fault = { .step = KL_STEP_WRITE, .ending = "index", .errnum = ENOSPC };
+    fixture_inject(&fixture, &fault);
+    fixture_fill(&fixture, 1);
+    roll();
+    fixture_fill(&fixture, 2);
+    roll();
+    struct kl_segment_export exported = export_from(15);
+    ck_assert_int_gt(fault.hits, 0);
+    ck_assert_int_eq(exported.info.end_offset, 17);
+    ck_assert_int_eq(kl_log_offsets(fixture.log).synced, 17);
+    kl_segment_export_fini(&exported);
+    fixture_inject(&fixture, NULL);
+}
+END_TEST
+
 START_TEST(the_local_marker_of_a_remote_transaction_is_found_even_if_its_index_is_lost)
 {
     copy_and_delete(8);
@@ -528,6 +545,8 @@ UNIT_CASE(tiered, tc)
     tcase_add_test(tc, only_a_closed_segment_below_the_last_stable_offset_is_exported);
     tcase_add_loop_test(tc, an_export_has_the_files_of_its_segment_even_after_they_are_lost, 0, 2);
     tcase_add_test(tc, a_segment_is_exported_from_a_full_disk);
+    tcase_add_test(tc,
+                   a_segment_is_synced_before_its_export_even_if_an_earlier_flush_finds_no_space);
     tcase_add_loop_test(
         tc, the_local_marker_of_a_remote_transaction_is_found_even_if_its_index_is_lost, 0, 2);
     tcase_add_loop_test(tc, a_log_starts_after_the_remote_tier_with_its_epochs_and_producers, 0, 3);
