@@ -74,11 +74,12 @@ static enum kl_status collect_aborted(struct reading *reading)
 {
     int64_t cursor = reading->request->offset;
     while (cursor != INT64_MAX) {
-        if (cursor >= kl_log_offsets(reading->log).local_start) {
+        const int64_t local_start = kl_log_offsets(reading->log).local_start;
+        if (cursor >= local_start) {
             const enum kl_status status =
                 kl_log_collect_aborted(reading->log, cursor, reading->result, reading->error);
-            /* KL_NOT_FOUND means that local retention has just deleted the segment. */
-            if (status != KL_NOT_FOUND) {
+            /* Local retention may have just deleted the segment. */
+            if (status != KL_NOT_FOUND || kl_log_offsets(reading->log).local_start == local_start) {
                 return status;
             }
             continue;
