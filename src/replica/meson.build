@@ -40,6 +40,7 @@ replica_dep = declare_dependency(
     'partition/partition.c',
     'partition/read.c',
     'partition/read_index.c',
+    'partition/remote_check.c',
     'partition/remote_tier.c',
     'partition/scan.c',
     'partition/time_search.c',

@@ -19,6 +19,7 @@ tiering_dep = declare_dependency(
     'manager/copier.c',
     'manager/expirer.c',
     'manager/hosting.c',
+    'manager/leader_check.c',
     'manager/lookup.c',
     'manager/metrics.c',
     'manager/partition.c',

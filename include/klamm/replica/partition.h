@@ -36,11 +36,11 @@ struct kl_executor *kl_partition_executor(const struct kl_partition *partition,
 
 enum kl_partition_role {
     /* A worker is opening the log, or an append or a truncation from an earlier epoch must finish
-     * before this broker can lead. */
+     * before this broker can lead, or the log must be compared with the remote tier. */
     KL_ROLE_OPENING,
     KL_ROLE_FOLLOWER, /* Also while the partition has no leader. */
     KL_ROLE_LEADER,
-    KL_ROLE_OFFLINE, /* Its log directory failed. */
+    KL_ROLE_OFFLINE, /* Its log directory failed, or that comparison is overdue. */
     KL_ROLE_REMOVED, /* Deleted or moved away, or the broker is stopping. Final. */
 };
 
@@ -99,6 +99,7 @@ enum kl_partition_change {
     KL_CHANGE_SEGMENTS = 128,  /* A leader's log may have rolled, or deleted segments. */
     /* Records have been loaded from the remote tier, or their load has failed. */
     KL_CHANGE_REMOTE_READ = 256,
+    KL_CHANGE_REMOTE_CHECK = 512, /* See kl_partition_awaits_remote_check. */
 };
 
 struct kl_partition_event {

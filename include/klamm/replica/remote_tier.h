@@ -72,3 +72,31 @@ KL_MUST_USE enum kl_status kl_partition_raise_start(struct kl_partition *partiti
 /* Closes a leader's active segment, unless it is empty. KL_CANCELLED and threads as above. */
 KL_MUST_USE enum kl_status kl_partition_roll(struct kl_partition *partition, int32_t leader_epoch,
                                              struct kl_error *error);
+
+/* A replica that is to lead may lack committed records after a restart or an unclean election. It
+ * stays in KL_ROLE_OPENING until its log has been compared with the remote segments. */
+struct kl_remote_check {
+    struct kl_log *log;
+    int32_t leader_epoch;
+    bool suggests_loss; /* The election was unclean, or the log is empty or was damaged. */
+};
+
+/* Whether the replica waits for that, which it also reports as KL_CHANGE_REMOTE_CHECK. This and the
+ * next two run on any thread, and the next two do nothing once leader_epoch is over. */
+bool kl_partition_awaits_remote_check(struct kl_partition *partition,
+                                      struct kl_remote_check *check);
+
+/* Lets the replica lead. While an earlier write is in progress, this does nothing, and
+ * KL_CHANGE_REMOTE_CHECK follows. */
+void kl_partition_pass_remote_check(struct kl_partition *partition, int32_t leader_epoch);
+
+/* Refuses requests with KAFKA_STORAGE_ERROR until the check has passed. */
+void kl_partition_refuse_during_remote_check(struct kl_partition *partition, int32_t leader_epoch);
+
+/* Restarts the log of a replica that awaits the check with state. Its records from uncopied_offset
+ * on are kept as by kl_log_truncate_and_keep. KL_CANCELLED if leader_epoch is over. Threads: any
+ * but a loop, because it blocks. */
+KL_MUST_USE enum kl_status
+kl_partition_continue_after_remote(struct kl_partition *partition, int32_t leader_epoch,
+                                   int64_t uncopied_offset, const struct kl_remote_log_state *state,
+                                   struct kl_error *error);

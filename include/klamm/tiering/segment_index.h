@@ -68,6 +68,19 @@ bool kl_segment_index_find_in_epoch(const struct kl_segment_index *index, struct
 int64_t kl_segment_index_copied_end(const struct kl_segment_index *index,
                                     struct kl_epoch_view history, int64_t offset);
 
+/* Finished copies that leave no offset out. The ends are exclusive. */
+struct kl_segment_run {
+    int64_t start_offset;
+    int64_t first_end_offset; /* Of the segment that starts first. */
+    int64_t end_offset;
+    int32_t last_epoch;
+};
+
+/* Finds the run that ends with the latest copied record: the last of the highest epoch. Segments
+ * with an epoch above max_epoch are ignored. */
+bool kl_segment_index_latest_run(const struct kl_segment_index *index, int32_t max_epoch,
+                                 struct kl_segment_run *latest);
+
 struct kl_segment_index_stats {
     size_t count;            /* Of all segments whose deletion has not finished. */
     size_t unfinished_count; /* Of those whose copy or deletion has started and not finished. */

@@ -105,6 +105,10 @@ static void take_offsets(struct kl_partition *partition,
 {
     unsigned changes = has_grown ? KL_CHANGE_LOG_END : 0;
     partition->guarded->matches_leader = true;
+    if (partition->guarded->may_lack_committed &&
+        kl_log_offsets(partition->log).end >= update->high_watermark) {
+        partition->guarded->may_lack_committed = false;
+    }
     if (take_high_watermark(partition, update->high_watermark)) {
         changes |= KL_CHANGE_COMMITTED;
     }

@@ -21,6 +21,10 @@ struct kl_partition_guarded {
     int32_t led_epoch;  /* The last leader epoch that this process led in, or -1. */
     /* The previous epoch's leader, if this log was a prefix of its log. */
     int32_t predecessor_id;
+    /* The log has not been compared with a leader's or with the remote tier since it was opened, or
+     * since this replica was elected uncleanly. See remote_check.c. */
+    bool may_lack_committed;
+    int32_t refused_epoch; /* The leader epoch in which requests no longer wait for that, or -1. */
     struct kl_isr isr;
     /* The time for which leadership is being confirmed. See read_index.c. */
     int64_t read_index_ns;
@@ -90,6 +94,11 @@ void kl_partition_submit_proposal(struct kl_partition *partition);
 /* Between these two, the caller may append to or truncate the log without holding the mutex. */
 void kl_partition_begin_write(struct kl_partition *partition);
 void kl_partition_end_write(struct kl_partition *partition);
+
+/* remote_check.c */
+
+/* Whether this replica is to lead, but must first be compared with the remote tier. */
+bool kl_partition_needs_remote_check(const struct kl_partition *partition);
 
 /* read_index.c */
 

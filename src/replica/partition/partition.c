@@ -56,6 +56,8 @@ struct kl_partition *kl_partition_new(const struct kl_partition_context *context
         .role_epoch = -1,
         .led_epoch = -1,
         .predecessor_id = KL_NO_LEADER,
+        .may_lack_committed = true,
+        .refused_epoch = -1,
     };
     kl_ref_init(&partition->ref);
     kl_wakeup_init(&partition->proposal_wakeup, context->wakers, on_proposal);
@@ -194,6 +196,11 @@ static enum kl_partition_role wanted_role(const struct kl_partition *partition)
     if (partition->assignment.leader_id != partition->context->node_id) {
         return KL_ROLE_FOLLOWER;
     }
+    if (kl_partition_needs_remote_check(partition)) {
+        return partition->guarded->refused_epoch == partition->assignment.leader_epoch
+                   ? KL_ROLE_OFFLINE
+                   : KL_ROLE_OPENING;
+    }
     /* A new epoch's start offset is unknown until a write from an earlier epoch has finished. */
     const bool awaits_write =
         partition->guarded->is_writing &&
@@ -206,6 +213,7 @@ static void update_leader_state(struct kl_partition *partition, bool is_new_epoc
     const struct kl_assignment *assignment = &partition->assignment;
     if (is_new_epoch) {
         partition->guarded->led_epoch = assignment->leader_epoch;
+        partition->guarded->may_lack_committed = false;
         kl_isr_start_epoch(&partition->guarded->isr,
                            kl_log_become_leader(partition->log, assignment->leader_epoch),
                            partition->guarded->predecessor_id);
@@ -267,7 +275,8 @@ void kl_partition_update_role(struct kl_partition *partition)
         if (role == KL_ROLE_FOLLOWER && is_new) {
             kl_log_become_follower(partition->log, epoch);
         }
-        kl_partition_notify(partition, changes);
+        const bool awaits_check = kl_partition_needs_remote_check(partition);
+        kl_partition_notify(partition, changes | (awaits_check ? KL_CHANGE_REMOTE_CHECK : 0));
     }
     kl_appends_recheck(partition);
 }
@@ -283,7 +292,8 @@ void kl_partition_begin_write(struct kl_partition *partition)
 void kl_partition_end_write(struct kl_partition *partition)
 {
     partition->guarded->is_writing = false;
-    if (partition->guarded->role == KL_ROLE_OPENING) {
+    if (partition->guarded->role == KL_ROLE_OPENING ||
+        partition->guarded->role == KL_ROLE_OFFLINE) {
         kl_partition_update_role(partition);
     }
 }
@@ -296,6 +306,8 @@ void kl_partition_assign(struct kl_partition *partition, const struct kl_assignm
         const bool is_direct =
             partition->guarded->matches_leader && assignment->leader_epoch - 1 == old->leader_epoch;
         partition->guarded->predecessor_id = is_direct ? old->leader_id : KL_NO_LEADER;
+        partition->guarded->may_lack_committed |=
+            assignment->is_recovering && assignment->leader_id == partition->context->node_id;
     }
     KL_VEC_FINI(&partition->assignment.members);
     partition->assignment = *assignment;

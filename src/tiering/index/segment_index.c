@@ -406,6 +406,32 @@ int64_t kl_segment_index_copied_end(const struct kl_segment_index *index,
     return offset;
 }
 
+bool kl_segment_index_latest_run(const struct kl_segment_index *index, int32_t max_epoch,
+                                 struct kl_segment_run *latest)
+{
+    *latest = (struct kl_segment_run){ .last_epoch = -1 };
+    struct kl_segment_run run = { 0 };
+    int64_t covered_end = -1;
+    for (size_t i = 0; i < index->stats.count; i++) {
+        const struct kl_segment_summary segment = kl_segment_index_summary(index, i);
+        if (segment.state != KL_SEGMENT_COPY_FINISHED || segment.last_epoch > max_epoch) {
+            continue;
+        }
+        run.end_offset = segment.end_offset + 1;
+        run.last_epoch = segment.last_epoch;
+        if (segment.start_offset > covered_end) {
+            run.start_offset = segment.start_offset;
+            run.first_end_offset = run.end_offset;
+        }
+        covered_end = KL_MAX(covered_end, run.end_offset);
+        if (run.last_epoch > latest->last_epoch ||
+            (run.last_epoch == latest->last_epoch && run.end_offset > latest->end_offset)) {
+            *latest = run;
+        }
+    }
+    return latest->last_epoch >= 0;
+}
+
 struct kl_segment_index_stats kl_segment_index_stats(const struct kl_segment_index *index)
 {
     return index->stats;

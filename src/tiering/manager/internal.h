@@ -89,6 +89,11 @@ struct kl_tiered_partition {
     struct kl_list source_link;
     int64_t applied_end; /* Its records below this offset have been applied. */
 
+    /* The leader check's. Its failures count as the expirer's. */
+    int32_t checked_epoch; /* The leader epoch for which it is running, or -1. */
+    int64_t check_deadline_ms;
+    bool is_continuing; /* A job is restarting the log after the remote segments. */
+
     /* The copier's. */
     struct kl_segment_copy *copy; /* NULL unless a segment is being copied or rolled. */
     struct kl_list copy_link;
@@ -166,6 +171,11 @@ bool kl_tiering_is_retired(const struct kl_image *image, struct kl_uuid topic_id
 /* The configs of a topic in the published image, which may be newer than tiering->image. */
 struct kl_topic_config kl_tiering_topic_config(const struct kl_tiering *tiering,
                                                struct kl_str topic);
+
+/* leader_check.c */
+
+/* If the replica waits to be compared with the remote segments, takes the next step. */
+void kl_leader_check_update(struct kl_tiered_partition *partition);
 
 /* copier.c */
 

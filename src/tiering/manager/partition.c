@@ -51,6 +51,7 @@ struct kl_tiered_partition *kl_tiered_partition_add(struct kl_tiering *tiering, 
         .added_ms = kl_tiering_now_ms(tiering),
         .index = kl_segment_index_new(topic, key.topic_id, key.index),
         .leader_epoch = -1,
+        .checked_epoch = -1,
         .replica = replica,
     };
     kl_list_init(&partition->source_link);
@@ -58,8 +59,8 @@ struct kl_tiered_partition *kl_tiered_partition_add(struct kl_tiering *tiering, 
     kl_timer_init(&partition->timer, tiering->options.loop, on_timer);
     if (replica) {
         kl_partition_retain(replica);
-        partition->watch =
-            kl_partition_watch_open(replica, KL_CHANGE_SEGMENTS, on_event, partition);
+        partition->watch = kl_partition_watch_open(
+            replica, KL_CHANGE_SEGMENTS | KL_CHANGE_REMOTE_CHECK, on_event, partition);
     }
     pthread_mutex_lock(&tiering->mutex);
     kl_map_put(&tiering->partitions, KL_BYTES_OF(partition->key), partition);
@@ -185,6 +186,7 @@ static void update_hosted(struct kl_tiered_partition *partition, struct kl_log *
 
 void kl_tiered_partition_update(struct kl_tiered_partition *partition)
 {
+    kl_leader_check_update(partition);
     if (partition->is_dropped || !partition->is_loaded) {
         return;
     }

@@ -70,6 +70,18 @@ void kl_replayer_add(struct kl_tiered_partition *partition)
     kl_replayer_poll_in(replayer, 0);
 }
 
+void kl_replayer_catch_up(struct kl_tiered_partition *partition)
+{
+    if (partition->source && partition->source->is_caught_up) {
+        move_to(partition->source, partition->source->position);
+    }
+}
+
+bool kl_replayer_is_caught_up(const struct kl_tiered_partition *partition)
+{
+    return !partition->source || partition->source->is_caught_up;
+}
+
 /* Completes the waits that are over. A callback may add and complete others. */
 static void complete_waits(struct kl_replay_source *source)
 {
@@ -209,13 +221,14 @@ static enum kl_status apply_batch(struct kl_replay_source *source, struct kl_byt
 
 static void mark_loaded(struct kl_replay_source *source)
 {
+    const bool was_caught_up = source->is_caught_up;
     source->is_caught_up = true;
-    /* Partitions join at the back. */
+    /* Partitions join at the back. Any of them may be waiting for the source to catch up. */
     for (struct kl_list *link = source->partitions.prev; link != &source->partitions;
          link = link->prev) {
         struct kl_tiered_partition *partition =
             KL_CONTAINER_OF(link, struct kl_tiered_partition, source_link);
-        if (partition->is_loaded) {
+        if (partition->is_loaded && was_caught_up) {
             break;
         }
         pthread_mutex_lock(&source->tiering->mutex);

@@ -23,6 +23,12 @@ void kl_replayer_on_image(struct kl_replayer *replayer);
 void kl_replayer_add(struct kl_tiered_partition *partition);
 void kl_replayer_remove(struct kl_tiered_partition *partition);
 
+/* Looks up the high watermark of the partition's records again. kl_replayer_is_caught_up is false
+ * until they are applied, and the partition is then updated. It is true if there is no such topic.
+ */
+void kl_replayer_catch_up(struct kl_tiered_partition *partition);
+bool kl_replayer_is_caught_up(const struct kl_tiered_partition *partition);
+
 /* If this broker leads the partition of __remote_log_metadata that key maps to, sweeps it again
  * after remote.log.manager.task.interval.ms. */
 void kl_replayer_request_sweep(struct kl_replayer *replayer, struct kl_tiered_key key);

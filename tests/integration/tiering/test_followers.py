@@ -19,11 +19,12 @@ from support.remote_reads import (
     wait_for_local_start,
 )
 from support.replicas import move_leader, reassign, stored_batches, wait_for_isr
-from support.storage import delete_records, fill, value_of
+from support.storage import delete_records, fill, reconnect, value_of
 from support.tiering import TIERED, store_config
 from support.util import wait_until
 
 EARLIEST, MAX_TIMESTAMP, LATEST_TIERED = -2, -3, -5
+TIERING = "remote.storage.enable"
 SKIP_COPIED = "follower.fetch.last.tiered.offset.enable"
 
 # Node 1 is the controller, and alone keeps __remote_log_metadata writable.
@@ -53,6 +54,15 @@ def hand_over(cluster, topic, ids):
         move_leader(cluster[1], topic, ids)
     wait_until(lambda: cluster.leader(topic) is cluster[ids[0]], f"node {ids[0]} to lead")
     return cluster[ids[0]].connect()
+
+
+def replace_uncleanly(cluster, topic, old, new):
+    """Stops the leader, elects a stopped replica, and returns a connection to that."""
+    cluster[old].stop()
+    cluster[new].start()
+    wait_until(lambda: admin.elect(cluster[1], topic, admin.UNCLEAN) == Error.NONE, "the election")
+    wait_until(lambda: cluster.leader(topic) is cluster[new], f"node {new} to lead")
+    return reconnect(cluster[new], topic)
 
 
 def contents(node, topic, start, end):
@@ -137,10 +147,38 @@ def test_a_new_replica_may_skip_copied_records_that_the_leader_still_has(cluster
     assert contents(cluster[1], topic, 0, end) == contents(cluster[2], topic, 0, end)
 
 
-def test_after_an_unclean_election_the_lost_records_of_a_remote_segment_stay_hidden(cluster, topic):
-    """Node 2 copies a segment whose second half node 3 never got. Node 3 then leads, and keeps only
-    that copy of the first half."""
+@pytest.mark.parametrize("has_diverged", [False, True])
+def test_an_uncleanly_elected_leader_goes_on_after_the_copied_records(cluster, topic, has_diverged):
     cluster.create_topic(topic, config=TIERED, assignment=[[2, 3]])
+    client = cluster[2].connect()
+    fill(client, topic, 5)
+    if has_diverged:
+        cluster[3].stop()
+        append(client, topic, [b"of an abandoned branch"])
+        client = replace_uncleanly(cluster, topic, 2, 3)
+    else:
+        client = hand_over(cluster, topic, [3, 2])
+        cluster[2].stop()
+    fill(client, topic, 30, first=5)
+    first_in_txn = append_in_transaction(client, topic, 7, 0)
+    end_transaction(client, topic, 7, commit=False)
+    end = close_and_tier(cluster[3], topic)
+    expected = contents(cluster[3], topic, 0, end)
+
+    client = replace_uncleanly(cluster, topic, 3, 2)
+    assert append(client, topic, [b"next"]) == end
+    assert contents(cluster[2], topic, 0, end) == expected
+    aborted = fetch_records(client, topic, first_in_txn, isolation_level=1).aborted_transactions
+    assert [txn.first_offset for txn in aborted] == [first_in_txn]
+    cluster[3].start()
+    wait_for_isr(cluster[1], topic, [2, 3])
+    assert contents(cluster[3], topic, 0, end + 1) == contents(cluster[2], topic, 0, end + 1)
+
+
+def test_after_an_unclean_election_the_lost_records_of_a_remote_segment_stay_hidden(cluster, topic):
+    """Node 2 copies a segment whose second half node 3 has replaced in a later epoch. Node 3 then
+    leads again, and keeps only that copy of the first half."""
+    cluster.create_topic(topic, config=TIERED | {TIERING: False}, assignment=[[2, 3]])
     client = cluster[2].connect()
     fill(client, topic, 13)
     first_in_txn = append_in_transaction(client, topic, 7, 0)
@@ -152,14 +190,14 @@ def test_after_an_unclean_election_the_lost_records_of_a_remote_segment_stay_hid
     end_transaction(client, topic, 8, commit=False)
     future_ms = parse_batches(common[-1])[0].max_timestamp + 600_000
     fill(client, topic, 20, first=1000, timestamp=future_ms)
-    lost_end = close_and_tier(cluster[2], topic)
-    cluster[2].stop()
-
-    cluster[3].start()
-    wait_until(lambda: admin.elect(cluster[1], topic, admin.UNCLEAN) == Error.NONE, "the election")
-    assert cluster.leader(topic) is cluster[3]
-    client = cluster[3].connect()
+    lost_end = append(client, topic, [SEGMENT_FILLER])
+    client = replace_uncleanly(cluster, topic, 2, 3)
     assert append(client, topic, [bytes(1800)]) == fork
+
+    replace_uncleanly(cluster, topic, 3, 2)
+    admin.set_config(cluster[1], TIERING, True, topic=topic)
+    wait_for_local_start(cluster[2], topic, lost_end)
+    replace_uncleanly(cluster, topic, 2, 3)
     wait_for_local_start(cluster[3], topic, fork)
 
     # Neither the old leader nor a new replica may take the state at the end of that segment.

@@ -51,6 +51,31 @@ START_TEST(only_a_finished_copy_is_found)
 }
 END_TEST
 
+static const char *latest_run(int32_t max_epoch)
+{
+    struct kl_segment_run run;
+    return kl_segment_index_latest_run(segments, max_epoch, &run)
+               ? kl_arena_format(&arena, "%" PRId64 " until %" PRId64 " in epoch %d",
+                                 run.start_offset, run.end_offset, run.last_epoch)
+                     .data
+               : "none";
+}
+
+START_TEST(the_latest_run_ends_in_the_highest_epoch_and_starts_after_the_last_gap)
+{
+    fixture_start(segments, 1, EPOCHS(900, { 5, 400 }));
+    ck_assert_str_eq(latest_run(9), "none");
+    fixture_copy(segments, 2, EPOCHS(100, { 0, 0 }));
+    ck_assert_str_eq(latest_run(9), "0 until 100 in epoch 0");
+    fixture_copy(segments, 3, EPOCHS(300, { 0, 200 }));
+    fixture_copy(segments, 4, EPOCHS(400, { 0, 300 }));
+    ck_assert_str_eq(latest_run(9), "200 until 400 in epoch 0");
+    fixture_copy(segments, 5, EPOCHS(280, { 0, 240 }, { 2, 250 }));
+    ck_assert_str_eq(latest_run(9), "200 until 280 in epoch 2");
+    ck_assert_str_eq(latest_run(1), "200 until 400 in epoch 0");
+}
+END_TEST
+
 START_TEST(a_state_that_cannot_follow_is_ignored)
 {
     ck_assert(!fixture_update(segments, 1, KL_SEGMENT_COPY_FINISHED));
@@ -163,6 +188,7 @@ UNIT_CASE(index, tc)
     tcase_add_checked_fixture(tc, setup, teardown);
     tcase_set_timeout(tc, 300);
     tcase_add_test(tc, only_a_finished_copy_is_found);
+    tcase_add_test(tc, the_latest_run_ends_in_the_highest_epoch_and_starts_after_the_last_gap);
     tcase_add_test(tc, a_state_that_cannot_follow_is_ignored);
     tcase_add_test(tc, records_that_the_log_lost_are_not_served);
     tcase_add_test(tc, a_search_skips_gaps_and_segments_that_fail_the_filter);
