@@ -92,9 +92,8 @@ static enum kl_wire_error check_init(const struct kl_request *request)
     enum kl_wire_error error = KL_WIRE_NONE;
     if (body->transactional_id.data) {
         error = kl_api_check_txn_id(request, body->transactional_id);
-    } else if (!kl_request_authorize_unlogged(request, KL_ACL_IDEMPOTENT_WRITE, KL_RESOURCE_CLUSTER,
-                                              KL_CLUSTER_NAME) &&
-               !kl_request_authorize_by_resource_type(request, KL_ACL_WRITE, KL_RESOURCE_TOPIC)) {
+    } else if (!kl_request_authorize_by_resource_type(request, KL_ACL_WRITE, KL_RESOURCE_TOPIC) &&
+               !kl_request_authorize_cluster(request, KL_ACL_IDEMPOTENT_WRITE)) {
         error = KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
     }
     const bool is_half_given = (body->producer_id == -1) != (body->producer_epoch == -1);
