@@ -50,7 +50,7 @@ def test_a_dead_node_is_found_and_started(shop):
     shop.run("klamm topic create single --replicas 1 --partitions 3")
     shop.run("klamm config set --topic orders min.insync.replicas=3")
     kill(shop, "kafka-3")
-    wait_for_advice(shop, "KlammQuorumDegraded", "(?i)voter 3")
+    wait_for_advice(shop, "KlammQuorumDegraded", "kafka-3.* voter_unreachable")
     wait_for_advice(shop, "KlammBrokerFenced", "(?i)broker 3")
     wait_for_advice(shop, "KlammUnderReplicated", "under-replicated")
     wait_for_advice(shop, "KlammPartitionsOffline", "single")

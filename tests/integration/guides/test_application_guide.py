@@ -29,7 +29,9 @@ def test_an_application_gets_its_topic_and_its_quota_and_no_more(shell):
         flood=$!
     """)
     (diagnosis,) = commands(GUIDE, "Find out why it is refused or slow")
-    assert "denied Write on Topic orders to User:billing" in shell.run(diagnosis)
+    denials = shell.run(diagnosis)
+    assert "denied Read on Topic orders to User:shop" in denials
+    assert "denied IdempotentWrite on Cluster kafka-cluster to User:billing" in denials
     (throttled,) = wait_until(lambda: json.loads(shell.run("klamm top --json"))["throttled"])
     assert (throttled["user"], throttled["quota"]) == ("shop", "producer_byte_rate")
     shell.run("kill -KILL $flood")

@@ -75,7 +75,7 @@ class Workstation:
                 print(f"--- {host}", *self.log(host).splitlines()[-60:], sep="\n")
 
     def _stop_nodes(self):
-        self.run(" ".join(f"ssh {host} systemctl stop klamm &" for host in HOSTS) + " wait")
+        self.run("(for host in $hosts; do ssh $host systemctl stop klamm & done; wait)")
         for host in HOSTS:
             statuses = set((self._directory / host / "exit-statuses").read_text().split())
             assert statuses <= {"0", "137"}, f"{host} exited with {statuses}"
