@@ -16,11 +16,17 @@ static void check_coordinators_are_online(struct kl_cli *cli,
     }
 }
 
-struct kl_listed_txn_array kl_txns_list(struct kl_cli *cli,
-                                        const struct kl_list_transactions_request *request)
+/* The leaders of this topic's partitions are the coordinators. */
+static const struct kl_metadata_response *read_coordinators(struct kl_cli *cli)
 {
-    const struct kl_metadata_response *metadata =
-        kl_admin_metadata(cli->admin, &(struct kl_str_array){ &KL_STR("__transaction_state"), 1 });
+    return kl_admin_metadata(cli->admin,
+                             &(struct kl_str_array){ &KL_STR("__transaction_state"), 1 });
+}
+
+static struct kl_listed_txn_array ask_brokers(struct kl_cli *cli,
+                                              const struct kl_metadata_response *metadata,
+                                              const struct kl_list_transactions_request *request)
+{
     check_coordinators_are_online(cli, metadata);
     const int64_t deadline_ms = kl_admin_deadline_ms(cli->admin);
     struct kl_listed_txn_array all = { 0 };
@@ -45,6 +51,12 @@ struct kl_listed_txn_array kl_txns_list(struct kl_cli *cli,
         }
     }
     return all;
+}
+
+struct kl_listed_txn_array kl_txns_list(struct kl_cli *cli,
+                                        const struct kl_list_transactions_request *request)
+{
+    return ask_brokers(cli, read_coordinators(cli), request);
 }
 
 const struct kl_describe_transactions_response_transaction *kl_txn_read_state(struct kl_cli *cli,
@@ -146,6 +158,45 @@ static bool is_still_open(struct kl_cli *cli, struct kl_open_txn *txn)
     return false;
 }
 
+/* A coordinator that moved while the brokers were asked may have been missed at both ends. A user
+ * who may not describe the topic would notice neither that nor a coordinator that is offline. */
+static void check_coordinators_are_unchanged(struct kl_cli *cli,
+                                             const struct kl_metadata_response *before)
+{
+    const struct kl_metadata_response *after = read_coordinators(cli);
+    KL_EACH(topic, after->topics) {
+        if (topic->error_code != KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION) {
+            kl_cli_succeeded(cli, topic->error_code, KL_STR_NULL,
+                             "cannot find the coordinators in topic %.*s", KL_STR_ARG(topic->name));
+        }
+        KL_EACH(now, topic->partitions) {
+            const struct kl_metadata_response_partition *then = kl_partitions_find(
+                before, (struct kl_named_partition){ topic->name, now->partition_index });
+            if (!then || then->leader_epoch != now->leader_epoch) {
+                kl_cli_problem(cli, KL_EXIT_UNREACHABLE, "a coordinator has just moved; try again");
+                return;
+            }
+        }
+    }
+}
+
+/* ListTransactions silently leaves out the ids that the user may not describe. Only a user who may
+ * describe all ids is allowed to ask for a random one. */
+static void check_ids_are_visible(struct kl_cli *cli)
+{
+    const struct kl_uuid_text text = kl_uuid_format(kl_uuid_random());
+    struct kl_str id = kl_str_from(text.text);
+    const struct kl_describe_transactions_request request = { .transactional_ids = { &id, 1 } };
+    const struct kl_describe_transactions_response *response =
+        kl_admin_ask(cli->admin, KL_ANY_BROKER, &kl_describe_transactions_schema, &request);
+    KL_EACH(state, response->transaction_states) {
+        if (state->error_code == KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED) {
+            kl_cli_succeeded(cli, state->error_code, KL_STR_NULL,
+                             "this needs Describe on every transactional id");
+        }
+    }
+}
+
 void kl_open_txns_classify(struct kl_cli *cli, struct kl_open_txn_array txns)
 {
     if (txns.count == 0) {
@@ -157,7 +208,9 @@ void kl_open_txns_classify(struct kl_cli *cli, struct kl_open_txn_array txns)
     KL_EACH(txn, txns) {
         *kl_i64_push(cli->arena, &request.producer_id_filters) = txn->producer.producer_id;
     }
-    const struct kl_listed_txn_array known = kl_txns_list(cli, &request);
+    const struct kl_metadata_response *coordinators = read_coordinators(cli);
+    const struct kl_listed_txn_array known = ask_brokers(cli, coordinators, &request);
+    bool has_unlisted = false;
     KL_EACH(txn, txns) {
         KL_EACH(listed, known) {
             if (listed->state.producer_id == txn->producer.producer_id) {
@@ -167,6 +220,11 @@ void kl_open_txns_classify(struct kl_cli *cli, struct kl_open_txn_array txns)
         const struct kl_describe_transactions_response_transaction *state =
             txn->transactional_id.data ? kl_txn_read_state(cli, txn->transactional_id) : NULL;
         txn->is_hanging = !(state && includes(state, txn->partition)) && is_still_open(cli, txn);
+        has_unlisted |= txn->is_hanging && !txn->transactional_id.data;
+    }
+    if (has_unlisted) {
+        check_coordinators_are_unchanged(cli, coordinators);
+        check_ids_are_visible(cli);
     }
     if (cli->status != KL_EXIT_OK) {
         kl_cli_die(cli, cli->status, "cannot tell which transactions hang");

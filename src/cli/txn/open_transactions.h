@@ -40,6 +40,6 @@ KL_DEFINE_ARRAY(kl_open_txn, struct kl_open_txn, NULL)
 struct kl_open_txn_array kl_open_txns_read(struct kl_cli *cli,
                                            struct kl_named_partition_array partitions);
 
-/* Decides which of the transactions hang. Ends the process unless every coordinator answers, since
- * a live transaction would otherwise seem to hang. */
+/* Decides which of the transactions hang. Ends the process if a coordinator or an id may have been
+ * missed, since a live transaction would then seem to hang. */
 void kl_open_txns_classify(struct kl_cli *cli, struct kl_open_txn_array txns);

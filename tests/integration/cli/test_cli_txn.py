@@ -5,8 +5,11 @@ import time
 import pytest
 from confluent_kafka import KafkaException, Producer
 
-from support.cli import FAILED, NOT_FOUND, UNHEALTHY, USAGE, Cli
+from support import delegation_tokens
+from support.acls import CLUSTER, Acl, Operation, Type, create_acls
+from support.cli import DENIED, FAILED, NOT_FOUND, UNHEALTHY, USAGE, Cli
 from support.errors import Error
+from support.logins import Login
 from support.records import TRANSACTIONAL, Record, build_batch
 from support.util import wait_until
 
@@ -65,3 +68,39 @@ def test_a_hanging_transaction_is_found_and_aborted(any_broker, client, topic):
     cli("txn", "abort", f"{topic}:0", "--start-offset", 2, "--idle", "0s")
     assert cli("topic", "consume", topic).stdout == "blocked\n"
     assert cli.json("txn", "hanging", "--idle", "0s") == {"hanging": []}
+
+
+def test_a_transaction_that_an_acl_hides_is_not_taken_for_hanging(new_broker, topic, tmp_path):
+    config = delegation_tokens.CONFIG | {"transaction.state.log.num.partitions": 1}
+    node = new_broker(config, listeners=delegation_tokens.LISTENERS)
+    address = f"127.0.0.1:{node.ports['SECURE']}"
+    login = Login(address, None, None, "PLAIN", "ann", delegation_tokens.PASSWORD)
+    path = tmp_path / "ann.properties"
+    path.write_text("".join(f"{key}={value}\n" for key, value in login.java_config(None).items()))
+    ann, admin = Cli(address, "--command-config", path), node.connect()
+    admin.create_topic(topic)
+
+    def allow(*acl):
+        create_acls(admin, Acl("User:ann", *acl))
+
+    allow(Operation.ALL, Type.CLUSTER, CLUSTER)
+    allow(Operation.READ, Type.TOPIC, topic)
+    settings = {"transactional.id": "hidden", "transaction.timeout.ms": 600_000}
+    producer = Producer({"bootstrap.servers": node.bootstrap} | settings)
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    # A record's own timestamp can make a transaction that has just begun look idle.
+    producer.produce(topic, b"live", timestamp=int(time.time() - 3600) * 1000)
+    assert producer.flush(60) == 0
+
+    abort = ("txn", "abort", f"{topic}:0", "--start-offset", 0)
+    assert "__transaction_state" in ann.error(DENIED, *abort)
+    allow(Operation.DESCRIBE, Type.TOPIC, "__transaction_state")
+    assert "every transactional id" in ann.error(DENIED, *abort)
+    assert "every transactional id" in ann.error(DENIED, "txn", "hanging", topic)
+    allow(Operation.DESCRIBE, Type.TRANSACTIONAL_ID, "*")
+    assert "use --id hidden" in ann.error(FAILED, *abort)
+
+    producer.commit_transaction(60)
+    wait_until(lambda: admin.list_offset(topic, isolation_level=1).offset == 2)
+    assert ann("topic", "consume", topic).stdout == "live\n"
