@@ -204,7 +204,6 @@ static void handle_partition(struct kl_cli_consumer *consumer, struct kl_cursor 
             cursor->count.needed = consumer->options.last_count;
         }
         cursor->state = KL_CURSOR_RESOLVING;
-        cursor->is_out_of_range = true;
         kl_leaders_fail(&consumer->leaders, cursor->tracked, "the offset is out of range");
         return;
     }

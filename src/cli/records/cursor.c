@@ -130,12 +130,13 @@ static void resolve(struct kl_cursor *cursor, const struct kl_cli_consumer_optio
         cursor->count.log_start = offsets[LOG_START];
         count_range_before(cursor, KL_MIN(cursor->stop_offset, offsets[READABLE_END]),
                            KL_MIN(cursor->count.needed, MAX_COUNTED_RANGE));
-    } else if (cursor->position < 0) {
-        cursor->position = offset_of(cursor->from, offsets, FROM_TIME);
-    } else if (cursor->is_out_of_range) {
+    } else {
+        if (cursor->position < 0) {
+            cursor->position = offset_of(cursor->from, offsets, FROM_TIME);
+        }
+        /* A group that committed a position past the end would skip the next records to arrive. */
         move_into_range(cursor, offsets);
     }
-    cursor->is_out_of_range = false;
     kl_cursor_advance(cursor);
 }
 

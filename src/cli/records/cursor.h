@@ -27,10 +27,9 @@ struct kl_cursor {
     struct kl_tracked_partition *tracked;
     enum kl_cursor_state state;
     struct kl_cli_position from;
-    int64_t position;     /* The next offset to fetch; -1 until it is first resolved. */
-    int64_t stop_offset;  /* -1 until it is first resolved. */
-    int64_t committed;    /* The group's offset as last seen, or -1. */
-    bool is_out_of_range; /* The leader said so of position. */
+    int64_t position;    /* The next offset to fetch; -1 until it is first resolved. */
+    int64_t stop_offset; /* -1 until it is first resolved. */
+    int64_t committed;   /* The group's offset as last seen, or -1. */
 
     /* While counting. Offsets do not tell how many records a range has, because of compaction and
      * transactions. */

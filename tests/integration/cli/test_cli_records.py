@@ -242,6 +242,20 @@ def test_a_group_commits_exactly_what_was_printed(cli, client, topic, group):
     assert cli(*consume, "--from", 2).stdout == lines(range(5, 10))
 
 
+def test_a_group_is_never_left_past_the_end(cli, client, topic, group):
+    client.create_topic(topic)
+    client.produce(topic, [b"0", b"1"])
+    consume = ("topic", "consume", topic, "--group", group)
+    assert "ends at offset 2, not 50" in cli(*consume, "--from", 50).stderr
+    client.produce(topic, [b"2"])
+    assert cli(*consume).stdout == lines([2])
+
+    assert not client.commit_offset(group, topic, 70)
+    assert "ends at offset 3, not 70" in cli(*consume).stderr
+    client.produce(topic, [b"3"])
+    assert cli(*consume).stdout == lines([3])
+
+
 def test_a_group_is_shared_with_librdkafka(cli, any_broker, client, topic, group):
     client.create_topic(topic, 4)
     client.wait_for_group_coordinator(group)
