@@ -124,6 +124,22 @@ struct kl_series *kl_series_acquire(const struct kl_metric *metric, const struct
     return series;
 }
 
+/* The caller holds the family's mutex. */
+static void remove_series(struct kl_series *series)
+{
+    if (!series->is_permanent && !series->is_removed) {
+        series->is_removed = true;
+        kl_map_remove(&series->family->by_labels, kl_str_bytes(series->labels));
+    }
+}
+
+void kl_series_remove(struct kl_series *series)
+{
+    pthread_mutex_lock(&series->family->mutex);
+    remove_series(series);
+    pthread_mutex_unlock(&series->family->mutex);
+}
+
 void kl_series_release(struct kl_series *series)
 {
     if (!series) {
@@ -133,7 +149,7 @@ void kl_series_release(struct kl_series *series)
     pthread_mutex_lock(&family->mutex);
     const bool is_gone = !series->is_permanent && --series->references == 0;
     if (is_gone) {
-        kl_map_remove(&family->by_labels, kl_str_bytes(series->labels));
+        remove_series(series);
         kl_list_remove(&series->link);
     }
     pthread_mutex_unlock(&family->mutex);

@@ -17,6 +17,7 @@ struct kl_series {
     struct kl_list link;
     size_t references;
     bool is_permanent;
+    bool is_removed; /* It is not in by_labels, and scrapes skip it. */
     _Atomic int64_t set_value;
 };
 

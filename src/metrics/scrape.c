@@ -188,6 +188,9 @@ static struct kl_series *next_series(struct kl_family *family, struct kl_series 
 {
     pthread_mutex_lock(&family->mutex);
     struct kl_list *link = previous ? previous->link.next : family->series.next;
+    while (link != &family->series && KL_CONTAINER_OF(link, struct kl_series, link)->is_removed) {
+        link = link->next;
+    }
     struct kl_series *series = NULL;
     if (link != &family->series) {
         series = KL_CONTAINER_OF(link, struct kl_series, link);

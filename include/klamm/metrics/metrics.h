@@ -82,6 +82,11 @@ struct kl_series *kl_series_acquire(const struct kl_metric *metric, const struct
 /* Releases a reference. A series is removed when its last reference is released. Accepts NULL. */
 void kl_series_release(struct kl_series *series);
 
+/* Removes a series at once, because what it measures is gone. Its references stay valid and must
+ * still be released, and its labels get a new series when they are next acquired. Does nothing to
+ * the "(other)" series, or to one that is already removed. */
+void kl_series_remove(struct kl_series *series);
+
 /* Adds to a counter or a gauge. Only a gauge may decrease. */
 void kl_series_add(struct kl_series *series, int64_t amount);
 

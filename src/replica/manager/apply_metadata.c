@@ -96,6 +96,30 @@ static void on_partition_changed(void *arg, const void *before, const void *afte
     }
 }
 
+static bool has_partitions(const struct kl_hosted_topic *topic)
+{
+    for (size_t i = 0; i < topic->partition_count; i++) {
+        if (topic->partitions[i]) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Takes a topic that leaves this broker out of the metrics. That cannot wait until its partitions
+ * are freed, because an idle loop or fetch session can hold them indefinitely. */
+static void remove_series(const struct kl_hosted_topic *topic)
+{
+    for (size_t i = 0; i < topic->partition_count; i++) {
+        const struct kl_partition *partition = topic->partitions[i];
+        if (partition) {
+            kl_series_remove(partition->bytes_in);
+            kl_series_remove(partition->records_in);
+            kl_series_remove(partition->bytes_out);
+        }
+    }
+}
+
 static void on_topic_changed(void *arg, const void *before, const void *after)
 {
     if (!after) {
@@ -110,6 +134,9 @@ static void on_topic_changed(void *arg, const void *before, const void *after)
                  on_partition_changed, &change);
     if (change.hosted && change.hosted->partition_count != change.topic->partitions.count) {
         ensure_draft(&change);
+    }
+    if (change.hosted && change.draft && !has_partitions(change.draft)) {
+        remove_series(change.hosted);
     }
     if (change.draft) {
         kl_table_put(change.edit->table, change.draft);
@@ -131,6 +158,7 @@ static void on_topic_deleted(void *arg, const void *before, const void *after)
             KL_VEC_PUSH(&edit->removed, hosted->partitions[i]);
         }
     }
+    remove_series(hosted);
     kl_table_remove(edit->table, hosted);
 }
 

@@ -41,7 +41,7 @@ struct kl_traffic_sampler {
     struct sample previous; /* Empty, except while latest is being taken. */
 };
 
-/* A counter that has gone back belongs to a topic that was created again, and started at 0. */
+/* A counter that has gone back belongs to a topic that left this broker and has returned. */
 static double rate_of(const struct sample *sample, int64_t before, int64_t now)
 {
     return sample->seconds > 0 ? (double)(now >= before ? now - before : now) / sample->seconds
@@ -59,8 +59,9 @@ static void add_topic(void *arg, const struct kl_topic_stats *stats)
     KL_VEC_PUSH(&sample->topics, topic);
 
     const struct topic *known = kl_map_get(&traffic->previous.by_name, kl_str_bytes(stats->name));
-    /* A new topic's counters may go on from those of a deleted topic with its name. */
-    struct kl_topic_stats before = known ? known->stats : *stats;
+    /* The counters of a topic that is new on this broker started at 0. */
+    const bool is_known = known && kl_uuid_equal(known->stats.id, stats->id);
+    struct kl_topic_stats before = is_known ? known->stats : (struct kl_topic_stats){ 0 };
     if (stats->shares_counters) {
         before = traffic->previous.shared ? *traffic->previous.shared : *stats;
     }

@@ -351,6 +351,21 @@ def test_bytes_and_sizes_are_counted_by_topic(broker, topic):
     assert metrics.value("klamm_topic_log_size_bytes", topic=topic) == 2 * len(batch)
 
 
+def test_a_deleted_topic_leaves_the_metrics_and_starts_again_from_zero(broker, topic):
+    with broker.connect() as client, broker.connect() as idle:
+        client.create_topic(topic)
+        client.produce(topic, [b"a", b"b", b"c"])
+        # A fetch session keeps its partitions for as long as its client says nothing.
+        wanted = [{"topic": topic, "partitions": [{"partition": 0, "partition_max_bytes": 1000}]}]
+        assert idle.call("fetch", 12, replica_id=-1, session_epoch=0, topics=wanted).session_id
+        client.delete_topic(topic)
+        wait_until(lambda: f'topic="{topic}"' not in broker.http("/metrics")[1], "no series")
+
+        client.create_topic(topic)
+        client.produce(topic, [b"d"])
+        assert broker.metrics().value("klamm_topic_records_in_total", topic=topic) == 1
+
+
 def test_one_request_cannot_have_the_broker_expand_without_end(broker, topic):
     client = broker.connect()
     client.create_topic(topic, 4)

@@ -7,11 +7,12 @@ import urllib.parse
 import pytest
 
 from support import configs
-from support.acls import AUTHORIZER
+from support.acls import AUTHORIZER, CLUSTER, Acl, Operation, Type, create_acls
+from support.errors import Error
 from support.groups import ConsumerMember
 from support.pki import new_authority
 from support.releases import RELEASES, release_binary
-from support.replicas import frozen
+from support.replicas import frozen, reassign
 from support.util import wait_until
 from support.wire import ClosedError
 
@@ -147,6 +148,18 @@ def test_deleting_a_topic_takes_nothing_from_the_other_topics_rates(new_broker):
     wait_until(has_three_samples)
 
 
+def test_a_topic_leaves_a_brokers_metrics_with_its_last_replica(cluster, topic):
+    cluster.create_topic(topic, assignment=[[2], [2]])
+    source = cluster[2]
+    assert not source.connect().produce(topic, [b"x"] * 3, 1).error_code
+
+    reassign(source, topic, [3], 0)
+    wait_until(lambda: not (source.data_dir / f"{topic}-0").exists(), "the first replica to go")
+    assert source.metrics().value("klamm_topic_records_in_total", topic=topic) == 3
+    reassign(source, topic, [3], 1)
+    wait_until(lambda: f'topic="{topic}"' not in source.http("/metrics")[1], "no series")
+
+
 def test_a_secured_cluster_gathers_with_the_nodes_own_certificates(new_cluster, tmp_path):
     """The controller has no settings for the brokers' listener."""
     config = new_authority(tmp_path).issue().broker_config() | AUTHORIZER
@@ -157,6 +170,38 @@ def test_a_secured_cluster_gathers_with_the_nodes_own_certificates(new_cluster, 
         cluster.add(node_id).start()
     for node in cluster.nodes.values():
         wait_for(node, lambda page: contacts(page) == dict.fromkeys((1, 2, 101), "reported"))
+
+
+def test_only_a_node_may_ask_for_figures_or_relay_them(new_broker, topic):
+    node = new_broker(AUTHORIZER | {"allow.everyone.if.no.acl.found": True})
+    admin = node.connect()
+    admin.create_topic(topic)
+    create_acls(
+        admin,
+        Acl("User:*", Operation.ALL, Type.CLUSTER, CLUSTER, host="127.0.0.1"),
+        Acl("User:*", Operation.ALTER, Type.CLUSTER, CLUSTER, host="127.0.0.7"),
+    )
+    client = node.connect(source="127.0.0.7")
+    controller = node.connect("CONTROLLER", source="127.0.0.7")
+    denied = Error.CLUSTER_AUTHORIZATION_FAILED
+
+    wait_until(lambda: controller.call("relay_overview", 0).error_code == denied)
+    for asker in (client, controller):
+        report = asker.call("describe_node", 0)
+        assert (report.error_code, report.topics, report.memory_bytes) == (denied, [], 0)
+    backlog = client.call("describe_backlog", 0, partitions=[{"partition_index": 0}])
+    assert (backlog.error_code, backlog.partitions) == (denied, [])
+    wait_until(lambda: admin.call("describe_node", 0).topics)
+
+
+def test_any_search_is_passed_on_to_the_other_nodes(cluster):
+    for node in (cluster[1], cluster[101]):
+        for text in (b"\xff\x00", b"x" * 7000):
+            query = dict.fromkeys(("topics", "groups", "topic", "group"), text)
+            page = wait_for(
+                node, lambda page: set(contacts(page).values()) == {"reported"}, **query
+            )
+            assert (page["topics"]["count"], page["partitions"]) == (0, [])
 
 
 @pytest.mark.full
