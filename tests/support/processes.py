@@ -29,8 +29,6 @@ def spawn(command, **options):
     """Like subprocess.Popen."""
     given = options.get("env")
     options["env"] = _WITHOUT_AWS | dict(os.environ if given is None else given)
-    given = options.get("env")
-    options["env"] = _WITHOUT_AWS | dict(os.environ if given is None else given)
     command = ["setpriv", "--pdeathsig", "KILL", *map(str, command)]
     return _parent.submit(subprocess.Popen, command, **options).result()
 

@@ -1,6 +1,7 @@
 /* Calls the services that issue temporary credentials, and parses their replies. */
 #include "aws/temporary_credentials.h"
 
+#include <arpa/inet.h>
 #include <jansson.h>
 #include <time.h>
 
@@ -197,6 +198,34 @@ static void add_token_header(struct exchange *exchange, const char *name, const 
     kl_http_add_header(&exchange->headers, "%s: %.*s", name, (int)strcspn(token, "\r\n"), token);
 }
 
+/* Loopback, and the addresses of the agents of ECS and EKS. */
+static bool is_local_host(const char *host)
+{
+    static const char *const hosts[] = { "localhost", "[::1]", "169.254.170.2", "169.254.170.23",
+                                         "[fd00:ec2::23]" };
+    for (size_t i = 0; i < KL_COUNT_OF(hosts); i++) {
+        if (strcasecmp(host, hosts[i]) == 0) {
+            return true;
+        }
+    }
+    struct in_addr address;
+    return inet_pton(AF_INET, host, &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET;
+}
+
+/* As in AWS's SDKs, the token and the credentials may cross a network only over TLS. */
+static bool is_safe_endpoint(const char *text)
+{
+    CURLU *url = curl_url();
+    char *host = NULL;
+    const bool is_safe =
+        curl_url_set(url, CURLUPART_URL, text, 0) == CURLUE_OK &&
+        curl_url_get(url, CURLUPART_HOST, &host, 0) == CURLUE_OK &&
+        (strncasecmp(text, "https://", strlen("https://")) == 0 || is_local_host(host));
+    curl_free(host);
+    curl_url_cleanup(url);
+    return is_safe;
+}
+
 enum kl_status kl_aws_container_credentials(struct kl_arena *arena,
                                             struct kl_aws_credentials *credentials,
                                             struct kl_error *error)
@@ -206,6 +235,12 @@ enum kl_status kl_aws_container_credentials(struct kl_arena *arena,
                            : kl_nonempty_variable("AWS_CONTAINER_CREDENTIALS_FULL_URI");
     if (!url) {
         return KL_NOT_FOUND;
+    }
+    if (!is_safe_endpoint(url)) {
+        return kl_fail(error, KL_DENIED,
+                       "AWS_CONTAINER_CREDENTIALS_%s_URI: the endpoint must use https, or be on "
+                       "loopback or at the address of the ECS or EKS agent",
+                       path ? "RELATIVE" : "FULL");
     }
     const char *token_file = kl_nonempty_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     struct kl_str token = kl_str_from(kl_nonempty_variable("AWS_CONTAINER_AUTHORIZATION_TOKEN"));

@@ -132,6 +132,16 @@ def test_a_refused_token_is_named(proxy, services, check, tmp_path):
     assert "STS answered with HTTP status 400, InvalidIdentityToken" in check(env, UNHEALTHY)
 
 
+def test_the_containers_token_goes_unencrypted_only_to_known_local_hosts(
+    proxy, services, check, tmp_path
+):
+    env = services.environment("container", tmp_path) | {"AWS_ENDPOINT_URL_S3": proxy.url}
+    # libcurl resolves this name to loopback, so the mock would answer if it were asked.
+    env["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = f"http://agent.localhost:{services.port}/container"
+    assert "must use https" in check(env, UNHEALTHY)
+    assert not proxy.issued
+
+
 def test_the_plug_ins_credentials_file_is_read_again(new_broker, url, proxy, tmp_path):
     path = tmp_path / "credentials.properties"
 
