@@ -211,11 +211,13 @@ static enum kl_status list_file(struct file_job *job, const char *key, struct kl
     return status == KL_NOT_FOUND ? KL_OK : status;
 }
 
-/* Whether a folder, named with its final slash, can hold a key of this page. */
+/* Whether a folder, named with its final slash, can hold a key of this page. The root of a file
+ * system has lost+found, which only the superuser may list. */
 static bool is_worth_listing(const struct kl_object_op *op, const char *folder)
 {
     const size_t size = strlen(folder);
-    return strncmp(folder, op->key, KL_MIN(size, strlen(op->key))) == 0 &&
+    return strcmp(folder, "lost+found/") != 0 &&
+           strncmp(folder, op->key, KL_MIN(size, strlen(op->key))) == 0 &&
            (!op->page_token || strncmp(folder, op->page_token, size) >= 0);
 }
 

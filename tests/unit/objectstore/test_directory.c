@@ -43,6 +43,15 @@ START_TEST(a_delete_removes_an_interrupted_put_and_empty_folders)
 }
 END_TEST
 
+START_TEST(a_listing_does_not_enter_lost_and_found)
+{
+    struct kl_buf out = { 0 };
+    ck_assert_ok(kl_objectstore_put(store, "lost+found/#12", KL_BYTES_EMPTY, NULL));
+    ck_assert_ok(kl_objectstore_list(store, "", append_name, &out, NULL));
+    ck_assert_uint_eq(out.size, 0);
+}
+END_TEST
+
 static int fail_syncs(void *arg, enum kl_file_step step, const char *path)
 {
     (void)arg;
@@ -124,6 +133,7 @@ UNIT_CASE(directory, tc)
     tcase_add_checked_fixture(tc, open_store, close_store);
     tcase_add_test(tc, an_operation_past_the_limit_is_refused_while_the_others_wait);
     tcase_add_test(tc, a_listing_continues_across_pages_and_folders);
+    tcase_add_test(tc, a_listing_does_not_enter_lost_and_found);
     tcase_add_test(tc, a_delete_removes_an_interrupted_put_and_empty_folders);
     tcase_add_test(tc, an_object_that_cannot_be_synced_does_not_replace_the_old_one);
     tcase_add_test(tc, a_missing_root_is_neither_created_nor_taken_for_an_empty_store);
