@@ -13,6 +13,7 @@ backup_dep = declare_dependency(
     'restore/restore.c',
     'restore/saved_state.c',
     'restore/segments.c',
+    'save/lost_metadata.c',
     'save/offsets.c',
     'save/saver.c',
     include_directories: include_directories('.'),

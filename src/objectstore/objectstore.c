@@ -38,6 +38,7 @@ struct kl_objectstore {
     struct kl_list calls;
     size_t call_count;
     bool is_shut_down;
+    bool are_deletes_suspended;
     bool is_read_only;
     struct kl_error why_read_only;
 };
@@ -122,6 +123,13 @@ void kl_objectstore_set_read_only(struct kl_objectstore *store, const char *reas
     if (reason) {
         kl_fail(&store->why_read_only, KL_DENIED, "%s", reason);
     }
+    pthread_mutex_unlock(&store->mutex);
+}
+
+void kl_objectstore_suspend_deletes(struct kl_objectstore *store, bool is_suspended)
+{
+    pthread_mutex_lock(&store->mutex);
+    store->are_deletes_suspended = is_suspended;
     pthread_mutex_unlock(&store->mutex);
 }
 
@@ -210,6 +218,8 @@ static enum kl_status admit(struct kl_objectstore *store, struct kl_object_call 
     } else if (store->is_read_only && !op->ignores_read_only &&
                (op->verb == KL_OBJECT_PUT || op->verb == KL_OBJECT_DELETE)) {
         status = kl_fail(&op->error, KL_DENIED, "%s", store->why_read_only.message);
+    } else if (store->are_deletes_suspended && op->verb == KL_OBJECT_DELETE) {
+        status = kl_fail(&op->error, KL_IO, "the store could not be reached to check who owns it");
     }
     pthread_mutex_unlock(&store->mutex);
     return status;

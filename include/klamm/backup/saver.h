@@ -23,8 +23,9 @@ struct kl_backup_saver_options {
     struct kl_coordinator *share_coordinator;
 };
 
-/* Claims the store for this cluster if no cluster owns it yet. Fails only if another one does. If
- * the store is down, it stays read-only until the started saver has reached it. */
+/* Claims the store for this cluster if no cluster owns it yet. Fails only if another one does, or
+ * if this one has lost the metadata that the backups hold. If the store is down, it stays read-only
+ * until the started saver has reached it. */
 KL_MUST_USE enum kl_status kl_backup_saver_new(const struct kl_backup_saver_options *options,
                                                struct kl_backup_saver **saver,
                                                struct kl_error *error);

@@ -55,6 +55,9 @@ void kl_objectstore_check(struct kl_objectstore *store, struct kl_findings *find
  * is NULL. */
 void kl_objectstore_set_read_only(struct kl_objectstore *store, const char *reason);
 
+/* While this is set, deletes fail with KL_IO, because the store's owner is in doubt. */
+void kl_objectstore_suspend_deletes(struct kl_objectstore *store, bool is_suspended);
+
 enum kl_object_verb {
     /* Stores an object, whole or not at all. Success means that it is durable, and that S3 has
      * verified its checksum. Two puts of one key must not run at once. */

@@ -75,7 +75,7 @@ struct reading {
 static enum kl_status read_record(struct reading *reading, const struct kl_record *record,
                                   struct kl_arena *scratch, struct kl_error *error)
 {
-    struct kl_decoder decoder = { .rest = record->key };
+    struct kl_decoder decoder = { .rest = record->key, .arena = scratch };
     int16_t type;
     int16_t version;
     if (!kl_decode_i16(&decoder, &type) || !kl_decode_i16(&decoder, &version) || type < 0) {

@@ -1,4 +1,5 @@
-/* Formats and parses the keys in the backup folder, and reads and writes its owner. */
+/* Formats and parses the keys in the backup folder, loads its archives, and reads and writes its
+ * owner. */
 #include "format/folder.h"
 
 #include <inttypes.h>
@@ -77,6 +78,43 @@ enum kl_status kl_backup_list(struct kl_backup_folder folder, struct kl_arena *a
         qsort(listing->backups.items, listing->backups.count, sizeof(struct kl_backup_id),
               compare_ids);
         kl_arena_on_fini(arena, free, listing->backups.items);
+    }
+    return status;
+}
+
+enum kl_status kl_backup_load(struct kl_backup_folder folder, const char *key,
+                              struct kl_arena *arena, struct kl_loaded_archive *archive,
+                              struct kl_error *error)
+{
+    struct kl_buf bytes = { 0 };
+    enum kl_status status =
+        kl_objectstore_get(folder.store, key, KL_ARCHIVE_MAX_BYTES, &bytes, error);
+    kl_arena_on_fini(arena, free, bytes.data);
+    archive->bytes = kl_buf_bytes(&bytes);
+    if (status == KL_OK) {
+        status = kl_archive_check(archive->bytes, arena, &archive->header, error);
+        if (status != KL_OK) {
+            kl_error_prefix(error, "cannot read the backup %s", key);
+        }
+    }
+    return status;
+}
+
+enum kl_status kl_backup_load_metadata(struct kl_backup_folder folder,
+                                       const struct kl_backup_listing *listing,
+                                       struct kl_arena *arena, struct kl_loaded_archive *archive,
+                                       size_t *damaged_count, struct kl_error *error)
+{
+    enum kl_status status = kl_fail(error, KL_NOT_FOUND, "%s%s/ holds no backup",
+                                    kl_objectstore_url(folder.store), folder.name);
+    *damaged_count = 0;
+    KL_EACH(id, listing->backups) {
+        if (id->broker_id == KL_METADATA_BACKUP &&
+            (status == KL_NOT_FOUND || status == KL_CORRUPT)) {
+            status =
+                kl_backup_load(folder, kl_backup_key(folder, *id, arena), arena, archive, error);
+            *damaged_count += status == KL_CORRUPT;
+        }
     }
     return status;
 }

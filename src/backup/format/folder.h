@@ -1,4 +1,4 @@
-/* Names and lists the objects in the store's backup folder:
+/* Names, lists and loads the objects in the store's backup folder:
  *
  *     owner                    the id of the cluster that may write to the store
  *     metadata/TIME            topics, settings, ACLs, quotas and secrets
@@ -8,6 +8,7 @@
  * Threads: any but a loop. */
 #pragma once
 
+#include "format/archive.h"
 #include "klamm/objectstore/objectstore.h"
 
 #define KL_BACKUP_OWNER "owner"
@@ -45,6 +46,25 @@ struct kl_backup_listing {
 KL_MUST_USE enum kl_status kl_backup_list(struct kl_backup_folder folder, struct kl_arena *arena,
                                           struct kl_backup_listing *listing,
                                           struct kl_error *error);
+
+/* An archive that has been loaded and checked. */
+struct kl_loaded_archive {
+    struct kl_bytes bytes;
+    struct kl_backup_header header;
+};
+
+/* KL_CORRUPT if the object is damaged. The archive lasts as long as arena. */
+KL_MUST_USE enum kl_status kl_backup_load(struct kl_backup_folder folder, const char *key,
+                                          struct kl_arena *arena, struct kl_loaded_archive *archive,
+                                          struct kl_error *error);
+
+/* Loads the newest backup of the metadata that is not damaged, and counts the newer ones.
+ * KL_NOT_FOUND if there is none. */
+KL_MUST_USE enum kl_status kl_backup_load_metadata(struct kl_backup_folder folder,
+                                                   const struct kl_backup_listing *listing,
+                                                   struct kl_arena *arena,
+                                                   struct kl_loaded_archive *archive,
+                                                   size_t *damaged_count, struct kl_error *error);
 
 /* Gives the owner's cluster id, in arena, or NULL if the store has no owner. */
 KL_MUST_USE enum kl_status kl_backup_get_owner(struct kl_backup_folder folder,

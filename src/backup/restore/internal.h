@@ -6,6 +6,7 @@
 #include "format/metadata.h"
 #include "klamm/backup/restore.h"
 #include "klamm/base/map.h"
+#include "klamm/log/tiered.h"
 #include "klamm/remote/segment.h"
 
 /* What a run of `klamm restore` works with. */
@@ -16,12 +17,6 @@ struct kl_restore {
     struct kl_backup_cipher cipher;
     struct kl_arena arena;
     struct kl_backup_listing listing;
-};
-
-/* An archive that has been loaded and checked. It lasts as long as the restore's arena. */
-struct kl_loaded_archive {
-    struct kl_bytes bytes;
-    struct kl_backup_header header;
 };
 
 /* Orders the records about one partition or shard: the one from the backed-up cluster itself, with
@@ -54,6 +49,7 @@ struct kl_planned_partition {
     struct kl_backup_rank rank;
     int64_t saved_start_offset;
     int64_t saved_end_offset;
+    struct kl_epoch_history saved_epochs;
 
     KL_VEC(struct kl_found_segment) segments;
     int64_t start_offset;
@@ -89,18 +85,7 @@ struct kl_planner {
     int64_t newest_offsets_ms; /* When a broker last saved its offsets, or 0. */
 };
 
-/* saved_state.c. KL_CORRUPT if the object is damaged. The archive's memory belongs to arena. */
-KL_MUST_USE enum kl_status kl_restore_load(struct kl_restore *restore, const char *key,
-                                           struct kl_arena *arena,
-                                           struct kl_loaded_archive *archive,
-                                           struct kl_error *error);
-
-/* Loads the newest backup of the metadata that is not damaged, and counts the newer ones. */
-KL_MUST_USE enum kl_status kl_restore_load_metadata(struct kl_restore *restore,
-                                                    struct kl_loaded_archive *archive,
-                                                    size_t *damaged_count, struct kl_error *error);
-
-/* Fills in the shards, and the saved offsets of the partitions. */
+/* saved_state.c. Fills in the shards, and the saved offsets of the partitions. */
 KL_MUST_USE enum kl_status kl_planner_load_offsets(struct kl_planner *planner,
                                                    struct kl_error *error);
 

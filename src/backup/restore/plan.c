@@ -168,6 +168,7 @@ static void planner_fini(struct kl_planner *planner)
             free((void *)found->segment.epochs.items);
         }
         KL_VEC_FINI(&(*partition)->segments);
+        kl_epoch_history_fini(&(*partition)->saved_epochs);
         kl_buf_fini(&(*partition)->epoch_checkpoint);
         kl_buf_fini(&(*partition)->producer_snapshot);
     }

@@ -20,7 +20,8 @@ static enum kl_status load_plan(struct kl_restore *restore,
     const char *owner = NULL;
     KL_TRY(kl_backup_get_owner(restore->folder, &restore->arena, &owner, error));
     const char *key = kl_backup_folder_key(restore->folder, KL_BACKUP_PLAN, &restore->arena);
-    const enum kl_status status = kl_restore_load(restore, key, &restore->arena, plan, error);
+    const enum kl_status status =
+        kl_backup_load(restore->folder, key, &restore->arena, plan, error);
     if (status == KL_CORRUPT) {
         kl_error_prefix(error, "use --start-over, and restore every node again");
     }
@@ -142,7 +143,8 @@ static enum kl_status run(struct kl_restore *restore, struct kl_restore_report *
     struct kl_loaded_archive plan = { 0 };
     size_t damaged_count;
     KL_TRY(kl_backup_list(restore->folder, &restore->arena, &restore->listing, error));
-    KL_TRY(kl_restore_load_metadata(restore, &metadata, &damaged_count, error));
+    KL_TRY(kl_backup_load_metadata(restore->folder, &restore->listing, &restore->arena, &metadata,
+                                   &damaged_count, error));
     if (restore->listing.has_plan && !restore->options->starts_over) {
         KL_TRY(load_plan(restore, &metadata, &plan, &report->follows_plan, error));
     }

@@ -1,42 +1,6 @@
-/* Loads the backups. A partition or a coordinator's shard may appear in those of several brokers,
+/* Loads the offsets. A partition or a coordinator's shard may appear in those of several brokers,
  * because its leader changed, and the newest of them is kept. */
 #include "restore/internal.h"
-
-enum kl_status kl_restore_load(struct kl_restore *restore, const char *key, struct kl_arena *arena,
-                               struct kl_loaded_archive *archive, struct kl_error *error)
-{
-    struct kl_buf bytes = { 0 };
-    enum kl_status status =
-        kl_objectstore_get(restore->folder.store, key, KL_ARCHIVE_MAX_BYTES, &bytes, error);
-    kl_arena_on_fini(arena, free, bytes.data);
-    archive->bytes = kl_buf_bytes(&bytes);
-    if (status == KL_OK) {
-        status = kl_archive_check(archive->bytes, arena, &archive->header, error);
-        if (status != KL_OK) {
-            kl_error_prefix(error, "cannot read the backup %s", key);
-        }
-    }
-    return status;
-}
-
-enum kl_status kl_restore_load_metadata(struct kl_restore *restore,
-                                        struct kl_loaded_archive *archive, size_t *damaged_count,
-                                        struct kl_error *error)
-{
-    enum kl_status status =
-        kl_fail(error, KL_NOT_FOUND, "%s%s/ holds no backup",
-                kl_objectstore_url(restore->folder.store), restore->folder.name);
-    *damaged_count = 0;
-    KL_EACH(id, restore->listing.backups) {
-        if (id->broker_id == KL_METADATA_BACKUP &&
-            (status == KL_NOT_FOUND || status == KL_CORRUPT)) {
-            const char *key = kl_backup_key(restore->folder, *id, &restore->arena);
-            status = kl_restore_load(restore, key, &restore->arena, archive, error);
-            *damaged_count += status == KL_CORRUPT;
-        }
-    }
-    return status;
-}
 
 static bool is_newer(struct kl_backup_rank a, struct kl_backup_rank b)
 {
@@ -67,6 +31,11 @@ static void keep_partition(const struct offsets_reader *reader,
         partition->rank = rank;
         partition->saved_start_offset = saved->start_offset;
         partition->saved_end_offset = saved->end_offset;
+        partition->saved_epochs.starts.count = 0;
+        KL_EACH(start, saved->epochs) {
+            KL_VEC_PUSH(&partition->saved_epochs.starts,
+                        (struct kl_epoch_offset){ start->leader_epoch, start->start_offset });
+        }
     }
 }
 
@@ -115,8 +84,8 @@ static enum kl_status load_offsets(struct kl_planner *planner, struct kl_backup_
     struct kl_restore *restore = planner->restore;
     struct kl_loaded_archive archive;
     struct kl_error cause;
-    const enum kl_status status = kl_restore_load(
-        restore, kl_backup_key(restore->folder, id, scratch), scratch, &archive, &cause);
+    const enum kl_status status = kl_backup_load(
+        restore->folder, kl_backup_key(restore->folder, id, scratch), scratch, &archive, &cause);
     if (status == KL_CORRUPT) {
         kl_planner_note(planner, "An older backup was used in place of one: %s.", cause.message);
     }

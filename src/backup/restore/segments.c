@@ -1,8 +1,9 @@
 /* Finds each tiered partition's segments in the store, and chooses those that form its log.
  *
  * Segments may overlap, because replicas roll at different offsets, and some may be from a branch
- * of the log that an unclean election abandoned. The segment with the highest leader epoch ends the
- * log, and its epoch checkpoint says which of the others belong before it. */
+ * of the log that an unclean election abandoned. Of those that fit the leader's saved epochs, the
+ * one with the highest leader epoch ends the log, and its epoch checkpoint says which of the others
+ * belong before it. */
 #include "klamm/base/executor.h"
 #include "klamm/log/tiered.h"
 #include "klamm/remote/read.h"
@@ -112,14 +113,27 @@ static int32_t last_epoch_of(const struct kl_found_segment *found)
     return segment_epoch_at(&found->segment, found->segment.end_offset);
 }
 
-/* The readable segment with the highest epoch, and then the highest end offset; or NULL. */
+/* Whether a later leader had other records at the segment's last offset, or had none there. The
+ * store alone does not show that until the later leader has copied a segment. */
+static bool is_abandoned(const struct kl_planned_partition *partition,
+                         const struct kl_found_segment *found)
+{
+    const struct kl_epoch_offset *starts = partition->saved_epochs.starts.items;
+    const size_t count = partition->saved_epochs.starts.count;
+    const int32_t saved_epoch = epoch_at(starts, count, found->segment.end_offset);
+    return saved_epoch >= 0 && last_epoch_of(found) < starts[count - 1].epoch &&
+           last_epoch_of(found) != saved_epoch;
+}
+
+/* The usable segment with the highest epoch, and then the highest end offset; or NULL. */
 static struct kl_found_segment *find_last(const struct kl_planned_partition *partition)
 {
     struct kl_found_segment *last = NULL;
     KL_EACH(found, partition->segments) {
-        if (found->is_readable && (!last || last_epoch_of(found) > last_epoch_of(last) ||
-                                   (last_epoch_of(found) == last_epoch_of(last) &&
-                                    found->segment.end_offset > last->segment.end_offset))) {
+        if (found->is_readable && !is_abandoned(partition, found) &&
+            (!last || last_epoch_of(found) > last_epoch_of(last) ||
+             (last_epoch_of(found) == last_epoch_of(last) &&
+              found->segment.end_offset > last->segment.end_offset))) {
             last = found;
         }
     }

@@ -7,6 +7,7 @@
 #include "klamm/coordinator/coordinator.h"
 #include "klamm/group/shard.h"
 #include "klamm/log/log_manager.h"
+#include "klamm/log/tiered.h"
 #include "klamm/metadata/image.h"
 #include "klamm/protocol/messages/group_records.h"
 #include "klamm/protocol/topic_name.h"
@@ -14,6 +15,8 @@
 
 /* About how many groups and offsets are read before the loop serves its clients again. */
 #define STEP_ENTRIES 1000
+/* Of each tiered partition, the latest. */
+#define MAX_SAVED_EPOCHS 100
 
 struct shard_reader {
     struct kl_archive_writer *writer;
@@ -124,6 +127,31 @@ static void write_shards(struct kl_archive_writer *writer,
     }
 }
 
+static void write_partition(struct kl_archive_writer *writer, struct kl_log *log,
+                            int32_t leader_epoch)
+{
+    struct kl_epoch_history history = { 0 };
+    const struct kl_log_offsets offsets =
+        kl_log_is_tiered(log) ? kl_log_epoch_history(log, &history) : kl_log_offsets(log);
+    struct kl_backup_partition_epoch epochs[MAX_SAVED_EPOCHS];
+    const size_t count = KL_MIN(history.starts.count, MAX_SAVED_EPOCHS);
+    for (size_t i = 0; i < count; i++) {
+        const struct kl_epoch_offset start = history.starts.items[history.starts.count - count + i];
+        epochs[i] = (struct kl_backup_partition_epoch){ .leader_epoch = start.epoch,
+                                                        .start_offset = start.offset };
+    }
+    kl_epoch_history_fini(&history);
+    const struct kl_backup_partition partition = {
+        .topic_id = kl_log_identity(log)->topic_id,
+        .partition = kl_log_identity(log)->partition,
+        .leader_epoch = leader_epoch,
+        .start_offset = offsets.start,
+        .end_offset = offsets.high_watermark,
+        .epochs = { epochs, count },
+    };
+    kl_archive_add(writer, &kl_backup_partition_schema, &partition);
+}
+
 static void write_partitions(struct kl_archive_writer *writer,
                              const struct kl_backup_saver_options *broker,
                              const struct kl_image *image)
@@ -131,17 +159,10 @@ static void write_partitions(struct kl_archive_writer *writer,
     struct kl_log_list logs = kl_log_manager_list(broker->log_manager);
     KL_EACH(log, logs) {
         const struct kl_log_identity *identity = kl_log_identity(*log);
-        const struct kl_log_offsets offsets = kl_log_offsets(*log);
-        const struct kl_backup_partition partition = {
-            .topic_id = identity->topic_id,
-            .partition = identity->partition,
-            .leader_epoch = led_epoch(broker, kl_image_topic_by_id(image, identity->topic_id),
-                                      identity->partition),
-            .start_offset = offsets.start,
-            .end_offset = offsets.high_watermark,
-        };
-        if (partition.leader_epoch >= 0 && !kl_topic_is_internal(identity->topic)) {
-            kl_archive_add(writer, &kl_backup_partition_schema, &partition);
+        const int32_t leader_epoch =
+            led_epoch(broker, kl_image_topic_by_id(image, identity->topic_id), identity->partition);
+        if (leader_epoch >= 0 && !kl_topic_is_internal(identity->topic)) {
+            write_partition(writer, *log, leader_epoch);
         }
     }
     kl_log_list_fini(&logs);

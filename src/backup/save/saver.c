@@ -13,6 +13,7 @@
 #include "klamm/log/log_manager.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metrics/metrics.h"
+#include "save/lost_metadata.h"
 #include "save/offsets.h"
 
 #define MAX_ROUND_INTERVAL_MS 10000
@@ -48,6 +49,7 @@ struct kl_backup_saver {
     const struct kl_image *saved_image; /* NULL unless this broker saved the latest metadata. */
     int64_t offsets_due_ms;
     bool has_deleted_plan;
+    bool has_checked_backups;
 
     pthread_t thread;
     bool has_thread;
@@ -85,8 +87,10 @@ void kl_backup_check_owner(const struct kl_config *config, struct kl_objectstore
     }
 }
 
-/* If the store cannot be reached, it stays as writable as it was. */
-static enum kl_status claim_store(const struct kl_backup_saver *saver, struct kl_error *error)
+/* While the owner cannot be read, deletes are suspended: this cluster may be cut off from the store
+ * and replaced by a restore, and its retention must not act first when it reaches the store again.
+ * Puts go on, because they only add objects. */
+static enum kl_status claim_store(struct kl_backup_saver *saver, struct kl_error *error)
 {
     enum kl_status status = check_owner(saver->folder, saver->cluster_id, error);
     if (status == KL_NOT_FOUND) {
@@ -96,10 +100,16 @@ static enum kl_status claim_store(const struct kl_backup_saver *saver, struct kl
             status = KL_OK;
         }
     }
+    if (status == KL_OK && !saver->has_checked_backups) {
+        status = kl_backup_check_for_lost_metadata(saver->folder, saver->cluster_id,
+                                                   saver->broker.images, error);
+        saver->has_checked_backups = status == KL_OK;
+    }
     if (status == KL_OK || status == KL_EXISTS) {
         kl_objectstore_set_read_only(saver->folder.store, status == KL_OK ? NULL : error->message);
         kl_series_set(kl_metric_series(&foreign_owner), status == KL_EXISTS);
     }
+    kl_objectstore_suspend_deletes(saver->folder.store, status != KL_OK);
     return status;
 }
 
@@ -191,9 +201,9 @@ static bool saves_metadata(const struct kl_backup_saver *saver, const struct kl_
 }
 
 static enum kl_status save_what_is_due(struct kl_backup_saver *saver, const struct kl_image *image,
-                                       struct kl_arena *scratch, struct kl_error *error)
+                                       int64_t started_ms, struct kl_arena *scratch,
+                                       struct kl_error *error)
 {
-    const int64_t started_ms = kl_monotonic_ms();
     const bool is_metadata_saver = saves_metadata(saver, image);
     if (saver->saved_image &&
         !(is_metadata_saver && kl_backup_images_match(saver->saved_image, image))) {
@@ -228,9 +238,11 @@ static enum kl_status run_round(struct kl_backup_saver *saver, struct kl_error *
 {
     KL_TRY(claim_store(saver, error));
     struct kl_arena scratch = { 0 };
+    /* Taken first, so that the backup holds every change from before this time. */
+    const int64_t started_ms = kl_monotonic_ms();
     const struct kl_image *image = kl_rcu_acquire(saver->broker.images);
     const enum kl_status status = saver->interval_ms > 0
-                                      ? save_what_is_due(saver, image, &scratch, error)
+                                      ? save_what_is_due(saver, image, started_ms, &scratch, error)
                                       : delete_plan_once(saver, &scratch, error);
     kl_image_release(image);
     kl_arena_fini(&scratch);

@@ -254,6 +254,35 @@ def test_a_branch_that_an_unclean_election_abandoned_is_left_out(new_cluster, st
     assert read_when_served(cluster.leader(topic), topic) == expected
 
 
+@pytest.mark.full
+def test_an_abandoned_branch_is_left_out_before_the_new_leader_has_copied(
+    new_cluster, store, topic
+):
+    cluster = new_cluster(3, backup_config(store), controllers=1)
+    unclean = {"unclean.leader.election.enable": True, "min.insync.replicas": 1}
+    cluster.create_topic(topic, config=TIERED | unclean, assignment=[[1, 2]])
+    fill(cluster[1].connect(), topic, 40)
+    shared = wait_until_remote(cluster[2], topic)
+    cluster[2].stop()
+    fill(cluster[1].connect(), topic, 80, first=40)
+    assert wait_until_remote(cluster[1], topic) > 41
+    stored = {path: path.read_bytes() for path in stored_files(store, topic)}
+    cluster[1].stop()
+    cluster[2].start()
+    fill(cluster.leader(topic).connect(), topic, 1, first=1040)
+    wait_for_backup(cluster[2], cluster[3])
+    destroy(*cluster.nodes.values())
+    # As if the new leader had neither copied nor deleted anything yet.
+    for path in stored_files(store, topic):
+        path.unlink()
+    for path, contents in stored.items():
+        path.write_bytes(contents)
+
+    row = restore(cluster[1])["partitions"][topic, 0]
+    assert shared <= row["end"] <= 40
+    assert (row["start"], row["missing"]) == (0, 41 - row["end"])
+
+
 def test_a_share_group_goes_on_from_its_start_offset(new_broker, store):
     node = new_broker(backup_config(store) | ONE_NODE | FAST_HEARTBEATS)
     queue = Queue(node, topic_config=TIERED)

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from support.backups import FOLDER, QUICK_BACKUPS, backup_config, restore, wait_for_backup
+from support.backups import FOLDER, QUICK_BACKUPS, backup_config, destroy, restore, wait_for_backup
+from support.node import new_cluster_id
 from support.startup import assert_refused
 from support.storage import fill
 from support.tiering import TIERED, stored_files, wait_until_remote
@@ -75,3 +76,48 @@ def test_a_cluster_that_was_replaced_deletes_nothing_and_cannot_start(new_broker
     assert stored_files(store, topic) == objects
     old.stop()
     assert_refused(old, f"belongs to cluster {new_id}")
+
+
+def test_nothing_is_deleted_while_the_owner_cannot_be_read(new_broker, store, topic):
+    node = new_broker(backup_config(store))
+    client = node.connect()
+    client.create_topic(topic, config=TIERED)
+    fill(client, topic, 50)
+    wait_until_remote(node, topic)
+    objects = stored_files(store, topic)
+
+    # The swap is atomic, because a broker that finds no owner writes a new one.
+    owner, swapped = store / FOLDER / "owner", store / "swapped"
+    cluster_id = owner.read_text()
+    swapped.symlink_to(store)
+    swapped.rename(owner)
+    wait_until(lambda: node.metrics().value("klamm_backup_failures_total"))
+    client.delete_topic(topic)
+    wait_until(lambda: node.metrics().value("klamm_objectstore_failures_total", operation="delete"))
+    assert stored_files(store, topic) == objects
+
+    swapped.write_text(cluster_id)
+    swapped.rename(owner)
+    wait_until(lambda: not stored_files(store, topic), "the topic's objects to be deleted")
+
+
+def test_a_cluster_that_comes_back_empty_with_its_id_leaves_the_backups_alone(new_broker, store):
+    node = new_broker(backup_config(store) | {"klamm.cluster.id": new_cluster_id()})
+    node.connect().create_topic("orders")
+    wait_for_backup(node)
+    destroy(node)
+    saved = backups(store, "metadata"), backups(store, "offsets/1")
+
+    assert node.start(wait=False).wait_exit() == 1
+    assert "an earlier cluster with this id" in node.log
+    assert (backups(store, "metadata"), backups(store, "offsets/1")) == saved
+    destroy(node)
+    assert list(restore(node)["partitions"]) == [("orders", 0)]
+    wait_for_backup(node.start())
+
+    # A cluster that has deleted all its topics since its last backup is still the same cluster.
+    node.stop()
+    node.config["klamm.backup.interval.ms"] = 0
+    node.start().connect().delete_topic("orders")
+    node.stop()
+    node.start()
