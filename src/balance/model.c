@@ -286,6 +286,23 @@ void kl_model_set_leader(struct kl_model *model, struct kl_model_partition *part
     }
 }
 
+static void charge_partition(struct kl_model *model, const struct kl_model_partition *partition,
+                             int sign)
+{
+    for (int32_t i = 0; i < partition->now.count; i++) {
+        charge_replica(model, partition, &partition->now.replicas[i], sign);
+    }
+    charge(model, partition, partition->now.leader, KL_LOAD_ROLE_LEADER, sign);
+}
+
+void kl_model_restore(struct kl_model *model, struct kl_model_partition *partition,
+                      const struct kl_model_assignment *earlier)
+{
+    charge_partition(model, partition, -1);
+    kl_assignment_copy(&partition->now, earlier);
+    charge_partition(model, partition, 1);
+}
+
 static int32_t first_in_sync(const struct kl_model_assignment *assignment)
 {
     int32_t i = 0;

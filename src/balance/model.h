@@ -158,5 +158,10 @@ int32_t kl_model_topic_count(const struct kl_model *model, int32_t topic, int32_
 void kl_model_move(struct kl_model *model, struct kl_model_partition *partition, int32_t from,
                    int32_t to, int32_t dir, enum kl_balance_goal reason);
 
+/* Gives the partition back an earlier assignment of this round, which must have a leader. It does
+ * not count as a change. */
+void kl_model_restore(struct kl_model *model, struct kl_model_partition *partition,
+                      const struct kl_model_assignment *earlier);
+
 void kl_model_set_leader(struct kl_model *model, struct kl_model_partition *partition,
                          int32_t broker, enum kl_balance_goal reason);

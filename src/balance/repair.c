@@ -98,7 +98,8 @@ static enum kl_move_refusal evacuate(struct kl_model *model, struct kl_model_par
     return refusal;
 }
 
-/* Removes the replica that the partition needs least. */
+/* Removes the replica that the partition needs least: one whose broker is down, or else one that is
+ * out of sync or leaving. */
 static enum kl_move_refusal remove_replica(struct kl_model *model,
                                            struct kl_model_partition *partition)
 {
@@ -118,7 +119,7 @@ static enum kl_move_refusal remove_replica(struct kl_model *model,
             continue;
         }
         const struct rank rank = { {
-            replica->in_sync && !broker->given.leaving,
+            broker->given.live + (replica->in_sync && !broker->given.leaving),
             -in_rack,
             in_rack == 1 && broker->rack == topic->preferred_rack,
             -topic_surplus(model, partition, replica->broker),
@@ -296,12 +297,50 @@ static void relieve_all(struct kl_model *model, struct kl_failures *failures)
     free(dirs);
 }
 
+typedef enum kl_move_refusal repair_fn(struct kl_model *, struct kl_model_partition *);
+
+static bool has_dead_replica(const struct kl_model *model,
+                             const struct kl_model_partition *partition)
+{
+    for (int32_t i = 0; i < partition->now.count; i++) {
+        if (!model->brokers[partition->now.replicas[i].broker].given.live) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* A reassignment completes only when all of its replicas are in sync, so a repair that leaves one
+ * on a broker that is down is taken back. */
+static enum kl_move_refusal try_repair(struct kl_model *model, struct kl_model_partition *partition,
+                                       repair_fn *repair)
+{
+    if (!has_dead_replica(model, partition)) {
+        return repair(model, partition);
+    }
+    const uint64_t change_count = model->change_count;
+    const struct kl_model_partition before = *partition;
+    struct kl_model_assignment earlier = {
+        .replicas = KL_NEW_ARRAY(struct kl_model_replica, partition->now.count),
+    };
+    kl_assignment_copy(&earlier, &partition->now);
+    enum kl_move_refusal refusal = repair(model, partition);
+    if (model->change_count != change_count && has_dead_replica(model, partition)) {
+        kl_model_restore(model, partition, &earlier);
+        *partition = before;
+        model->change_count = change_count;
+        refusal = refusal ? refusal : KL_REFUSED_REPLICA_DOWN;
+    }
+    free(earlier.replicas);
+    return refusal;
+}
+
 void kl_repair(struct kl_model *model, struct kl_failures *failures)
 {
     /* A lower replication factor comes first, since it can drop a leaving broker's replica. */
     static const struct {
         enum kl_balance_goal goal;
-        enum kl_move_refusal (*repair)(struct kl_model *, struct kl_model_partition *);
+        repair_fn *repair;
     } repairs[] = {
         { KL_BALANCE_REPLICATE, replicate },
         { KL_BALANCE_EVACUATE, evacuate },
@@ -310,7 +349,8 @@ void kl_repair(struct kl_model *model, struct kl_failures *failures)
     for (size_t r = 0; r < KL_COUNT_OF(repairs); r++) {
         const enum kl_balance_goal goal = repairs[r].goal;
         for (int32_t i = 0; (model->options.goals & goal) && i < model->partition_count; i++) {
-            const enum kl_move_refusal refusal = repairs[r].repair(model, model->largest_first[i]);
+            const enum kl_move_refusal refusal =
+                try_repair(model, model->largest_first[i], repairs[r].repair);
             if (refusal) {
                 kl_fail_partition(failures, model, model->largest_first[i], goal, refusal);
             }

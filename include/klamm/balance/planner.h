@@ -8,6 +8,8 @@
  *   - No copy takes a directory past the fill limit, in whatever order a stage's moves run.
  *   - A partition keeps its rack spread and a replica in its preferred rack, unless it loses
  *     replicas or the last broker of a rack leaves. It never falls below its min_racks.
+ *   - A partition that gains or loses a replica keeps none on a broker that is down, because that
+ *     reassignment could not complete.
  *   - A new leader is live and in sync, and is in the preferred rack if such a replica is.
  *
  * Threads: any. A large cluster takes a second or so, so do not plan on an event loop. */

@@ -149,9 +149,15 @@ static void check_move(struct sample_cluster *cluster, const struct kl_balance_o
         REQUIRE(wanted > 0 && after.replica_count >= KL_MIN(wanted, before->replica_count) &&
                 after.replica_count <= KL_MAX(wanted, before->replica_count));
     }
+    bool is_reassigned = after.replica_count != before->replica_count;
+    bool is_all_live = true;
     for (size_t i = 0; i < after.replica_count; i++) {
-        REQUIRE(replica_on(&after, after.replicas[i].broker_id) == &after.replicas[i]);
+        const int32_t id = after.replicas[i].broker_id;
+        REQUIRE(replica_on(&after, id) == &after.replicas[i]);
+        is_reassigned |= !replica_on(before, id);
+        is_all_live &= cluster->brokers.items[id].live;
     }
+    REQUIRE(is_all_live || !is_reassigned);
     check_racks(cluster, topic, before, &after);
     check_leader(cluster, topic, before, &after);
 }

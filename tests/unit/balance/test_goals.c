@@ -286,6 +286,37 @@ START_TEST(a_dead_broker_is_rebuilt_in_its_own_rack_from_the_other_replicas)
 }
 END_TEST
 
+START_TEST(no_reassignment_waits_for_a_broker_that_is_down)
+{
+    add_racked_brokers("aaaa");
+    add_placed_topic("023 012", GIB);
+    for (int32_t id = 2; id <= 3; id++) {
+        stop_broker(id);
+        cluster.brokers.items[id].leaving = true;
+    }
+    struct outcome outcome = plan_for(&cluster, KL_BALANCE_EVACUATE);
+    ck_assert_uint_eq(outcome.plan.moves.count, 0);
+    assert_why(outcome, KL_BALANCE_EVACUATE, "too few brokers");
+
+    cluster.topics.items[0].replication_factor = 2;
+    outcome = plan_for(&cluster, KL_BALANCE_REPLICATE);
+    ck_assert_str_eq(layout_of(0, 0), "023:0");
+    ck_assert_str_eq(layout_of(0, 1), "10:1");
+    assert_why(outcome, KL_BALANCE_REPLICATE, "another broker with a replica is down");
+}
+END_TEST
+
+START_TEST(a_lower_factor_drops_a_dead_replica_before_one_that_lags)
+{
+    add_racked_brokers("aaa");
+    add_placed_topic("012", GIB)->replication_factor = 2;
+    stop_broker(2);
+    sample_replicas(sample_partition(&cluster, 0, 0))[1].in_sync = false;
+    plan_for(&cluster, KL_BALANCE_REPLICATE);
+    ck_assert_str_eq(layout_of(0, 0), "01:0");
+}
+END_TEST
+
 START_TEST(a_pinned_partition_says_what_holds_it)
 {
     add_racked_brokers("aaaa");
@@ -417,6 +448,8 @@ UNIT_CASE(goals, tc)
     tcase_add_test(tc, a_full_disk_is_relieved_by_no_more_than_it_needs);
     tcase_add_test(tc, a_move_into_a_full_disk_waits_for_a_later_stage);
     tcase_add_test(tc, a_dead_broker_is_rebuilt_in_its_own_rack_from_the_other_replicas);
+    tcase_add_test(tc, no_reassignment_waits_for_a_broker_that_is_down);
+    tcase_add_test(tc, a_lower_factor_drops_a_dead_replica_before_one_that_lags);
     tcase_add_test(tc, a_pinned_partition_says_what_holds_it);
     tcase_add_test(tc, a_broker_that_cannot_be_emptied_says_why);
     tcase_add_test(tc, draining_keeps_the_order_and_undraining_restores_the_leaders);
