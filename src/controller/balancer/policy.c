@@ -21,9 +21,6 @@ static const char *reason_to_do_nothing(const struct kl_cluster_health *health,
     if (history->last_plan_state == KL_PLAN_CANCELLED && is_pausing(history)) {
         return "the last plan was cancelled";
     }
-    if (health->reassigning_partitions > 0) {
-        return "partitions are being reassigned";
-    }
     if (health->gone_brokers > health->live_brokers) {
         return "most brokers are gone, which suggests a network fault";
     }
@@ -73,6 +70,12 @@ struct kl_balancer_choice kl_balancer_choose(const struct kl_cluster_health *hea
      * health. */
     if (health->gone_brokers > 0) {
         attempt(&choice, KL_PLAN_RESTORE, KL_BALANCE_EVACUATE, true);
+    }
+    /* A restore does not wait for reassignments either, because one that includes the gone broker
+     * never ends. */
+    if (health->reassigning_partitions > 0) {
+        choice.waits_because = "partitions are being reassigned";
+        return choice;
     }
     attempt(&choice, KL_PLAN_RELIEVE, KL_BALANCE_RELIEVE, true);
 

@@ -46,6 +46,8 @@ START_TEST(gone_brokers_are_replaced_unless_they_are_the_majority)
                                         .gone_brokers = 2,
                                         .under_replicated_partitions = 9 };
     ck_assert_uint_eq(goals_for(health, confirmed), KL_BALANCE_EVACUATE | KL_BALANCE_RELIEVE);
+    health.reassigning_partitions = 1;
+    ck_assert_uint_eq(goals_for(health, confirmed), KL_BALANCE_EVACUATE);
     health.gone_brokers = 3;
     ck_assert_uint_eq(goals_for(health, confirmed), 0);
 }
