@@ -60,52 +60,79 @@ static int64_t free_bytes_for(const struct kl_move_record *move,
     return free_bytes;
 }
 
-static struct kl_moving_replica *replica_of(struct kl_move_progress *entry, int32_t broker_id)
+/* A broker that has restarted may have to copy again what it had, so it is measured anew. */
+static struct kl_moving_replica *replica_of(struct kl_move_progress *entry,
+                                            const struct kl_report_load_request *report)
 {
+    const struct kl_moving_replica fresh = { .broker_id = report->broker_id,
+                                             .broker_epoch = report->broker_epoch,
+                                             .least_lag_records = INT64_MAX };
     KL_EACH(replica, entry->replicas) {
-        if (replica->broker_id == broker_id) {
+        if (replica->broker_id == fresh.broker_id) {
+            if (replica->broker_epoch != fresh.broker_epoch) {
+                *replica = fresh;
+            }
             return replica;
         }
     }
-    KL_VEC_PUSH(&entry->replicas, (struct kl_moving_replica){ .broker_id = broker_id,
-                                                              .least_lag_records = INT64_MAX });
+    KL_VEC_PUSH(&entry->replicas, fresh);
     return &entry->replicas.items[entry->replicas.count - 1];
 }
 
 /* Offsets measure a copy between brokers, because retention and compaction change the sizes. A
  * replica that has not yet heard from its leader reports no lag. */
-static bool note_advance(struct kl_moving_replica *replica, const struct kl_move_record *move)
+static bool note_catching_up(struct kl_moving_replica *replica, const struct kl_move_record *move)
 {
-    const struct kl_report_load_request_replica *report = &replica->report;
-    if (is_new_replica(move, replica->broker_id) && report->lag_records > 0 &&
-        report->lag_records < replica->least_lag_records) {
-        replica->least_lag_records = report->lag_records;
-        return true;
-    }
-    if (report->dir_copied_bytes > replica->most_dir_copied_bytes) {
-        replica->most_dir_copied_bytes = report->dir_copied_bytes;
+    const int64_t lag_records = replica->report.lag_records;
+    if (is_new_replica(move, replica->broker_id) && lag_records > 0 &&
+        lag_records < replica->least_lag_records) {
+        replica->least_lag_records = lag_records;
         return true;
     }
     return false;
 }
 
+static bool note_dir_copy(struct kl_moving_replica *replica)
+{
+    if (replica->report.dir_copied_bytes > replica->most_dir_copied_bytes) {
+        replica->most_dir_copied_bytes = replica->report.dir_copied_bytes;
+        return true;
+    }
+    return false;
+}
+
+/* A broker copies one log at a time out of each directory. So a copy between directories that has
+ * not begun counts as advancing while another on that broker does. */
 void kl_progress_take_report(struct kl_progress *progress, const struct kl_image *image,
                              const struct kl_report_load_request *report, int64_t now_ms,
                              struct kl_arena *scratch)
 {
+    KL_VEC(struct kl_move_progress *) queued = { 0 };
+    bool has_dir_copy_advanced = false;
     KL_EACH(replica, report->replicas) {
         const struct kl_move_record *move =
             kl_image_running_move(image, replica->topic_id, replica->partition_index, scratch);
-        if (move) {
-            struct kl_move_progress *entry = kl_progress_of(progress, move, now_ms);
-            struct kl_moving_replica *known = replica_of(entry, report->broker_id);
-            known->report = *replica;
-            known->free_bytes = free_bytes_for(move, report);
-            if (note_advance(known, move)) {
-                entry->advanced_ms = now_ms;
-            }
+        if (!move) {
+            continue;
+        }
+        struct kl_move_progress *entry = kl_progress_of(progress, move, now_ms);
+        struct kl_moving_replica *known = replica_of(entry, report);
+        known->report = *replica;
+        known->free_bytes = free_bytes_for(move, report);
+        if (note_catching_up(known, move)) {
+            entry->advanced_ms = now_ms;
+        }
+        if (note_dir_copy(known)) {
+            entry->advanced_ms = now_ms;
+            has_dir_copy_advanced = true;
+        } else if (replica->dir_copied_bytes == 0) {
+            KL_VEC_PUSH(&queued, entry);
         }
     }
+    for (size_t i = 0; has_dir_copy_advanced && i < queued.count; i++) {
+        queued.items[i]->advanced_ms = now_ms;
+    }
+    KL_VEC_FINI(&queued);
 }
 
 /* Returns -1 if the move copies nothing to that replica's broker now. */

@@ -16,6 +16,7 @@ struct kl_partition_key {
 
 struct kl_moving_replica {
     int32_t broker_id;
+    int64_t broker_epoch;
     struct kl_report_load_request_replica report;
     int64_t free_bytes; /* In the directory that the move copies this replica to. */
     int64_t least_lag_records;
@@ -25,7 +26,9 @@ struct kl_moving_replica {
 struct kl_move_progress {
     struct kl_partition_key key;
     KL_VEC(struct kl_moving_replica) replicas;
-    int64_t advanced_ms; /* When a replica last got closer to its end than it had been before. */
+    /* When a replica last got closer to its end than it had been before, or a copy between
+     * directories that it is queued behind did. */
+    int64_t advanced_ms;
 };
 
 /* A zeroed struct is empty. */
