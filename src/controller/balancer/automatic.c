@@ -59,7 +59,11 @@ static void start(struct kl_operation *op, const struct kl_plan *plan)
     record.kind = plan->request.kind;
     record.is_automatic = true;
     record.broker_id = plan->request.broker_id;
-    record.throttle_bytes_per_s = record.max_moves_per_broker = -1;
+    /* The rest of a decommission keeps the limits that the operator chose for it. */
+    const struct kl_plan_record *last = kl_image_plan(op->image, op->arena);
+    const bool continues = last && record.broker_id >= 0 && last->broker_id == record.broker_id;
+    record.throttle_bytes_per_s = continues ? last->throttle_bytes_per_s : -1;
+    record.max_moves_per_broker = continues ? last->max_moves_per_broker : -1;
     kl_execution_start(op, &record, plan->moves);
 }
 

@@ -207,7 +207,7 @@ struct kl_move_status kl_move_advance(struct kl_operation *op, struct kl_move_re
 }
 
 /* Whether a new replica may hold committed records that the old ones lack, or keeps the ISR at its
- * minimum. */
+ * minimum of replicas or of racks. */
 static bool depends_on_new_replica(struct kl_operation *op, const struct subject *subject)
 {
     const struct kl_partition_image *partition = subject->partition;
@@ -217,9 +217,12 @@ static bool depends_on_new_replica(struct kl_operation *op, const struct subject
         return false;
     }
     const size_t old_count = partition->replicas.count - partition->adding.count;
+    const struct kl_broker_ids old_isr =
+        kl_ids_subtract(op->arena, partition->isr, partition->adding);
     return partition->leader == KL_NO_LEADER ||
-           kl_ids_subtract(op->arena, partition->isr, partition->adding).count <
-               KL_MIN((size_t)subject->policy.min_insync_replicas, old_count);
+           old_isr.count < KL_MIN((size_t)subject->policy.min_insync_replicas, old_count) ||
+           (kl_spans_min_racks(op->image, &subject->policy, partition->isr) &&
+            !kl_spans_min_racks(op->image, &subject->policy, old_isr));
 }
 
 bool kl_move_revert(struct kl_operation *op, const struct kl_move_record *move)

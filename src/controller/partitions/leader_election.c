@@ -132,9 +132,23 @@ static struct kl_broker_ids without_affected_replica(const struct change_builder
     return kl_ids_without(builder->arena, ids, builder->update->broker_id);
 }
 
+bool kl_spans_min_racks(const struct kl_image *image, const struct kl_election_policy *policy,
+                        struct kl_broker_ids ids)
+{
+    int32_t racks = 0;
+    for (size_t i = 0; i < ids.count && racks < policy->min_insync_racks; i++) {
+        const struct kl_str rack = rack_of(image, ids.items[i]);
+        size_t first = 0;
+        while (!kl_str_equal(rack_of(image, ids.items[first]), rack)) {
+            first++;
+        }
+        racks += first == i;
+    }
+    return racks >= policy->min_insync_racks;
+}
+
 /* Whether the leader would advance its high watermark with the next ISR. This must match the
- * leader's own rule: all brokers without a rack count as one rack, and a Java leader ignores
- * klamm.min.insync.racks. */
+ * leader's own rule, and a Java leader ignores klamm.min.insync.racks. */
 static bool isr_meets_minimums(const struct change_builder *builder, int32_t leader)
 {
     const struct kl_partition_update *update = builder->update;
@@ -147,16 +161,7 @@ static bool isr_meets_minimums(const struct change_builder *builder, int32_t lea
     if (broker && !kl_node_is_klamm(broker)) {
         return true;
     }
-    int32_t racks = 0;
-    for (size_t i = 0; i < isr.count && racks < update->policy->min_insync_racks; i++) {
-        const struct kl_str rack = rack_of(update->image, isr.items[i]);
-        size_t first = 0;
-        while (!kl_str_equal(rack_of(update->image, isr.items[first]), rack)) {
-            first++;
-        }
-        racks += first == i;
-    }
-    return racks >= update->policy->min_insync_racks;
+    return kl_spans_min_racks(update->image, update->policy, isr);
 }
 
 static void complete_reassignment(struct change_builder *builder)

@@ -77,6 +77,11 @@ bool kl_isr_is_last_known_elr(const struct kl_partition_image *partition);
 int32_t kl_preferred_leader(const struct kl_image *image, const struct kl_election_policy *policy,
                             struct kl_broker_ids replicas);
 
+/* Whether the brokers are in klamm.min.insync.racks racks. All brokers without a rack count as one
+ * rack, as they do for the leader. */
+bool kl_spans_min_racks(const struct kl_image *image, const struct kl_election_policy *policy,
+                        struct kl_broker_ids ids);
+
 /* Leaves out the brokers that are drained or being decommissioned, unless that would leave none. */
 struct kl_broker_ids kl_leader_candidates(const struct kl_image *image, struct kl_broker_ids ids,
                                           struct kl_arena *arena);

@@ -162,8 +162,19 @@ bool kl_move_is_reassigning(const struct kl_move_record *move,
     /* During a reassignment, the replicas that are being removed come last. */
     const struct kl_broker_ids target = { partition->replicas.items,
                                           partition->replicas.count - partition->removing.count };
-    return kl_partition_image_is_reassigning(partition) &&
-           kl_broker_ids_equal(target, kl_broker_ids_of(move->new_replicas));
+    if (!kl_partition_image_is_reassigning(partition) ||
+        !kl_broker_ids_equal(target, kl_broker_ids_of(move->new_replicas))) {
+        return false;
+    }
+    /* A later reassignment may have the same target. Undoing it to the move's old replicas could
+     * drop the ones that have the records by then. */
+    KL_EACH(id, move->old_replicas) {
+        if (!kl_broker_ids_contain(partition->replicas, *id) ||
+            kl_broker_ids_contain(partition->adding, *id)) {
+            return false;
+        }
+    }
+    return partition->replicas.count - partition->adding.count == move->old_replicas.count;
 }
 
 const struct kl_uuid *kl_move_directory(const struct kl_move_record *move, int32_t broker_id)

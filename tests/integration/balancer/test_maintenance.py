@@ -69,7 +69,7 @@ def test_a_decommissioned_broker_empties_and_is_unregistered_once_stopped(new_cl
     shown = balancer.plan(cluster, Kind.DECOMMISSION, broker_id=3)
     missed, later = f"{topic}-missed", f"{topic}-later"
     cluster.create_topic(missed, assignment=[[3]])
-    balancer.start(cluster, shown)
+    balancer.start(cluster, shown, 50_000_000, max_moves_per_broker=7)
     cluster.create_topic(later, 6, 2)
     assert balancer.replica_counts(cluster, later) == {1: 6, 2: 6}
     assert reassign(cluster, later, [3]) == Error.INVALID_REPLICA_ASSIGNMENT
@@ -78,6 +78,7 @@ def test_a_decommissioned_broker_empties_and_is_unregistered_once_stopped(new_cl
         cluster, lambda s: s.marked_brokers[0].replicas == 0, "the broker to be empty"
     )
     assert emptied.is_automatic  # The second plan, for the topic that the first had missed.
+    assert (emptied.throttle_bytes_per_s, emptied.max_moves_per_broker) == (50_000_000, 7)
     assert registered(cluster) == {1, 2, 3}
     cluster[3].stop()
     wait_until_decommissioned(cluster, 3)

@@ -308,7 +308,7 @@ END_TEST
 
 START_TEST(a_lower_factor_drops_a_dead_replica_before_one_that_lags)
 {
-    add_racked_brokers("aaa");
+    add_racked_brokers("aab");
     add_placed_topic("012", GIB)->replication_factor = 2;
     stop_broker(2);
     sample_replicas(sample_partition(&cluster, 0, 0))[1].in_sync = false;

@@ -50,21 +50,31 @@ static void cancel(void)
     ck_assert_error(response->error_code, NONE);
 }
 
-static void report_copy(int32_t id, int64_t lag_records, int64_t lag_bytes, int64_t free_bytes)
+/* Reports on the first partitions of "t". */
+static void report(int32_t id, struct kl_report_load_request_replica *replicas, size_t count,
+                   int64_t free_bytes)
 {
     struct kl_report_load_request_directory directory = { .free_bytes = free_bytes };
-    struct kl_report_load_request_replica replica = kl_report_load_request_replica_defaults;
-    replica.topic_id = kl_image_topic(fixture_live_image(), KL_STR("t"))->id;
-    replica.lag_records = lag_records;
-    replica.lag_bytes = lag_bytes;
+    for (size_t i = 0; i < count; i++) {
+        replicas[i].topic_id = kl_image_topic(fixture_live_image(), KL_STR("t"))->id;
+        replicas[i].partition_index = (int32_t)i;
+    }
     const struct kl_report_load_response *response = fixture_submit_and_commit(
         &kl_decide_report_load, &(struct kl_report_load_request){
                                     .broker_id = id,
                                     .broker_epoch = fixture.brokers[id].epoch,
                                     .directories = { &directory, 1 },
-                                    .replicas = { &replica, 1 },
+                                    .replicas = { replicas, count },
                                 });
     ck_assert_error(response->error_code, NONE);
+}
+
+static void report_copy(int32_t id, int64_t lag_records, int64_t lag_bytes, int64_t free_bytes)
+{
+    struct kl_report_load_request_replica replica = kl_report_load_request_replica_defaults;
+    replica.lag_records = lag_records;
+    replica.lag_bytes = lag_bytes;
+    report(id, &replica, 1, free_bytes);
 }
 
 START_TEST(a_copy_may_take_any_time_while_its_lag_falls)
@@ -81,6 +91,44 @@ START_TEST(a_copy_may_take_any_time_while_its_lag_falls)
     fixture_advance_clock(10000, ALL);
     ck_assert_int_eq(status()->state, KL_PLAN_FAILED);
     ck_assert_str_eq(fixture_state(), "leader=1 isr=1");
+}
+END_TEST
+
+START_TEST(a_copy_that_begins_again_after_a_restart_is_measured_anew)
+{
+    fixture_create_on(IDS(1), "");
+    start_move(IDS(2));
+    report_copy(2, 10, 0, 100);
+    fixture_fence(2);
+    fixture_restart(2, false);
+    for (int64_t lag_records = 1000; lag_records > 997; lag_records--) {
+        report_copy(2, lag_records, 0, 100);
+        fixture_advance_clock(MOVE_TIMEOUT_MS - 5000, ALL);
+        ck_assert_int_eq(status()->state, KL_PLAN_RUNNING);
+    }
+}
+END_TEST
+
+START_TEST(a_copy_between_directories_may_wait_for_one_that_advances)
+{
+    fixture_create(fixture_topic("t", 2, 1, ""));
+    struct kl_plan_moves_request_assignment assignments[] = {
+        { KL_STR("t"), 0, IDS(1, 2) },
+        { KL_STR("t"), 1, IDS(1, 2) },
+    };
+    start_plan((struct kl_plan_moves_request){ .kind = KL_PLAN_REASSIGN,
+                                               .assignments = { assignments, 2 } });
+    struct kl_report_load_request_replica replicas[2] = { 0 };
+    for (replicas[1].dir_copied_bytes = 1; replicas[1].dir_copied_bytes < 4;
+         replicas[1].dir_copied_bytes++) {
+        report(1, replicas, 2, 100);
+        fixture_advance_clock(MOVE_TIMEOUT_MS - 5000, ALL);
+        ck_assert_uint_eq(status()->running.count, 2);
+    }
+    replicas[1].dir_copied_bytes--;
+    report(1, replicas, 2, 100);
+    fixture_advance_clock(10000, ALL);
+    ck_assert_int_eq(status()->failed_moves, 2);
 }
 END_TEST
 
@@ -121,6 +169,35 @@ START_TEST(a_cancel_keeps_a_new_replica_that_the_partition_needs)
     cancel();
     ck_assert(kl_broker_ids_contain(fixture_partition()->adding, 3));
     ck_assert_uint_eq(status()->failures.count, 1);
+}
+END_TEST
+
+START_TEST(a_cancel_keeps_a_new_replica_that_the_minimum_of_racks_needs)
+{
+    fixture.brokers[1].rack = "b";
+    fixture_fence(1);
+    fixture_restart(1, true);
+    fixture_create_on(IDS(1, 2), "min.insync.replicas=1 klamm.min.insync.racks=2");
+    start_move(IDS(1, 3, 4));
+    ck_assert_error(fixture_set_isr(IDS(1, 2, 3)), NONE);
+    fixture_fence(2);
+    cancel();
+    ck_assert(kl_broker_ids_contain(fixture_partition()->isr, 3));
+    ck_assert_uint_eq(status()->failures.count, 1);
+}
+END_TEST
+
+START_TEST(a_later_reassignment_to_the_same_replicas_is_not_undone_as_the_moves_own)
+{
+    fixture_create_on(IDS(1), "");
+    start_move(IDS(2));
+    /* The clock stands still, so the balancer sees none of the states in between. */
+    ck_assert_error(fixture_reassign(IDS(3)), NONE);
+    ck_assert_error(fixture_set_isr(IDS(1, 3)), NEW_LEADER_ELECTED);
+    ck_assert_error(fixture_reassign(IDS(2)), NONE);
+    cancel();
+    ck_assert_int_eq(fixture_partition()->leader, 3);
+    ck_assert(kl_broker_ids_equal(fixture_partition()->replicas, kl_broker_ids_of(IDS(2, 3))));
 }
 END_TEST
 
@@ -186,8 +263,12 @@ UNIT_CASE(moves, tc)
 {
     tcase_add_checked_fixture(tc, set_up, fixture_close);
     tcase_add_test(tc, a_copy_may_take_any_time_while_its_lag_falls);
+    tcase_add_test(tc, a_copy_that_begins_again_after_a_restart_is_measured_anew);
+    tcase_add_test(tc, a_copy_between_directories_may_wait_for_one_that_advances);
     tcase_add_test(tc, a_copy_from_a_broker_that_does_not_report_stops_if_it_cannot_fit);
     tcase_add_test(tc, a_cancel_restores_the_order_of_the_old_replicas);
     tcase_add_loop_test(tc, a_cancel_keeps_a_new_replica_that_the_partition_needs, 0, 2);
+    tcase_add_test(tc, a_cancel_keeps_a_new_replica_that_the_minimum_of_racks_needs);
+    tcase_add_test(tc, a_later_reassignment_to_the_same_replicas_is_not_undone_as_the_moves_own);
     tcase_add_test(tc, a_long_plan_ends_exactly_once_through_many_failovers_and_leaves_one_record);
 }
