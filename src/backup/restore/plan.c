@@ -98,8 +98,10 @@ static enum kl_status check_age(struct kl_planner *planner, struct kl_error *err
     const struct kl_backup_header *header = &planner->metadata->header;
     const int64_t saved_ms = KL_MAX(planner->newest_offsets_ms, header->time_ms);
     const int64_t age_ms = planner->time_ms - saved_ms;
-    if (age_ms < 2 * kl_config_long(restore->config, KL_SET_BACKUP_INTERVAL_MS) &&
-        !restore->options->is_forced && !restore->options->is_dry_run) {
+    const int64_t interval_ms = kl_config_long(restore->config, KL_SET_BACKUP_INTERVAL_MS);
+    /* With backups off, their age does not show that the cluster has stopped. */
+    if ((interval_ms == 0 || age_ms < 2 * interval_ms) && !restore->options->is_forced &&
+        !restore->options->is_dry_run) {
         return kl_fail(error, KL_BUSY,
                        "cluster %s saved a backup %lld s ago, and may still be running. A restore "
                        "takes the store away from it. If it has stopped, use --force. To add a "

@@ -17,6 +17,7 @@ from support.cli import DENIED, FAILED, NOT_FOUND, Cli
 from support.client import EARLIEST
 from support.errors import Error
 from support.pki import new_authority
+from support.quorum import controller_address
 from support.remote_reads import UNVERIFIED_TRANSACTIONS, append_in_transaction, end_transaction
 from support.replicas import wait_for_isr
 from support.s3 import FaultProxy
@@ -159,6 +160,25 @@ def test_three_nodes_keep_their_replicas_even_if_one_is_not_restored(new_cluster
     assert cluster.partition("orders").replica_nodes == [3, 1, 2]
     assert read_when_served(cluster.leader("orders"), "orders") == list(range(copied))
     assert [committed_offset(cluster, group, "orders") for group in groups] == list(range(6))
+
+
+@pytest.mark.full
+def test_voters_that_have_only_bootstrap_servers_are_restored(new_cluster, store, topic):
+    cluster = new_cluster(3, backup_config(store), voters=3, start=False)
+    for node in cluster.voters:
+        node.config["controller.quorum.voters"] = None
+        node.config["controller.quorum.bootstrap.servers"] = controller_address(*cluster.voters)
+    cluster.start()
+    cluster.create_topic(topic, config=TIERED)
+    fill(cluster.leader(topic).connect(), topic, 50)
+    copied = wait_until_remote(cluster.leader(topic), topic)
+    wait_for_backup(*cluster.brokers)
+    destroy(*cluster.brokers)
+
+    for node in cluster.brokers:
+        restore(node)
+    cluster.start()
+    assert read_when_served(cluster.leader(topic), topic) == list(range(copied))
 
 
 @pytest.mark.full
@@ -390,6 +410,8 @@ def test_a_restore_refuses_to_harm_a_cluster_and_a_dry_run_writes_nothing(new_br
     owner = (store / FOLDER / "owner").read_text()
 
     assert "is not empty" in try_restore(node, "--force", status=FAILED).stderr
+    assert "may still be running" in try_restore(spare, status=FAILED).stderr
+    spare.config["klamm.backup.interval.ms"] = 0
     assert "may still be running" in try_restore(spare, status=FAILED).stderr
     assert "nothing was written" in try_restore(node, "--dry-run").stdout
     assert restore(spare, "--dry-run")["partitions"][topic, 0]["end"] == copied
