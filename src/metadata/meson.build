@@ -9,6 +9,7 @@ metadata_dep = declare_dependency(
     'features/admission.c',
     'features/extensions.c',
     'features/features.c',
+    'image/deleted_topics.c',
     'image/entries.c',
     'image/image.c',
     'image/queries.c',

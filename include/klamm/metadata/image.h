@@ -280,8 +280,9 @@ struct kl_image {
     struct kl_partition_counts partition_counts;
     /* Estimated memory used by the configs, quotas, ACLs and SCRAM credentials. */
     size_t stored_bytes;
-    size_t token_bytes;             /* The same for the delegation tokens. */
-    struct kl_voters_image *voters; /* May be NULL. Read it through voters.h. */
+    size_t token_bytes;                       /* The same for the delegation tokens. */
+    struct kl_voters_image *voters;           /* May be NULL. Read it through voters.h. */
+    struct kl_deleted_topics *deleted_topics; /* See kl_image_recalls_deletion. */
 
     struct kl_tree features;     /* kl_feature_image by name. */
     struct kl_tree brokers;      /* kl_node_image by id. */
@@ -311,6 +312,10 @@ struct kl_rcu_pointer *kl_image_rcu_new(void);
 
 /* Returns 0 for a disabled feature. The feature names are in features.h. */
 int16_t kl_image_feature_level(const struct kl_image *image, struct kl_str name);
+
+/* Whether one of the latest RemoveTopicRecords that this process applied deleted that topic, and it
+ * was or had been tiered. Snapshots do not hold this, so false proves nothing. */
+bool kl_image_recalls_deletion(const struct kl_image *image, struct kl_uuid topic_id);
 
 const struct kl_node_image *kl_image_broker(const struct kl_image *image, int32_t id);
 const struct kl_node_image *kl_image_controller(const struct kl_image *image, int32_t id);

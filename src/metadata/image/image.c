@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "image/deleted_topics.h"
 #include "image/entries.h"
 #include "image/voters.h"
 #include "klamm/base/alloc.h"
@@ -151,6 +152,7 @@ struct kl_image *kl_image_clone(const struct kl_image *image)
     clone->stored_bytes = image->stored_bytes;
     clone->token_bytes = image->token_bytes;
     clone->voters = kl_voters_image_retain(image->voters);
+    clone->deleted_topics = kl_deleted_topics_retain(image->deleted_topics);
     for (size_t i = 0; i < KL_COUNT_OF(sections); i++) {
         *section_of(clone, i) = kl_tree_share(section_of(image, i));
     }
@@ -173,6 +175,7 @@ void kl_image_release(const struct kl_image *image)
         kl_tree_fini(section_of(owned, i));
     }
     kl_voters_image_release(owned->voters);
+    kl_deleted_topics_release(owned->deleted_topics);
     free(owned);
 }
 

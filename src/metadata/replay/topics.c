@@ -1,4 +1,5 @@
 /* Applies the records for topics and partitions. */
+#include "image/deleted_topics.h"
 #include "image/entries.h"
 #include "replay/internal.h"
 #include "replay/stored_size.h"
@@ -83,6 +84,13 @@ enum kl_status kl_apply_remove_topic(const struct kl_replay_context *context, co
     }
     KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
         count_partition(&context->image->partition_counts, partition, false);
+    }
+    const struct kl_config_image *configs =
+        kl_image_config(context->image, KL_IMAGE_TOPIC_CONFIG, topic->name);
+    if (kl_config_image_get(configs, KL_STR("remote.storage.enable")).data ||
+        kl_config_image_get(configs, KL_STR("remote.log.delete.on.disable")).data) {
+        context->image->deleted_topics =
+            kl_deleted_topics_add(context->image->deleted_topics, topic->id);
     }
     remove_configs(context->image, topic->name);
     kl_tree_remove(&context->image->topics, topic);

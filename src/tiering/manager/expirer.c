@@ -138,6 +138,32 @@ static void submit(struct step *step, void (*work)(struct kl_job *), void (*done
                        &step->job, tiering->options.loop);
 }
 
+/* Whether every finished copy lies below one whose deletion has started. Retention deletes the
+ * oldest first, so this shows that the purge of a deleted topic has begun. */
+static bool has_purge_begun(const struct kl_segment_index *index)
+{
+    const struct kl_segment_index_stats stats = kl_segment_index_stats(index);
+    for (size_t i = stats.count; i-- > 0;) {
+        const struct kl_segment_summary segment = kl_segment_index_summary(index, i);
+        if (segment.state == KL_SEGMENT_COPY_FINISHED &&
+            segment.end_offset >= stats.deleted_end_offset) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A topic is also missing if the controllers lost their latest records, as in a recovery of the
+ * quorum. Its segments may then be the only copy of records that nobody deleted. A partition with a
+ * replica has seen its topic go. */
+static bool is_merely_missing(const struct kl_tiered_partition *partition,
+                              const struct kl_image *image)
+{
+    return !kl_image_topic_by_id(image, partition->key.topic_id) && !partition->replica &&
+           !kl_image_recalls_deletion(image, partition->key.topic_id) &&
+           !has_purge_begun(partition->index);
+}
+
 /* This broker's metadata may be so old that it lacks a topic that other brokers are tiering. The
  * segments were listed before the controller was asked, so if the topic is still retired now, no
  * reader needs them. */
@@ -151,6 +177,14 @@ static void on_image_synced(void *arg, bool is_synced)
     if (!is_synced || partition->is_dropped) {
         end_step(step, "the controller does not answer");
     } else if (!kl_tiering_is_retired(image, partition->key.topic_id)) {
+        kl_tiered_partition_drop(partition);
+        end_step(step, NULL);
+    } else if (is_merely_missing(partition, image)) {
+        KL_LOG_LIMITED(TIERING, WARN,
+                       "keeping the remote segments of %.*s-%d, with topic id %s: the topic does "
+                       "not exist, but its deletion is not on record",
+                       KL_STR_ARG(partition->topic), partition->key.index,
+                       kl_uuid_format(partition->key.topic_id).text);
         kl_tiered_partition_drop(partition);
         end_step(step, NULL);
     } else {

@@ -19,6 +19,9 @@ struct kl_replay_source {
     uint64_t generation;  /* Rises when position is moved, which outdates a request in flight. */
     bool is_caught_up;    /* position has reached the high watermark since it was moved. */
     bool is_out_of_range; /* The log start offset must be looked up. */
+    /* The highest offset that has been applied, with its leader epoch, or -1 for both. */
+    struct kl_epoch_offset last;
+    bool is_last_rechecked; /* It has been fetched again, because a later epoch followed it. */
     bool is_requested;
     int64_t retry_at_ms;
     int64_t backoff_ms;

@@ -110,16 +110,6 @@ void kl_replayer_remove(struct kl_tiered_partition *partition)
     }
 }
 
-void kl_replayer_await(struct kl_replay_wait *wait)
-{
-    struct kl_replay_source *source = wait->partition->source;
-    if (source && source->position < wait->end_offset) {
-        kl_list_push_back(&source->waits, &wait->link);
-    } else {
-        wait->on_done(wait);
-    }
-}
-
 bool kl_replayer_destination(const struct kl_tiered_partition *partition, int32_t *index,
                              int32_t *leader_id)
 {
@@ -150,16 +140,62 @@ static void reload_partitions(struct kl_tiering *tiering, const struct kl_replay
     KL_VEC_FINI(&stale);
 }
 
+static void replay_after_truncation(struct kl_replay_source *source)
+{
+    KL_WARN(TIERING,
+            KL_REMOTE_METADATA_TOPIC "-%d has lost records below offset %" PRId64
+                                     ", so it is replayed from its start",
+            source->index, source->last.offset + 1);
+    source->last = (struct kl_epoch_offset){ -1, -1 };
+    move_to(source, 0);
+    reload_partitions(source->tiering, source);
+}
+
 void kl_replay_source_reposition(struct kl_replay_source *source, int64_t start_offset)
 {
     if (start_offset <= source->position) {
-        KL_WARN(TIERING,
-                KL_REMOTE_METADATA_TOPIC "-%d has lost records below offset %" PRId64
-                                         ", so it is replayed from its start",
-                source->index, source->position);
-        reload_partitions(source->tiering, source);
+        replay_after_truncation(source);
     }
     move_to(source, start_offset);
+}
+
+int64_t kl_replayer_last_offset(const struct kl_tiered_partition *partition)
+{
+    return partition->source ? partition->source->last.offset : -1;
+}
+
+void kl_replayer_await(struct kl_replay_wait *wait)
+{
+    struct kl_replay_source *source = wait->partition->source;
+    if (source && wait->base_offset <= wait->earlier_offset) {
+        replay_after_truncation(source);
+    } else if (source && source->position < wait->end_offset) {
+        kl_list_push_back(&source->waits, &wait->link);
+        return;
+    }
+    wait->on_done(wait);
+}
+
+/* An unclean election may have replaced records that were applied. Such a log goes on in a later
+ * epoch, so at each new epoch the last applied record is fetched again, and compared. Returns false
+ * if the position has been moved. */
+static bool follows_on(struct kl_replay_source *source, const struct kl_batch_header *header)
+{
+    const struct kl_epoch_offset last = source->last;
+    if (last.offset < 0 || header->leader_epoch == last.epoch) {
+        return true;
+    }
+    if (header->base_offset > last.offset) {
+        if (!source->is_last_rechecked) {
+            source->is_last_rechecked = true;
+            move_to(source, last.offset);
+            return false;
+        }
+    } else if (header->leader_epoch > last.epoch || kl_batch_last_offset(header) >= last.offset) {
+        replay_after_truncation(source);
+        return false;
+    }
+    return true;
 }
 
 /* The partition that a record is to be applied to, or NULL. */
@@ -241,16 +277,29 @@ static void mark_loaded(struct kl_replay_source *source)
 enum kl_status kl_replay_source_apply(struct kl_replay_source *source, struct kl_bytes batches,
                                       int64_t high_watermark, struct kl_error *error)
 {
-    enum kl_status status = KL_OK;
-    while (status == KL_OK) {
+    enum kl_status status;
+    for (bool follows_last = false;;) {
         struct kl_bytes batch;
         struct kl_batch_header header;
         status = kl_batch_next(&batches, &batch, &header, error);
-        if (status == KL_OK) {
-            status = apply_batch(source, batch, &header, error);
+        if (status != KL_OK) {
+            break;
         }
-        if (status == KL_OK) {
-            source->position = KL_MAX(source->position, kl_batch_last_offset(&header) + 1);
+        /* A batch that follows another in one response is from the same log. */
+        source->is_last_rechecked |= follows_last;
+        if (!follows_on(source, &header)) {
+            return KL_OK;
+        }
+        status = apply_batch(source, batch, &header, error);
+        if (status != KL_OK) {
+            break;
+        }
+        const int64_t last_offset = kl_batch_last_offset(&header);
+        source->position = KL_MAX(source->position, last_offset + 1);
+        follows_last = last_offset >= source->last.offset;
+        if (last_offset > source->last.offset) {
+            source->last = (struct kl_epoch_offset){ header.leader_epoch, last_offset };
+            source->is_last_rechecked = false;
         }
     }
     if (source->position >= high_watermark) {
@@ -402,6 +451,7 @@ static void create_sources(struct kl_replayer *replayer, const struct kl_topic_i
             .index = (int32_t)i,
             .leader_id = KL_NO_LEADER,
             .ref_count = 1,
+            .last = { -1, -1 },
         };
         kl_list_init(&source->partitions);
         kl_list_init(&source->waits);

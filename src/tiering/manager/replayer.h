@@ -37,9 +37,16 @@ void kl_replayer_request_sweep(struct kl_replayer *replayer, struct kl_tiered_ke
 bool kl_replayer_destination(const struct kl_tiered_partition *partition, int32_t *index,
                              int32_t *leader_id);
 
+/* The highest offset that has been replayed from the same partition of that topic, or -1. */
+int64_t kl_replayer_last_offset(const struct kl_tiered_partition *partition);
+
 /* A wait for the replay to reach an offset, embedded in its owner. */
 struct kl_replay_wait {
     struct kl_tiered_partition *partition;
+    /* kl_replayer_last_offset from before the records were written. If they did not land after it,
+     * the topic has been truncated, and the partition is dropped and replayed again. */
+    int64_t earlier_offset;
+    int64_t base_offset;
     int64_t end_offset;
     /* Runs once, when the records below end_offset have been applied or the partition is dropped.
      */

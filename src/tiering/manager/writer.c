@@ -51,6 +51,7 @@ static void on_produced(void *arg, struct kl_reply *reply)
         finish(write, kl_wire_error_name(result->error_code));
         return;
     }
+    write->wait.base_offset = result->base_offset;
     write->wait.end_offset = result->base_offset + (int64_t)write->count;
     kl_replayer_await(&write->wait);
 }
@@ -87,7 +88,9 @@ void kl_metadata_write(struct kl_tiered_partition *partition, enum kl_segment_st
     const struct kl_tiering *tiering = partition->tiering;
     struct write *write = KL_NEW(struct write);
     *write = (struct write){
-        .wait = { .partition = partition, .on_done = on_replayed },
+        .wait = { .partition = partition,
+                  .earlier_offset = kl_replayer_last_offset(partition),
+                  .on_done = on_replayed },
         .count = count,
         .on_written = on_written,
         .arg = arg,
