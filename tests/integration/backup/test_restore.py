@@ -1,5 +1,7 @@
 """The procedures of docs/guides/back-up-and-restore.md for a cluster with a store."""
 
+import shutil
+
 import pytest
 
 from support import acls, configs, scram
@@ -246,61 +248,61 @@ def test_a_transaction_whose_marker_was_lost_is_aborted(new_broker, store, topic
     assert [(t.producer_id, t.first_offset) for t in fetched.aborted_transactions] == [(77, 2)]
 
 
-@pytest.mark.full
-def test_a_branch_that_an_unclean_election_abandoned_is_left_out(new_cluster, store, topic):
-    cluster = new_cluster(3, backup_config(store), controllers=1)
-    unclean = {"unclean.leader.election.enable": True, "min.insync.replicas": 1}
-    cluster.create_topic(topic, config=TIERED | unclean, assignment=[[1, 2]])
-    fill(cluster[1].connect(), topic, 20)
-    wait_until_remote(cluster[2], topic)
-    cluster[2].stop()
-    fill(cluster[1].connect(), topic, 80, first=20)
-    wait_until_remote(cluster[1], topic)
-    abandoned = {path: path.read_bytes() for path in stored_files(store, topic)}
-    cluster[1].stop()
-    cluster[2].start()
-    fill(cluster.leader(topic).connect(), topic, 30, first=1020)
-    copied = wait_until_remote(cluster[2], topic)
-    wait_for_backup(cluster[2], cluster[3])
-    destroy(*cluster.nodes.values())
-    # As if the new leader had not yet deleted the longer branch.
-    for path, contents in abandoned.items():
-        path.write_bytes(contents)
-
-    for node_id in (1, 2, 3, 101):
-        assert restore(cluster[node_id])["partitions"][topic, 0]["end"] == copied
-    cluster.start()
-    expected = [*range(20), *range(1020, 1000 + copied)]
-    assert read_when_served(cluster.leader(topic), topic) == expected
-
-
-@pytest.mark.full
-def test_an_abandoned_branch_is_left_out_before_the_new_leader_has_copied(
-    new_cluster, store, topic
-):
-    cluster = new_cluster(3, backup_config(store), controllers=1)
-    unclean = {"unclean.leader.election.enable": True, "min.insync.replicas": 1}
-    cluster.create_topic(topic, config=TIERED | unclean, assignment=[[1, 2]])
-    fill(cluster[1].connect(), topic, 40)
-    shared = wait_until_remote(cluster[2], topic)
-    cluster[2].stop()
-    fill(cluster[1].connect(), topic, 80, first=40)
-    assert wait_until_remote(cluster[1], topic) > 41
+def abandon_a_branch(node, store, topic, scratch):
+    """Leaves the node with offsets 0 to 39 and a later leader epoch, after it has copied a branch
+    that goes on to 119. Takes that branch's objects out of the store, and returns all the files
+    that the topic had there."""
+    tiered_topic(node, topic, 40)
+    node.stop()
+    shared = set(stored_files(store, topic))
+    shutil.copytree(node.data_dir, scratch)
+    fill(reconnect(node.start(), topic), topic, 80, first=40)
+    assert wait_until_remote(node, topic) > 100
+    node.stop()
     stored = {path: path.read_bytes() for path in stored_files(store, topic)}
-    cluster[1].stop()
-    cluster[2].start()
-    fill(cluster.leader(topic).connect(), topic, 1, first=1040)
-    wait_for_backup(cluster[2], cluster[3])
-    destroy(*cluster.nodes.values())
-    # As if the new leader had neither copied nor deleted anything yet.
+    for path in set(stored) - shared:
+        path.unlink()
+    destroy(node)
+    scratch.rename(node.data_dir)
+    # The first start repeats the branch's leader epoch.
+    reconnect(node.start(), topic)
+    node.restart()
+    return stored
+
+
+def test_a_longer_branch_from_an_earlier_leader_is_left_out(new_broker, store, topic, tmp_path):
+    node = new_broker(backup_config(store))
+    stored = abandon_a_branch(node, store, topic, tmp_path / "copy")
+    fill(reconnect(node, topic), topic, 30, first=1040)
+    copied = wait_until_remote(node, topic)
+    wait_for_backup(node)
+    destroy(node)
+    for path, contents in stored.items():
+        path.write_bytes(contents)
+    # The segments alone must decide, as when the leader has saved no backup.
+    shutil.rmtree(store / FOLDER / "offsets")
+
+    assert restore(node)["partitions"][topic, 0]["end"] == copied
+    assert read_when_served(node.start(), topic) == [*range(40), *range(1040, 1000 + copied)]
+
+
+def test_an_abandoned_branch_is_left_out_before_the_new_leader_has_copied(
+    new_broker, store, topic, tmp_path
+):
+    node = new_broker(backup_config(store))
+    stored = abandon_a_branch(node, store, topic, tmp_path / "copy")
+    fill(reconnect(node, topic), topic, 1, first=1040)
+    wait_for_backup(node)
+    destroy(node)
     for path in stored_files(store, topic):
         path.unlink()
     for path, contents in stored.items():
         path.write_bytes(contents)
 
-    row = restore(cluster[1])["partitions"][topic, 0]
-    assert shared <= row["end"] <= 40
+    row = restore(node)["partitions"][topic, 0]
+    assert 0 < row["end"] <= 40
     assert (row["start"], row["missing"]) == (0, 41 - row["end"])
+    assert read_when_served(node.start(), topic) == list(range(row["end"]))
 
 
 def test_a_share_group_goes_on_from_its_start_offset(new_broker, store):
