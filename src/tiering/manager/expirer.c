@@ -154,12 +154,12 @@ static bool has_purge_begun(const struct kl_segment_index *index)
 }
 
 /* A topic is also missing if the controllers lost their latest records, as in a recovery of the
- * quorum. Its segments may then be the only copy of records that nobody deleted. A partition with a
- * replica has seen its topic go. */
+ * quorum. Its segments may then be the only copy of records that nobody deleted. Seeing the topic
+ * go proves nothing, because a running broker may load the recovered quorum's snapshot. */
 static bool is_merely_missing(const struct kl_tiered_partition *partition,
                               const struct kl_image *image)
 {
-    return !kl_image_topic_by_id(image, partition->key.topic_id) && !partition->replica &&
+    return !kl_image_topic_by_id(image, partition->key.topic_id) &&
            !kl_image_recalls_deletion(image, partition->key.topic_id) &&
            !has_purge_begun(partition->index);
 }
