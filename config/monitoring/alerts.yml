@@ -95,7 +95,8 @@ groups:
           description: "Add space, or shorten retention."
 
       - alert: KlammTieringFailing
-        expr: klamm_tiered_failing_seconds > 300
+        expr: klamm_health_problems{kind="tiering_failing"} > 0
+        for: 4m
         labels:
           severity: warning
         annotations:

@@ -156,7 +156,10 @@ def segment_records(topic, topic_id, count):
     """Yields lists of the records that describe `count` copied segments of one offset each."""
     id_mark, offset_mark = b"segment id mark.", 0x0123456789ABCDEF
     partition = {"name": topic, "id": topic_id, "partition": 0}
-    common = {"segment_id": {"topic_partition": partition, "id": id_mark}, "broker_id": 1}
+    common = {
+        "remote_log_segment_id": {"topic_id_partition": partition, "id": id_mark},
+        "broker_id": 1,
+    }
     started = common | {
         "start_offset": offset_mark,
         "end_offset": offset_mark,
@@ -164,7 +167,7 @@ def segment_records(topic, topic_id, count):
         "segment_leader_epochs": [{"leader_epoch": 0, "offset": offset_mark}],
         "segment_size_in_bytes": 1 << 30,
     }
-    finished = common | {"state": State.COPY_FINISHED}
+    finished = common | {"remote_log_segment_state": State.COPY_FINISHED}
     templates = [
         b"\1\0\0" + codec.encode("remote_segment_record", 0, started),
         b"\1\1\0" + codec.encode("remote_segment_update_record", 0, finished),

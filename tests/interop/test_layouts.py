@@ -15,6 +15,8 @@ KAFKA_NAMES = {
     "consumer_assignment": "ConsumerProtocolAssignment",
     "consumer_subscription": "ConsumerProtocolSubscription",
     "principal_data": "DefaultPrincipalData",
+    "remote_segment_record": "RemoteLogSegmentMetadataRecord",
+    "remote_segment_update_record": "RemoteLogSegmentMetadataUpdateRecord",
 }
 
 # Kafka has 0 for these, which in a failed reply reads as a real offset, node or port. None is

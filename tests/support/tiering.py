@@ -78,14 +78,18 @@ def metadata_records(leader_of, topic):
             for record in client.read_all(METADATA_TOPIC, partition):
                 name = ("remote_segment_record", "remote_segment_update_record")[record.value[1]]
                 records.append(codec.decode(name, 0, record.value[3:]))
-    return [record for record in records if record.segment_id.topic_partition.name == topic]
+    return [
+        record
+        for record in records
+        if record.remote_log_segment_id.topic_id_partition.name == topic
+    ]
 
 
 def segment_states(records):
     """{segment id: the list of its recorded states}"""
     states = defaultdict(list)
     for record in records:
-        states[record.segment_id.id].append(State(record.state))
+        states[record.remote_log_segment_id.id].append(State(record.remote_log_segment_state))
     return states
 
 

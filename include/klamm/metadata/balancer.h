@@ -3,13 +3,13 @@
  *
  * The state is stored in ConfigRecords with a resource type that Kafka does not have. Apache Kafka
  * and earlier versions of Klamm replay such records without acting on them, and no config API can
- * read or change them. Each value is a message of balancer_records.schema in base64.
+ * read or change them. Each value is a message of klamm_balancer_records.schema in base64.
  * Threads: any. */
 #pragma once
 
 #include "klamm/base/arena.h"
 #include "klamm/metadata/image.h"
-#include "klamm/protocol/messages/balancer_records.h"
+#include "klamm/protocol/messages/klamm_balancer_records.h"
 
 /* Listed in the registration of a broker that reports its load and throttles the balancer's moves.
  * Never enabled as a feature. */

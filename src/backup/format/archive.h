@@ -1,10 +1,10 @@
 /* Writes and reads an archive: the contents of one backup object. It is a series of compressed
- * record batches, whose records are the messages of backup_records.schema between a header and a
- * footer. The batches' CRCs and the footer's count reveal damage and truncation.
- * Threads: owner only. */
+ * record batches, whose records are the messages of klamm_backup_records.schema between a header
+ * and a footer. The batches' CRCs and the footer's count reveal damage and truncation. Threads:
+ * owner only. */
 #pragma once
 
-#include "klamm/protocol/messages/backup_records.h"
+#include "klamm/protocol/messages/klamm_backup_records.h"
 #include "klamm/record/builder.h"
 
 /* The largest archive that is stored or loaded. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "klamm/base/status.h"
-#include "klamm/protocol/messages/backup_records.h"
+#include "klamm/protocol/messages/klamm_backup_records.h"
 
 /* Set passphrase, which may be NULL, and zero the rest. */
 struct kl_backup_cipher {

@@ -45,7 +45,7 @@ enum kl_status kl_remote_read(struct kl_remote_storage *storage,
     *result = (struct kl_read_result){ .next_offset = read->offset };
     struct kl_remote_scanner scanner;
     KL_TRY(kl_remote_scanner_open(&scanner, storage->caches, segment, error));
-    const struct kl_read_ahead ahead =
+    const struct kl_chunk_read_ahead ahead =
         kl_read_ahead_begin(storage->positions, &scanner, read->offset);
     enum kl_status status =
         ahead.is_placed ? KL_OK : kl_remote_scanner_seek(&scanner, read->offset, error);

@@ -74,11 +74,11 @@ static size_t find_slot(const struct kl_read_positions *positions, uint64_t part
     return best;
 }
 
-struct kl_read_ahead kl_read_ahead_begin(struct kl_read_positions *positions,
-                                         struct kl_remote_scanner *scanner, int64_t offset)
+struct kl_chunk_read_ahead kl_read_ahead_begin(struct kl_read_positions *positions,
+                                               struct kl_remote_scanner *scanner, int64_t offset)
 {
     const struct kl_remote_segment *segment = &scanner->segment->description;
-    struct kl_read_ahead read = { .offset = offset };
+    struct kl_chunk_read_ahead read = { .offset = offset };
     bool is_found;
     pthread_mutex_lock(&positions->mutex);
     read.slot = find_slot(positions, hash_partition(segment), offset, &is_found);
@@ -105,7 +105,7 @@ struct kl_read_ahead kl_read_ahead_begin(struct kl_read_positions *positions,
     return read;
 }
 
-void kl_read_ahead_prefetch(const struct kl_read_ahead *read,
+void kl_read_ahead_prefetch(const struct kl_chunk_read_ahead *read,
                             const struct kl_remote_scanner *scanner, size_t size,
                             const struct kl_remote_segment *next)
 {
@@ -126,7 +126,7 @@ void kl_read_ahead_prefetch(const struct kl_read_ahead *read,
     }
 }
 
-void kl_read_ahead_end(struct kl_read_positions *positions, const struct kl_read_ahead *read,
+void kl_read_ahead_end(struct kl_read_positions *positions, const struct kl_chunk_read_ahead *read,
                        const struct kl_remote_scanner *scanner)
 {
     const struct kl_remote_segment *segment = &scanner->segment->description;

@@ -17,25 +17,25 @@
 #define ENCODE_COMMON_FIELDS(out, record)                                           \
     do {                                                                            \
         const struct kl_remote_segment *from = &(record)->segment;                  \
-        (out).segment_id.topic_partition.name = from->topic;                        \
-        (out).segment_id.topic_partition.id = from->topic_id;                       \
-        (out).segment_id.topic_partition.partition = from->partition;               \
-        (out).segment_id.id = from->id;                                             \
+        (out).remote_log_segment_id.topic_id_partition.name = from->topic;          \
+        (out).remote_log_segment_id.topic_id_partition.id = from->topic_id;         \
+        (out).remote_log_segment_id.topic_id_partition.partition = from->partition; \
+        (out).remote_log_segment_id.id = from->id;                                  \
         (out).broker_id = from->broker_id;                                          \
         (out).event_timestamp_ms = from->event_timestamp_ms;                        \
         (out).custom_metadata =                                                     \
             from->custom_metadata.size > 0 ? from->custom_metadata : KL_BYTES_NULL; \
-        (out).state = (int8_t)(record)->state;                                      \
+        (out).remote_log_segment_state = (int8_t)(record)->state;                   \
     } while (0)
 
-#define DECODE_COMMON_FIELDS(in)                                                          \
-    (struct kl_remote_segment)                                                            \
-    {                                                                                     \
-        .topic = (in).segment_id.topic_partition.name,                                    \
-        .topic_id = (in).segment_id.topic_partition.id,                                   \
-        .partition = (in).segment_id.topic_partition.partition, .id = (in).segment_id.id, \
-        .broker_id = (in).broker_id, .event_timestamp_ms = (in).event_timestamp_ms,       \
-        .custom_metadata = (in).custom_metadata,                                          \
+#define DECODE_COMMON_FIELDS(in)                                                                \
+    (struct kl_remote_segment)                                                                  \
+    {                                                                                           \
+        .topic = (in).remote_log_segment_id.topic_id_partition.name,                            \
+        .topic_id = (in).remote_log_segment_id.topic_id_partition.id,                           \
+        .partition = (in).remote_log_segment_id.topic_id_partition.partition,                   \
+        .id = (in).remote_log_segment_id.id, .broker_id = (in).broker_id,                       \
+        .event_timestamp_ms = (in).event_timestamp_ms, .custom_metadata = (in).custom_metadata, \
     }
 
 static void encode_framed(const struct kl_schema *schema, const void *message, struct kl_buf *out)
@@ -123,7 +123,7 @@ static enum kl_status decode_new_segment(struct kl_decoder *decoder,
     segment->is_txn_index_empty = message.txn_index_empty;
     segment->epochs.items = epochs;
     segment->epochs.count = count;
-    return message.state == KL_SEGMENT_COPY_STARTED && is_possible(segment)
+    return message.remote_log_segment_state == KL_SEGMENT_COPY_STARTED && is_possible(segment)
                ? KL_OK
                : kl_fail(error, KL_CORRUPT,
                          "a new segment has an impossible state, offset, size or leader epoch");
@@ -136,10 +136,12 @@ static enum kl_status decode_update(struct kl_decoder *decoder, struct kl_segmen
     if (!kl_decode(decoder, &kl_remote_segment_update_record_schema, 0, &message)) {
         return kl_fail(error, KL_CORRUPT, "%s", decoder->error);
     }
-    if (message.state < KL_SEGMENT_COPY_FINISHED || message.state > KL_SEGMENT_DELETE_FINISHED) {
-        return kl_fail(error, KL_CORRUPT, "an update has the state %d", message.state);
+    if (message.remote_log_segment_state < KL_SEGMENT_COPY_FINISHED ||
+        message.remote_log_segment_state > KL_SEGMENT_DELETE_FINISHED) {
+        return kl_fail(error, KL_CORRUPT, "an update has the state %d",
+                       message.remote_log_segment_state);
     }
-    record->state = (enum kl_segment_state)message.state;
+    record->state = (enum kl_segment_state)message.remote_log_segment_state;
     record->segment = DECODE_COMMON_FIELDS(message);
     return KL_OK;
 }

@@ -79,7 +79,7 @@ def test_remote_log_metadata_and_a_copied_file(new_broker, topic, tmp_path):
     records = decoded(node, "__remote_log_metadata")
     assert records.keys() == {"RemoteSegmentRecord", "RemoteSegmentUpdateRecord"}
     started = records["RemoteSegmentRecord"][0]
-    assert started["data"]["segment_id"]["topic_partition"]["name"] == topic
+    assert started["data"]["remote_log_segment_id"]["topic_id_partition"]["name"] == topic
 
     segments = node.data_dir.glob("__remote_log_metadata-*/*.log")
     copy = shutil.copy(max(segments, key=lambda path: path.stat().st_size), tmp_path)

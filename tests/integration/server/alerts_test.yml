@@ -45,8 +45,8 @@ tests:
         values: 60x40
       - series: klamm_objectstore_has_other_owner{instance="a"}
         values: 1x40
-      - series: klamm_tiered_failing_seconds{instance="a"}
-        values: 0+60x40
+      - series: klamm_health_problems{job="klamm",instance="a",kind="tiering_failing"}
+        values: 1x40
       - series: klamm_tiered_backlog_bytes{instance="b",topic="t"}
         values: 0+10x40
       - series: klamm_controller_elections_total{instance="a",kind="unclean"}
@@ -148,8 +148,8 @@ tests:
         values: 0 1 0x38
       - series: klamm_log_dir_usable_bytes{instance="a",dir="/d"}
         values: 1000-1x40
-      - series: klamm_tiered_failing_seconds{instance="a"}
-        values: 0x36 60+60x3
+      - series: klamm_health_problems{job="klamm",instance="a",kind="tiering_failing"}
+        values: 0x37 1x2
       - series: klamm_tiered_backlog_bytes{instance="b",topic="t"}
         values: 5x40
       - series: klamm_controller_elections_total{instance="a",kind="unclean"}
