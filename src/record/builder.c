@@ -139,7 +139,9 @@ void kl_record_headers_extend(struct kl_buf *out, struct kl_bytes headers,
         append_varint(out, (int64_t)added[i].key.size);
         kl_buf_append_str(out, added[i].key);
         append_varint(out, added[i].value.data ? (int64_t)added[i].value.size : -1);
-        kl_buf_append_str(out, added[i].value);
+        if (added[i].value.data) {
+            kl_buf_append_str(out, added[i].value);
+        }
     }
 }
 

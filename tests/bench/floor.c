@@ -26,6 +26,7 @@
 #define RESPONSE_BYTES 64
 #define MAX_REQUEST_BYTES (64 * 1024)
 #define MAX_EVENTS 64
+#define MAX_SOCKETS 256
 
 enum api_key {
     PRODUCE,
@@ -134,21 +135,24 @@ static void watch(int poller, int socket, struct connection *connection)
 
 static void accept_connection(int poller, int listener)
 {
-    struct connection *connection = malloc(sizeof(*connection));
-    check(connection ? 0 : -1, "malloc");
-    connection->socket = (int)check(accept(listener, NULL, NULL), "accept");
+    static struct connection by_socket[MAX_SOCKETS];
+    const int socket = (int)check(accept(listener, NULL, NULL), "accept");
+    if (socket >= MAX_SOCKETS) {
+        errx(1, "too many connections");
+    }
+    struct connection *connection = &by_socket[socket];
+    connection->socket = socket;
     connection->file = -1;
     connection->size = 0;
     watch(poller, connection->socket, connection);
 }
 
-static void close_connection(struct connection *connection)
+static void close_connection(const struct connection *connection)
 {
     if (connection->file >= 0) {
         close(connection->file);
     }
     close(connection->socket);
-    free(connection);
 }
 
 /* Accepted sockets inherit TCP_NODELAY. */
