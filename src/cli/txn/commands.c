@@ -205,8 +205,8 @@ static void abort_in_partition(struct kl_cli *cli)
         }
         if (!is_idle(txn, idle_ms)) {
             kl_cli_die(cli, KL_EXIT_FAILED,
-                       "that transaction was written to recently, and may belong to an id that an "
-                       "ACL hides from you. If you are sure that it hangs, lower --idle.");
+                       "that transaction was written to recently. If you are sure that it hangs, "
+                       "lower --idle.");
         }
         write_abort_marker(cli, txn);
         return;

@@ -1,6 +1,9 @@
 /* Compares the partitions' open transactions with the coordinators' state. */
 #include "txn/open_transactions.h"
 
+#include "klamm/protocol/messages/describe_acls.h"
+#include "klamm/security/acl.h"
+
 static void check_coordinators_are_online(struct kl_cli *cli,
                                           const struct kl_metadata_response *metadata)
 {
@@ -180,19 +183,45 @@ static void check_coordinators_are_unchanged(struct kl_cli *cli,
     }
 }
 
-/* ListTransactions silently leaves out the ids that the user may not describe. Only a user who may
- * describe all ids is allowed to ask for a random one. */
+/* Returns an id that stands for each resource that has ACLs, and one for all other ids. */
+static struct kl_str_array sample_ids(struct kl_cli *cli)
+{
+    const struct kl_uuid_text random = kl_uuid_format(kl_uuid_random());
+    struct kl_str_array ids = { 0 };
+    *kl_str_push(cli->arena, &ids) = kl_arena_str(cli->arena, kl_str_from(random.text));
+    const struct kl_describe_acls_request request = {
+        .resource_type_filter = KL_RESOURCE_TRANSACTIONAL_ID,
+        .pattern_type_filter = KL_PATTERN_ANY,
+        .operation = KL_ACL_ANY,
+        .permission_type = KL_PERMISSION_ANY,
+    };
+    const struct kl_describe_acls_response *response =
+        kl_admin_ask(cli->admin, KL_ANY_BROKER, &kl_describe_acls_schema, &request);
+    if (response->error_code != KL_WIRE_SECURITY_DISABLED) {
+        kl_cli_succeeded(cli, response->error_code, response->error_message,
+                         "cannot list the ACLs, which may hide a transactional id");
+    }
+    KL_EACH(resource, response->resources) {
+        *kl_str_push(cli->arena, &ids) =
+            kl_arena_format(cli->arena, "%.*s%s", KL_STR_ARG(resource->resource_name),
+                            resource->pattern_type == KL_PATTERN_PREFIXED ? random.text : "");
+    }
+    return ids;
+}
+
+/* ListTransactions silently leaves out the ids that the user may not describe, whereas
+ * DescribeTransactions refuses them, even if they do not exist. */
 static void check_ids_are_visible(struct kl_cli *cli)
 {
-    const struct kl_uuid_text text = kl_uuid_format(kl_uuid_random());
-    struct kl_str id = kl_str_from(text.text);
-    const struct kl_describe_transactions_request request = { .transactional_ids = { &id, 1 } };
+    const struct kl_describe_transactions_request request = { .transactional_ids =
+                                                                  sample_ids(cli) };
     const struct kl_describe_transactions_response *response =
         kl_admin_ask(cli->admin, KL_ANY_BROKER, &kl_describe_transactions_schema, &request);
     KL_EACH(state, response->transaction_states) {
         if (state->error_code == KL_WIRE_TRANSACTIONAL_ID_AUTHORIZATION_FAILED) {
             kl_cli_succeeded(cli, state->error_code, KL_STR_NULL,
                              "this needs Describe on every transactional id");
+            return;
         }
     }
 }

@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import KafkaException, Producer
 
 from support import delegation_tokens
-from support.acls import CLUSTER, Acl, Operation, Type, create_acls
+from support.acls import CLUSTER, Acl, Operation, Pattern, Permission, Type, create_acls, list_acls
 from support.cli import DENIED, FAILED, NOT_FOUND, UNHEALTHY, USAGE, Cli
 from support.errors import Error
 from support.logins import Login
@@ -100,6 +100,13 @@ def test_a_transaction_that_an_acl_hides_is_not_taken_for_hanging(new_broker, to
     assert "every transactional id" in ann.error(DENIED, "txn", "hanging", topic)
     allow(Operation.DESCRIBE, Type.TRANSACTIONAL_ID, "*")
     assert "use --id hidden" in ann.error(FAILED, *abort)
+    for name, pattern in [("hidden", Pattern.LITERAL), ("hid", Pattern.PREFIXED)]:
+        acl = Acl("User:ann", Operation.ALL, Type.TRANSACTIONAL_ID, name, pattern, Permission.DENY)
+        create_acls(admin, acl)
+        assert "every transactional id" in ann.error(DENIED, *abort)
+        assert "every transactional id" in ann.error(DENIED, "txn", "hanging", topic)
+        admin.call("delete_acls", 3, filters=[acl.as_filter()])
+        wait_until(lambda acl=acl: acl not in list_acls(admin))
 
     producer.commit_transaction(60)
     wait_until(lambda: admin.list_offset(topic, isolation_level=1).offset == 2)
