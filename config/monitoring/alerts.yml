@@ -237,12 +237,23 @@ groups:
           description: "klamm group lag shows whether a consumer has the partition."
 
       - alert: KlammGroupLagging
-        expr: max by (job, group) (klamm_group_lag_seconds) > 900
+        # Where a leader gives no timestamps, a group is at least 900 seconds behind if it has not
+        # reached the high watermark of 15 minutes ago. A lag of 1 may be a transaction marker.
+        expr: >-
+          max by (job, group) (klamm_group_lag_seconds) > 900
+          or 900 * group by (job, group) (
+            (
+              klamm_group_lag > 1 and klamm_group_committed_offset
+                < klamm_group_committed_offset offset 15m + klamm_group_lag offset 15m
+              or klamm_share_group_lag > 1 and klamm_share_group_start_offset
+                < klamm_share_group_start_offset offset 15m + klamm_share_group_lag offset 15m
+            ) and on (job, group) klamm_group_lag_undated_partitions > 0
+          )
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.group }} is {{ $value | humanizeDuration }} behind"
+          summary: "{{ $labels.group }} is at least {{ $value | humanizeDuration }} behind"
           description: "klamm group lag shows on which partitions. Add consumers, or speed them up."
 
       - alert: KlammGroupLagUnknown

@@ -206,3 +206,31 @@ tests:
       - expr: ALERTS{alertstate="firing"}
         eval_time: 70m
         exp_samples: []
+
+  - name: lag without an age
+    interval: 1m
+    input_series:
+      - series: klamm_group_committed_offset{group="16_minutes_behind",topic="t",partition="0"}
+        values: 0+100x40
+      - series: klamm_group_lag{group="16_minutes_behind",topic="t",partition="0"}
+        values: 1600x40
+      - series: klamm_group_lag_undated_partitions{group="16_minutes_behind"}
+        values: 1x40
+      - series: klamm_group_committed_offset{group="14_minutes_behind",topic="t",partition="0"}
+        values: 0+100x40
+      - series: klamm_group_lag{group="14_minutes_behind",topic="t",partition="0"}
+        values: 1400x40
+      - series: klamm_group_lag_undated_partitions{group="14_minutes_behind"}
+        values: 1x40
+      - series: klamm_share_group_start_offset{group="shared",topic="t",partition="0"}
+        values: 0+100x40
+      - series: klamm_share_group_lag{group="shared",topic="t",partition="0"}
+        values: 1600x40
+      - series: klamm_group_lag_undated_partitions{group="shared"}
+        values: 1x40
+    promql_expr_test:
+      - expr: count by (alertname, group) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples:
+          - {labels: '{alertname="KlammGroupLagging",group="16_minutes_behind"}', value: 1}
+          - {labels: '{alertname="KlammGroupLagging",group="shared"}', value: 1}
