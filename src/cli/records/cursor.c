@@ -133,6 +133,7 @@ static void resolve(struct kl_cursor *cursor, const struct kl_cli_consumer_optio
     } else {
         if (cursor->position < 0) {
             cursor->position = offset_of(cursor->from, offsets, FROM_TIME);
+            cursor->start_offset = KL_MIN(cursor->position, offsets[HIGH_WATERMARK]);
         }
         /* A group that committed a position past the end would skip the next records to arrive. */
         move_into_range(cursor, offsets);

@@ -27,9 +27,10 @@ struct kl_cursor {
     struct kl_tracked_partition *tracked;
     enum kl_cursor_state state;
     struct kl_cli_position from;
-    int64_t position;    /* The next offset to fetch; -1 until it is first resolved. */
-    int64_t stop_offset; /* -1 until it is first resolved. */
-    int64_t committed;   /* The group's offset as last seen, or -1. */
+    int64_t position;     /* The next offset to fetch; -1 until it is first resolved. */
+    int64_t start_offset; /* Where --from put it, while the group had no offset. */
+    int64_t stop_offset;  /* -1 until it is first resolved. */
+    int64_t committed;    /* The group's offset as last seen, or -1. */
 
     /* While counting. Offsets do not tell how many records a range has, because of compaction and
      * transactions. */

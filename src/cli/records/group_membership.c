@@ -244,8 +244,8 @@ fetch_offsets(struct kl_group_membership *membership, struct kl_named_partition_
  * there. So a commit that failed, or whose response was lost, makes no record print twice. */
 static void resume_at(struct kl_cursor *cursor, int64_t committed)
 {
-    const bool is_within_printed =
-        cursor->committed >= 0 && committed >= cursor->committed && committed <= cursor->position;
+    const int64_t printed_from = cursor->committed >= 0 ? cursor->committed : cursor->start_offset;
+    const bool is_within_printed = committed >= printed_from && committed <= cursor->position;
     if (committed != cursor->committed && !is_within_printed) {
         cursor->position = committed;
     }

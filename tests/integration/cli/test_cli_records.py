@@ -1,10 +1,12 @@
 """`klamm topic produce`, `consume` and `trim` on one broker, checked against librdkafka."""
 
+import contextlib
 import json
 import os
 import pty
 import random
 import signal
+import socket
 import time
 
 import pytest
@@ -16,6 +18,7 @@ from support.groups import RunningConsumer, describe_group, wait_for_state
 from support.logins import Login
 from support.pki import new_authority
 from support.records import Record, parse_batches
+from support.relay import Relay
 from support.util import wait_until
 
 
@@ -240,6 +243,47 @@ def test_a_group_commits_exactly_what_was_printed(cli, client, topic, group):
         assert "cannot write the output" in process.communicate(timeout=120)[1]
     assert client.committed_offset(group, topic).committed_offset == 5
     assert cli(*consume, "--from", 2).stdout == lines(range(5, 10))
+
+
+class CommitLosingRelay(Relay):
+    """While is_losing, closes a connection at each OffsetCommit. Only the first is delivered."""
+
+    is_losing = True
+    has_delivered = False
+
+    def _forward(self, source, sink):
+        is_from_client = source.getsockname()[1] == self.port
+        with contextlib.suppress(OSError):
+            while size := source.recv(4, socket.MSG_WAITALL):
+                message = source.recv(int.from_bytes(size, "big"), socket.MSG_WAITALL)
+                if is_from_client and self.is_losing and message[:2] == b"\0\x08":
+                    source.shutdown(socket.SHUT_RDWR)
+                    if not self.has_delivered:
+                        self.has_delivered = True
+                        sink.sendall(size + message)
+                    return
+                sink.sendall(size + message)
+
+
+def test_no_record_is_repeated_when_the_first_commits_response_is_lost(new_broker, topic, group):
+    with CommitLosingRelay(("127.0.0.1", 0)) as relay:
+        address = f"127.0.0.1:{relay.port}"
+        node = new_broker({"advertised.listeners": f"PLAINTEXT://{address}"})
+        relay.target = (node.host, node.port)
+        client = node.connect()
+        client.create_topic(topic)
+        client.wait_for_group_coordinator(group)
+        with Cli(address).start("topic", "consume", topic, "--group", group, "-f") as consumer:
+            wait_until(lambda: client.committed_offset(group, topic).committed_offset == 0)
+            client.produce(topic, [b"before"])
+            assert consumer.stdout.readline() == "before\n"
+
+            (member,) = describe_group(client, group).members
+            client.call("leave_group", 0, group_id=group, member_id=member.member_id)
+            relay.is_losing = False
+            wait_for_state(client, group, "Stable", 1)
+            client.produce(topic, [b"after"])
+            assert consumer.stdout.readline() == "after\n"
 
 
 def test_a_group_is_never_left_past_the_end(cli, client, topic, group):
