@@ -10,6 +10,8 @@
 #include "klamm/base/assert.h"
 #include "klamm/base/file.h"
 #include "klamm/config/system_properties.h"
+#include "klamm/security/curl_trust.h"
+#include "tls/keystore.h"
 
 #define MAX_BODY_BYTES KL_MIB
 #define TIMEOUT_SECONDS 10L
@@ -64,6 +66,20 @@ static CURLcode trust_only(CURL *curl, const STACK_OF(X509) *trusted)
     const CURLcode code = curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, &roots);
     BIO_free(pem);
     return code;
+}
+
+enum kl_status kl_curl_use_trust_store(CURL *curl, const struct kl_config *config,
+                                       const char *listener, struct kl_error *error)
+{
+    struct kl_keystore store = { 0 };
+    enum kl_status status = kl_keystore_load_trust(config, listener, &store, error);
+    const CURLcode code =
+        status == KL_OK && store.trusted ? trust_only(curl, store.trusted) : CURLE_OK;
+    if (code != CURLE_OK) {
+        status = kl_fail(error, KL_IO, "cannot use the trust store: %s", curl_easy_strerror(code));
+    }
+    kl_keystore_fini(&store);
+    return status;
 }
 
 /* SSL_CERT_FILE and SSL_CERT_DIR name the system's roots for Klamm's other TLS connections, through

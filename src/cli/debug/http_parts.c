@@ -4,6 +4,7 @@
 #include <curl/curl.h>
 
 #include "client/admin_client.h"
+#include "klamm/security/curl_trust.h"
 
 static const struct {
     const char *path;
@@ -31,8 +32,7 @@ static const char *host_of(const char *listening)
     return strcmp(listening, "::") == 0 ? "::1" : listening;
 }
 
-static CURL *new_handle(const struct kl_bundle *bundle, const struct kl_config *config,
-                        const char *host)
+static CURL *new_handle(struct kl_bundle *bundle, const struct kl_config *config, const char *host)
 {
     CURL *curl = curl_easy_init();
     curl_easy_setopt(curl, CURLOPT_NOPROXY, "*");
@@ -48,6 +48,13 @@ static CURL *new_handle(const struct kl_bundle *bundle, const struct kl_config *
     if (strcmp(host, "127.0.0.1") == 0 || strcmp(host, "::1") == 0) {
         curl_easy_setopt(curl, CURLOPT_SSL_VERIFYPEER, 0L);
         curl_easy_setopt(curl, CURLOPT_SSL_VERIFYHOST, 0L);
+    } else if (kl_config_bool(config, KL_SET_HTTP_TLS)) {
+        struct kl_error error;
+        if (kl_curl_use_trust_store(curl, config, KL_HTTP_LISTENER_NAME, &error) != KL_OK) {
+            kl_bundle_note(bundle,
+                           "The node's certificate is checked against the system's roots: %s",
+                           error.message);
+        }
     }
     return curl;
 }

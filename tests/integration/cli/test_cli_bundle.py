@@ -162,3 +162,21 @@ def test_a_stopped_node_with_a_broken_file(site):
     assert "cluster.id=" in files["node/checkpoints.txt"]
     types = {json.loads(line).get("type") for line in files["node/metadata-log.jsonl"].splitlines()}
     assert {"TopicRecord", "UserScramCredentialRecord", "DelegationTokenRecord"} <= types
+
+
+def test_https_pages_are_fetched_with_the_nodes_trust_store(new_broker, tmp_path):
+    identity = new_authority(tmp_path).issue()
+    node = new_broker(identity.broker_config() | {"klamm.http.tls": True})
+
+    def index_of(name, trusted):
+        # Only a loopback address is exempt from the check of the certificate, and a name is not.
+        settings = ("--override", f"klamm.http.listener=localhost:{node.http_port}")
+        settings += ("--override", f"ssl.truststore.location={trusted}")
+        Cli(node.bootstrap)("debug", "bundle", node.config_path, *settings, "-o", tmp_path / name)
+        with tarfile.open(tmp_path / name) as archive:
+            return archive.extractfile("klamm-bundle/index.txt").read().decode()
+
+    assert "node/metrics.txt: HTTP status 200" in index_of("own.tar.gz", identity.ca_path)
+    (tmp_path / "other").mkdir()
+    other = new_authority(tmp_path / "other").issue()
+    assert "node/metrics.txt: https://localhost" in index_of("other.tar.gz", other.ca_path)
