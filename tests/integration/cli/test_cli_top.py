@@ -119,6 +119,19 @@ def test_top_adds_up_the_brokers_and_names_who_is_throttled(new_cluster, topic):
     assert metrics.value("klamm_address_sent_bytes_total", address="127.0.0.1") < written / 2
 
 
+def test_following_shows_a_client_that_starts_later_and_ends_with_its_reader(new_broker, topic):
+    node = new_broker({})
+    late = node.connect(client_id="latecomer")
+    node.connect().create_topic(topic)
+    with Cli(node.bootstrap).start("top", "--follow", "--interval", 1, "--rows", 50) as top:
+        assert top.stdout.readline()
+        with repeating(lambda: late.produce(topic, [bytes(1000)])):
+            assert any("latecomer" in line for line in top.stdout)
+        top.stdout.close()
+        top.wait(120)
+        assert "Sanitizer" not in top.stderr.read()
+
+
 def test_usage_needs_permission_and_hides_topics(new_broker, topic, tmp_path):
     node = new_broker(delegation_tokens.CONFIG, listeners=delegation_tokens.LISTENERS)
     address = f"127.0.0.1:{node.ports['SECURE']}"
