@@ -44,6 +44,9 @@ enum kl_plan_state {
     KL_PLAN_CANCELLED = 3,
 };
 
+/* Stored in place of the name of KL_MARK_DECOMMISSIONING, for a broker that was drained. */
+#define KL_DECOMMISSIONING_AFTER_DRAIN "decommissioning-after-drain"
+
 enum kl_broker_mark {
     KL_MARK_NONE = 0,
     KL_MARK_DRAINED = 1,         /* Leads only partitions that have no other possible leader. */
@@ -72,6 +75,10 @@ static inline const struct kl_config_image *kl_image_balancer_state(const struct
 }
 
 enum kl_broker_mark kl_image_broker_mark(const struct kl_image *image, int32_t broker_id);
+
+/* The mark that a broker gets back if its decommission is cancelled. */
+enum kl_broker_mark kl_image_mark_before_decommission(const struct kl_image *image,
+                                                      int32_t broker_id);
 
 /* Returns the running plan, or else the last one, or NULL if there has been none. */
 struct kl_plan_record *kl_image_plan(const struct kl_image *image, struct kl_arena *arena);

@@ -12,9 +12,9 @@
             "Bytes per second that each broker may copy, such as 100MiB, or 0 for no limit." \
     }
 
-#define KL_MAX_MOVES_OPTION                                                     \
-    {                                                                           \
-        "max-moves", "N", "How many partitions each broker may copy at a time." \
+#define KL_MAX_MOVES_OPTION                                                                   \
+    {                                                                                         \
+        "max-moves", "N", "How many partitions each broker may receive, and send, at a time." \
     }
 
 /* Ends the process unless the bootstrap server has the balancer. */

@@ -136,6 +136,20 @@ static void run_move(struct step *step, struct kl_move_record *move, bool is_sto
     KL_VEC_PUSH(&step->running, *move);
 }
 
+/* The copies from one leader share its throttle, so too many of them would all time out. */
+static bool is_source_busy(const struct step *step, const struct kl_move_record *move)
+{
+    const int32_t source_id = kl_move_source(step->op->image, move);
+    if (source_id < 0) {
+        return false;
+    }
+    int32_t copies = 0;
+    KL_EACH(other, step->running) {
+        copies += kl_move_source(step->op->image, other) == source_id;
+    }
+    return copies >= step->plan->max_moves_per_broker;
+}
+
 static bool may_start(const struct step *step, const struct kl_move_record *move)
 {
     if (step->running.count >= MAX_RUNNING_MOVES ||
@@ -154,7 +168,7 @@ static bool may_start(const struct step *step, const struct kl_move_record *move
             return false;
         }
     }
-    return true;
+    return !is_source_busy(step, move);
 }
 
 /* Returns true if it stopped only to bound the work of this step. */

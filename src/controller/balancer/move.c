@@ -52,6 +52,19 @@ bool kl_move_copies_to(const struct kl_move_record *move, int32_t broker_id)
             !kl_broker_ids_contain(kl_broker_ids_of(move->old_replicas), broker_id));
 }
 
+int32_t kl_move_source(const struct kl_image *image, const struct kl_move_record *move)
+{
+    const struct kl_topic_image *topic = kl_image_topic_by_id(image, move->topic_id);
+    const struct kl_partition_image *partition =
+        topic ? kl_topic_image_partition(topic, move->partition_index) : NULL;
+    KL_EACH(id, move->new_replicas) {
+        if (partition && !kl_broker_ids_contain(kl_broker_ids_of(move->old_replicas), *id)) {
+            return partition->leader;
+        }
+    }
+    return -1;
+}
+
 static bool has_replicas(const struct kl_partition_image *partition, struct kl_i32_array replicas)
 {
     return !kl_partition_image_is_reassigning(partition) &&

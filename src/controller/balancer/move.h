@@ -40,3 +40,7 @@ struct kl_str kl_move_name(struct kl_operation *op, const struct kl_move_record 
 
 /* Whether the move copies a replica to that broker, or between its directories. */
 bool kl_move_copies_to(const struct kl_move_record *move, int32_t broker_id);
+
+/* The leader that the move's new replicas copy from, or -1 if there is no leader or no new replica.
+ */
+int32_t kl_move_source(const struct kl_image *image, const struct kl_move_record *move);

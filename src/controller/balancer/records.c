@@ -85,9 +85,13 @@ void kl_emit_running_move_removal(struct kl_operation *op, const struct kl_move_
 
 void kl_emit_broker_mark(struct kl_operation *op, int32_t broker_id, enum kl_broker_mark mark)
 {
-    if (kl_image_broker_mark(op->image, broker_id) != mark) {
+    const enum kl_broker_mark current = kl_image_broker_mark(op->image, broker_id);
+    const char *name = current == KL_MARK_DRAINED && mark == KL_MARK_DECOMMISSIONING
+                           ? KL_DECOMMISSIONING_AFTER_DRAIN
+                           : kl_broker_mark_name(mark);
+    if (current != mark) {
         emit(op, KL_BALANCER_MARKS, kl_arena_format(op->arena, "%d", broker_id),
-             mark == KL_MARK_NONE ? KL_STR_NULL : kl_str_from(kl_broker_mark_name(mark)));
+             mark == KL_MARK_NONE ? KL_STR_NULL : kl_str_from(name));
     }
 }
 

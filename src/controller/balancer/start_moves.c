@@ -116,7 +116,7 @@ static struct kl_api_error cancel(struct kl_operation *op, const void *message, 
     const bool cancels_plan = plan && (broker_id < 0 || plan->broker_id == broker_id);
     broker_id = cancels_plan ? plan->broker_id : broker_id;
     if (broker_id >= 0) {
-        kl_emit_broker_mark(op, broker_id, KL_MARK_NONE);
+        kl_emit_broker_mark(op, broker_id, kl_image_mark_before_decommission(op->image, broker_id));
         kl_operation_refresh(op);
         KL_INFO(CONTROLLER, "cancelled the decommission of broker %d", broker_id);
     }

@@ -44,16 +44,30 @@ const char *kl_broker_mark_name(enum kl_broker_mark mark)
     return name_in(names, KL_COUNT_OF(names), mark);
 }
 
-enum kl_broker_mark kl_image_broker_mark(const struct kl_image *image, int32_t broker_id)
+static struct kl_str stored_mark(const struct kl_image *image, int32_t broker_id)
 {
     const struct kl_config_image *marks = kl_image_balancer_state(image, KL_BALANCER_MARKS);
     if (!marks) {
-        return KL_MARK_NONE;
+        return KL_STR_NULL;
     }
     char key[sizeof("-2147483648")];
     (void)snprintf(key, sizeof(key), "%d", broker_id);
-    const struct kl_str name = kl_config_image_get(marks, kl_str_from(key));
-    if (kl_str_is(name, kl_broker_mark_name(KL_MARK_DECOMMISSIONING))) {
+    return kl_config_image_get(marks, kl_str_from(key));
+}
+
+enum kl_broker_mark kl_image_mark_before_decommission(const struct kl_image *image,
+                                                      int32_t broker_id)
+{
+    return kl_str_is(stored_mark(image, broker_id), KL_DECOMMISSIONING_AFTER_DRAIN)
+               ? KL_MARK_DRAINED
+               : KL_MARK_NONE;
+}
+
+enum kl_broker_mark kl_image_broker_mark(const struct kl_image *image, int32_t broker_id)
+{
+    const struct kl_str name = stored_mark(image, broker_id);
+    if (kl_str_is(name, kl_broker_mark_name(KL_MARK_DECOMMISSIONING)) ||
+        kl_str_is(name, KL_DECOMMISSIONING_AFTER_DRAIN)) {
         return KL_MARK_DECOMMISSIONING;
     }
     return name.data ? KL_MARK_DRAINED : KL_MARK_NONE;

@@ -55,6 +55,20 @@ def test_a_drained_broker_leads_only_what_no_other_can(new_cluster, topic):
     assert balancer.replicas(cluster, topic) == [[3, 2], [3, 1], [1, 3]]
 
 
+def test_cancelling_a_decommission_leaves_a_drained_broker_drained(new_cluster, topic):
+    cluster = new_cluster(2, controllers=1)
+    cluster.create_topic(topic, assignment=[[2]])
+    balancer.fill(cluster, topic, 4)
+    balancer.start(cluster, balancer.plan(cluster, Kind.DRAIN, broker_id=2))
+    balancer.start(cluster, balancer.plan(cluster, Kind.DECOMMISSION, broker_id=2), HOLD)
+    assert marks(cluster) == {2: Mark.DECOMMISSIONING}
+
+    assert balancer.cancel(cluster, 2) == Error.NONE
+    assert marks(cluster) == {2: Mark.DRAINED}
+    balancer.start(cluster, balancer.plan(cluster, Kind.UNDRAIN, broker_id=2))
+    assert marks(cluster) == {}
+
+
 def test_a_decommissioned_broker_empties_and_is_unregistered_once_stopped(new_cluster, topic):
     cluster = new_cluster(3, {"klamm.balancer.interval.ms": 200})
     cluster.create_topic(topic, assignment=[[3, 1], [2, 3]])

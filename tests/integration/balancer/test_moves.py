@@ -58,6 +58,18 @@ def test_a_few_throttled_moves_run_at_a_time_and_show_their_progress(cluster, to
     assert stored_values(cluster[2], topic, 2) == values
 
 
+def test_the_limit_on_moves_also_holds_for_the_leader_that_they_copy_from(cluster, topic):
+    cluster.create_topic(topic, assignment=[[1], [1]])
+    balancer.fill(cluster, topic, 4)
+    shown = balancer.plan_reassignment(cluster, topic, [2], [3])
+    balancer.start(cluster, shown, HOLD, max_moves_per_broker=1)
+    held = balancer.wait_for_status(cluster, lambda s: s.copied_bytes > 0, "the copy to begin")
+    assert len(held.running) == 1
+
+    balancer.carry_out(cluster, shown, UNLIMITED)
+    wait_for_replicas(cluster, topic, [[2], [3]])
+
+
 def test_a_cancel_restores_the_replicas_and_leaves_no_throttle(cluster, topic):
     shown, values = hold_copy(cluster, topic, 2, max_moves_per_broker=1)
     assert balancer.cancel(cluster) == Error.NONE
