@@ -13,9 +13,6 @@
 #define MAX_RECORDED 500
 #define MAX_DELETED 32
 
-/* A new leader leaves unfinished copies alone for this many task intervals. */
-#define NEW_LEADER_INTERVALS 10
-
 KL_METRIC(deleted_segments, "klamm_tiered_deleted_segments_total", KL_COUNTER,
           .help = "Segments that were deleted from the store.");
 KL_METRIC(delete_errors, "klamm_tiered_delete_errors_total", KL_COUNTER,
@@ -234,12 +231,11 @@ static bool start_retention(struct step *step, const struct kl_tiered_log *tiere
 {
     const struct kl_tiered_partition *partition = step->partition;
     const bool deletes = tiered->config.cleanup_delete;
-    const int64_t led_ms = kl_tiering_now_ms(partition->tiering) - partition->leader_since_ms;
     const struct kl_retention_input input = {
         .index = partition->index,
         .history = tiered->history,
         .leader_epoch = partition->leader_epoch,
-        .is_new_leader = led_ms / NEW_LEADER_INTERVALS < task_interval_ms(partition->tiering),
+        .is_new_leader = !kl_tiering_has_settled(partition->tiering, partition->leader_since_ms),
         .start_offset = tiered->offsets.start,
         .local_start_offset = tiered->offsets.local_start,
         .local_only_bytes = local_only_bytes(tiered),

@@ -17,6 +17,13 @@ bool kl_tiering_is_tiered(const struct kl_image *image, struct kl_uuid topic_id)
            kl_config_image_is_tiered(kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic->name));
 }
 
+static bool deletes_on_disable(const struct kl_config_image *configs)
+{
+    const struct kl_str value =
+        kl_config_image_get(configs, KL_STR("remote.log.delete.on.disable"));
+    return kl_str_is_nocase(kl_str_trim(value), "true");
+}
+
 bool kl_tiering_is_retired(const struct kl_image *image, struct kl_uuid topic_id)
 {
     const struct kl_topic_image *topic = kl_image_topic_by_id(image, topic_id);
@@ -25,9 +32,7 @@ bool kl_tiering_is_retired(const struct kl_image *image, struct kl_uuid topic_id
     }
     const struct kl_config_image *configs =
         kl_image_config(image, KL_IMAGE_TOPIC_CONFIG, topic->name);
-    const struct kl_str deletes =
-        kl_config_image_get(configs, KL_STR("remote.log.delete.on.disable"));
-    return !kl_config_image_is_tiered(configs) && kl_str_is_nocase(kl_str_trim(deletes), "true");
+    return !kl_config_image_is_tiered(configs) && deletes_on_disable(configs);
 }
 
 struct kl_topic_config kl_tiering_topic_config(const struct kl_tiering *tiering,
@@ -106,6 +111,18 @@ static void on_topic_changed(void *arg, const void *before, const void *after)
     }
 }
 
+/* If tiering was off a moment ago, the record that purges the old copies may still be on its way.
+ */
+static void expect_purge(const struct change *change, int32_t index)
+{
+    struct kl_tiering *tiering = change->tiering;
+    const struct kl_tiered_key key = { change->topic->id, index };
+    struct kl_tiered_partition *partition = kl_map_get(&tiering->partitions, KL_BYTES_OF(key));
+    if (partition) {
+        partition->purge_possible_ms = kl_tiering_now_ms(tiering);
+    }
+}
+
 static void on_config_changed(void *arg, const void *before, const void *after)
 {
     struct change *change = arg;
@@ -119,6 +136,10 @@ static void on_config_changed(void *arg, const void *before, const void *after)
     if (kl_tiering_is_tiered(change->tiering->image, change->topic->id)) {
         KL_TREE_EACH(struct kl_partition_image, image, &change->topic->partitions) {
             host_partition(change, image);
+            /* This broker may have missed the image in which tiering was off. */
+            if (deletes_on_disable(before) || deletes_on_disable(after)) {
+                expect_purge(change, image->index);
+            }
         }
     } else if (kl_tiering_is_tiered(change->before, change->topic->id)) {
         retire_topic(change, kl_image_topic_by_id(change->before, change->topic->id));

@@ -16,6 +16,8 @@
 #include "klamm/replica/throttle.h"
 #include "klamm/tiering/tiering.h"
 
+#define SETTLING_INTERVALS 10
+
 struct kl_tiering {
     struct kl_tiering_options options;
     int32_t node_id;
@@ -82,7 +84,8 @@ struct kl_tiered_partition {
     struct kl_partition *replica; /* NULL if it was never hosted. */
     struct kl_partition_watch *watch;
     struct kl_timer timer;
-    int64_t copied_end; /* Where the search for the first uncopied offset resumes, or 0. */
+    int64_t copied_end;        /* Where the search for the first uncopied offset resumes, or 0. */
+    int64_t purge_possible_ms; /* When tiering may last have been off, or 0. */
 
     /* The replayer's. */
     struct kl_replay_source *source; /* NULL while __remote_log_metadata does not exist. */
@@ -125,6 +128,14 @@ static inline const struct kl_config *kl_tiering_config(const struct kl_tiering 
 static inline int64_t kl_tiering_now_ms(const struct kl_tiering *tiering)
 {
     return kl_loop_now_ms(tiering->options.loop);
+}
+
+/* Whether so many task intervals have passed since since_ms that the uploads and records which
+ * other brokers had sent by then are taken to have arrived. */
+static inline bool kl_tiering_has_settled(const struct kl_tiering *tiering, int64_t since_ms)
+{
+    return (kl_tiering_now_ms(tiering) - since_ms) / SETTLING_INTERVALS >=
+           kl_config_long(kl_tiering_config(tiering), KL_SET_REMOTE_LOG_MANAGER_TASK_INTERVAL_MS);
 }
 
 /* partition.c */

@@ -148,7 +148,11 @@ static int64_t update_copied_end(struct kl_tiered_partition *partition,
     const int64_t end = kl_segment_index_copied_end(partition->index, tiered->history,
                                                     KL_MAX(partition->copied_end, local_start));
     partition->copied_end = end;
-    if (end > 0 && kl_segment_index_copied_end(partition->index, tiered->history, end - 1) == end) {
+    const bool may_be_purged =
+        partition->purge_possible_ms != 0 &&
+        !kl_tiering_has_settled(partition->tiering, partition->purge_possible_ms);
+    if (!may_be_purged && end > 0 &&
+        kl_segment_index_copied_end(partition->index, tiered->history, end - 1) == end) {
         kl_log_set_copied_end(tiered->log, end, kl_epoch_view_at(tiered->history, end - 1).epoch);
     } else {
         kl_log_set_copied_end(tiered->log, -1, -1);
