@@ -27,6 +27,8 @@ struct kl_log_config {
     int64_t file_delete_delay_ms;
 
     bool is_tiered; /* remote.storage.enable. See tiered.h. */
+    /* Whether an untiered log keeps the start and the epochs that it had while it was tiered. */
+    bool keeps_remote_start;
     bool is_copy_disabled;
     int64_t local_retention_ms; /* Negative, here and in local_retention_bytes, for no limit. */
     int64_t local_retention_bytes;

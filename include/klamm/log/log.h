@@ -72,6 +72,8 @@ struct kl_log_offsets {
     int64_t synced; /* Records below this offset survive a power failure. */
     /* The first offset on the local disk. It equals start unless the log is tiered. */
     int64_t local_start;
+    /* What start would be if the log were tiered again. See keeps_remote_start. */
+    int64_t kept_start;
 };
 
 struct kl_log_offsets kl_log_offsets(struct kl_log *log);

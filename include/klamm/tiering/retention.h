@@ -22,8 +22,8 @@ struct kl_retention_input {
     int64_t now_ms; /* On the wall clock. */
 };
 
-/* Whether leader-epoch-checkpoint was lost. The remote segments that it covered then match no
- * epoch, and would look as if they were no part of the log, so the log start stays where it is. */
+/* Whether leader-epoch-checkpoint was lost, and a remote segment has records that it covered. Those
+ * match no epoch, and would look as if they were no part of the log, so the log start stays. */
 bool kl_retention_has_lost_epochs(const struct kl_retention_input *input);
 
 /* The offset at which the log is to start, which is never below start_offset. It passes over remote

@@ -97,7 +97,7 @@ struct kl_log {
     int32_t fence_epoch; /* Appends for an older leader epoch are rejected. */
 
     /* The checkpointed log start offset of a loaded log, which may be below local_start if the log
-     * turns out to be tiered. -1 once the log is configured. */
+     * turns out to be tiered. -1 once the log is configured, unless keeps_remote_start applies. */
     int64_t loaded_start;
     struct kl_epoch_offset copied_end; /* See kl_log_set_copied_end. */
 

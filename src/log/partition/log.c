@@ -221,27 +221,28 @@ struct kl_executor *kl_log_executor(const struct kl_log *log, enum kl_disk_work 
     return kl_log_dir_executor(log->dir, work);
 }
 
-void kl_log_trim_epochs(struct kl_log *log)
-{
-    kl_epoch_cache_truncate_from_start(&log->epochs,
-                                       KL_MIN(log->start, log->segments.items[0]->base_offset));
-}
-
 static int64_t start_to_checkpoint(const struct kl_log *log)
 {
     return log->loaded_start >= 0 ? KL_MIN(log->loaded_start, log->start) : log->start;
 }
 
-/* Sets the log start offset according to whether the log is tiered. */
-static void settle_start(struct kl_log *log)
+void kl_log_trim_epochs(struct kl_log *log)
+{
+    kl_epoch_cache_truncate_from_start(
+        &log->epochs, KL_MIN(start_to_checkpoint(log), log->segments.items[0]->base_offset));
+}
+
+/* Sets the log start offset according to whether the log is tiered. A rollback of the metadata can
+ * turn tiering off unasked, so the earlier start may be kept for when it is turned on again. */
+static void settle_start(struct kl_log *log, bool keeps_start)
 {
     const int64_t checkpointed = start_to_checkpoint(log);
     log->start = log->config.is_tiered ? checkpointed : log->local_start;
-    log->loaded_start = -1;
+    log->loaded_start = keeps_start && checkpointed < log->start ? checkpointed : -1;
     if (!log->config.is_tiered) {
         log->copied_end = (struct kl_epoch_offset){ -1, -1 };
     }
-    if (log->start != checkpointed) {
+    if (start_to_checkpoint(log) != checkpointed) {
         kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_START);
     }
     /* A log that is being created has no segment, and a frozen one may be replacing them. */
@@ -250,13 +251,23 @@ static void settle_start(struct kl_log *log)
     }
 }
 
+/* A low checkpointed start does not show that a loaded log was tiered, because the checkpoint of an
+ * untiered log may have no entry for it. Leader epochs below its local start do. */
+static bool may_have_remote_records(const struct kl_log *log)
+{
+    return log->config.is_tiered || log->config.keeps_remote_start ||
+           (log->epochs.starts.count > 0 && log->segments.count > 0 &&
+            log->epochs.starts.items[0].offset < log->segments.items[0]->base_offset);
+}
+
 void kl_log_configure(struct kl_log *log, const struct kl_log_config *config)
 {
     pthread_mutex_lock(&log->mutex);
     const bool is_unsettled = log->loaded_start >= 0 || log->config.is_tiered != config->is_tiered;
+    const bool keeps_start = config->keeps_remote_start && may_have_remote_records(log);
     log->config = *config;
     if (is_unsettled) {
-        settle_start(log);
+        settle_start(log, keeps_start);
     }
     log->is_uncleanable = false;
     pthread_mutex_unlock(&log->mutex);
@@ -275,6 +286,7 @@ struct kl_log_offsets kl_log_offsets_locked(const struct kl_log *log)
         .end = log->end,
         .synced = log->synced,
         .local_start = log->local_start,
+        .kept_start = start_to_checkpoint(log),
     };
 }
 
@@ -329,12 +341,12 @@ void kl_log_set_high_watermark(struct kl_log *log, int64_t offset)
 bool kl_log_raise_start_locked(struct kl_log *log, int64_t offset)
 {
     offset = KL_MIN(offset, log->high_watermark);
-    if (offset <= log->start) {
+    if (offset <= start_to_checkpoint(log)) {
         return false;
     }
-    log->start = offset;
+    log->start = KL_MAX(log->start, offset);
     log->local_start = KL_MAX(log->local_start, offset);
-    log->loaded_start = -1;
+    log->loaded_start = offset < log->start ? offset : -1;
     if (!log->is_metadata) {
         kl_log_dir_mark_checkpoint_stale(log->dir, KL_CHECKPOINT_START);
     }

@@ -112,9 +112,12 @@ static enum kl_status start_at(struct kl_log *log, int64_t start, int64_t offset
     pthread_mutex_lock(&log->mutex);
     kl_log_replace_segments(log, 0, old_count, NULL);
     kl_buf_fini(&log->segments.items[0]->unwritten_snapshot);
+    const int64_t kept_start = kl_log_offsets_locked(log).kept_start;
     log->start = log->config.is_tiered ? start : offset;
     log->local_start = log->high_watermark = log->synced = log->recovery_point = offset;
-    log->loaded_start = -1;
+    /* The leader's next response tells whether the records below offset are deleted or remote. */
+    const bool keeps_start = !log->config.is_tiered && log->config.keeps_remote_start;
+    log->loaded_start = keeps_start && kept_start < offset ? kept_start : -1;
     pthread_mutex_unlock(&log->mutex);
     KL_TRY(kl_log_sync_segments(log, offset, error));
     KL_TRY(kl_log_write_epochs(log, true, error));

@@ -265,8 +265,9 @@ static void update_progress(struct kl_fetch *fetch, struct kl_fetch_entry *entry
         needs_response || result->is_probed || (result->read.has_more && progress->bytes > 0);
     if (params->replica_id >= 0 && fetch->has_session && !result->is_opening) {
         /* DeleteRecords waits for the followers, so send them a new log start offset at once. */
-        progress->must_respond |= entry->seen_log_start_offset != -1 &&
-                                  entry->seen_log_start_offset != result->read.offsets.start;
+        progress->must_respond |=
+            entry->seen_log_start_offset != -1 &&
+            entry->seen_log_start_offset != kl_fetch_result_start_offset(result);
         progress->has_new_high_watermark |=
             entry->seen_high_watermark != result->read.offsets.high_watermark;
     }

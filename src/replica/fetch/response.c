@@ -7,12 +7,21 @@ bool kl_fetch_result_needs_response(const struct kl_fetch_result *result)
            result->diverging.epoch != -1;
 }
 
+int64_t kl_fetch_result_start_offset(const struct kl_fetch_result *result)
+{
+    const struct kl_log_offsets *offsets = &result->read.offsets;
+    const bool is_for_follower = result->entry->topic->set->params.replica_id >= 0;
+    return is_for_follower && result->error == KL_WIRE_NONE
+               ? KL_MIN(offsets->kept_start, offsets->start)
+               : offsets->start;
+}
+
 static bool has_changes(const struct kl_fetch_result *result)
 {
     return !result->is_opening &&
            (kl_fetch_result_needs_response(result) || result->read.extent.size > 0 ||
             result->read.offsets.high_watermark != result->entry->seen_high_watermark ||
-            result->read.offsets.start != result->entry->seen_log_start_offset);
+            kl_fetch_result_start_offset(result) != result->entry->seen_log_start_offset);
 }
 
 static void fill_partition(struct kl_fetch_response_partition *reply,
@@ -24,7 +33,7 @@ static void fill_partition(struct kl_fetch_response_partition *reply,
     reply->partition_index = entry->index;
     reply->error_code = result->error;
     reply->high_watermark = entry->seen_high_watermark = read->offsets.high_watermark;
-    reply->log_start_offset = entry->seen_log_start_offset = read->offsets.start;
+    reply->log_start_offset = entry->seen_log_start_offset = kl_fetch_result_start_offset(result);
     reply->last_stable_offset = read->offsets.last_stable;
     reply->diverging_epoch.epoch = result->diverging.epoch;
     reply->diverging_epoch.end_offset = result->diverging.offset;

@@ -8,6 +8,9 @@
  * act on those, so the fetch does not wait. */
 bool kl_fetch_result_needs_response(const struct kl_fetch_result *result);
 
+/* The log start offset to report. A follower gets kept_start, because it gives up all below it. */
+int64_t kl_fetch_result_start_offset(const struct kl_fetch_result *result);
+
 /* Adds the results to response, and records in their entries which offsets the client was sent. An
  * incremental response includes only the results that changed (KIP-227). The results keep their
  * records pinned. */

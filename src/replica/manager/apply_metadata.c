@@ -258,6 +258,8 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
     }
     partition->directory = kl_partition_image_directory(decided, replicas->node_id);
     partition->log_config = kl_log_config_of_topic(config);
+    partition->log_config.keeps_remote_start =
+        partition->context->remote_tier && !config->remote_log_delete_on_disable;
     if (partition->log) {
         kl_log_configure(partition->log, &partition->log_config);
     }

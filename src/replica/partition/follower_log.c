@@ -50,7 +50,7 @@ bool kl_follower_log_position(struct kl_partition *partition, int32_t leader_epo
         *position = (struct kl_follower_log_position){
             .leader_epoch = leader_epoch,
             .last_epoch = kl_log_latest_epoch(partition->log),
-            .start_offset = offsets.start,
+            .start_offset = offsets.kept_start,
             .end_offset = offsets.end,
             .is_throttled = partition->assignment.is_follower_throttled,
             .is_move_throttled = is_move_throttled(partition, offsets.end),

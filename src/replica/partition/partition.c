@@ -377,7 +377,7 @@ struct kl_log *kl_partition_log(struct kl_partition *partition, struct kl_partit
 
 struct kl_partition_state kl_partition_snapshot(const struct kl_partition *partition)
 {
-    struct kl_log_offsets offsets = { -1, -1, -1, -1, -1, -1 };
+    struct kl_log_offsets offsets = { -1, -1, -1, -1, -1, -1, -1 };
     if (partition->guarded->role == KL_ROLE_LEADER ||
         partition->guarded->role == KL_ROLE_FOLLOWER) {
         offsets = kl_log_offsets(partition->log);

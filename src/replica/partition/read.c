@@ -13,7 +13,7 @@
  * ISR. */
 #define RECENTLY_CAUGHT_UP_MS 1000
 
-static const struct kl_log_offsets no_offsets = { -1, -1, -1, -1, -1, -1 };
+static const struct kl_log_offsets no_offsets = { -1, -1, -1, -1, -1, -1, -1 };
 
 void kl_fetch_result_clear(struct kl_fetch_result *result)
 {

@@ -37,8 +37,19 @@ static int64_t excess_bytes(const struct kl_retention_input *input)
 
 bool kl_retention_has_lost_epochs(const struct kl_retention_input *input)
 {
-    return input->start_offset < input->local_start_offset &&
-           (input->history.count == 0 || input->history.items[0].offset > input->start_offset);
+    const int64_t known_from =
+        input->history.count > 0 ? input->history.items[0].offset : input->history.end_offset;
+    if (input->start_offset >= KL_MIN(input->local_start_offset, known_from)) {
+        return false;
+    }
+    for (size_t i = 0; i < kl_segment_index_stats(input->index).count; i++) {
+        const struct kl_segment_summary segment = kl_segment_index_summary(input->index, i);
+        if (segment.state == KL_SEGMENT_COPY_FINISHED &&
+            segment.end_offset >= input->start_offset) {
+            return segment.start_offset < known_from;
+        }
+    }
+    return false;
 }
 
 int64_t kl_retention_start_offset(const struct kl_retention_input *input)
