@@ -38,7 +38,10 @@ def test_local_segments_outlast_a_late_purge(new_tiered_broker, topic):
     purge = [
         value[:3]
         + codec.encode(
-            UPDATE, 0, codec.decode(UPDATE, 0, value[3:]) | {"state": int(State.DELETE_STARTED)}
+            UPDATE,
+            0,
+            codec.decode(UPDATE, 0, value[3:])
+            | {"remote_log_segment_state": int(State.DELETE_STARTED)},
         )
         for value in finished
     ]

@@ -140,7 +140,9 @@ def test_a_log_that_was_never_tiered_keeps_its_start_when_tiering_is_turned_on(
             "local.retention.bytes": -2,
         },
     )
-    wait_until(lambda: special_offset(client, topic, EARLIEST_PENDING_UPLOAD) >= 0, "tiering")
+    wait_until(
+        lambda: special_offset(client, topic, EARLIEST_PENDING_UPLOAD) not in (None, -1), "tiering"
+    )
     assert special_offset(client, topic, EARLIEST) == start
 
 
