@@ -266,7 +266,7 @@ ROWS = {
     "fan-out": (fan_out, ("CPU per record delivered to one of 100 consumers, µs", 1e6, 4)),
     "commit": (offset_commit, ("CPU per offset commit of 10 partitions, µs", 1e6, 4)),
     "metadata": (metadata, ("CPU per Metadata request for 1,000 topics, µs", 1e6, 10)),
-    "replicated": (replicated_produce, ("CPU of three brokers per GB at acks=all, s", 1, 4)),
+    "replicated": (replicated_produce, ("CPU of three brokers per GB at acks=all, s", 1, 2)),
 }
 
 
