@@ -3,10 +3,21 @@
 #include "handlers.h"
 #include "klamm/protocol/messages/write_txn_markers.h"
 
+/* A write in progress takes over a kilobyte, and the four bytes of a partition's index ask for one.
+ */
+#define MAX_PENDING_WRITES 4096
+
+struct target {
+    const struct kl_write_txn_markers_request_marker *marker; /* NULL if it is refused. */
+    struct kl_txn_partition partition;
+};
+
 struct markers {
     struct kl_request *request;
-    struct kl_txn_partition *targets; /* Each partition and its result, in request order. */
-    size_t pending_count;             /* Marker writes that have started and have no result yet. */
+    struct target *targets; /* Each partition and its result, in request order. */
+    size_t target_count;
+    size_t next_index;    /* The first target whose write has not started. */
+    size_t pending_count; /* Marker writes that have started and have no result yet. */
 };
 
 static void reply(const struct markers *markers)
@@ -14,7 +25,7 @@ static void reply(const struct markers *markers)
     struct kl_request *request = markers->request;
     const struct kl_write_txn_markers_request *body = request->body;
     struct kl_write_txn_markers_response response = kl_write_txn_markers_response_defaults;
-    const struct kl_txn_partition *target = markers->targets;
+    const struct target *target = markers->targets;
     KL_EACH(marker, body->markers) {
         struct kl_write_txn_markers_response_marker *answer =
             kl_write_txn_markers_response_marker_push(request->arena, &response.markers);
@@ -26,18 +37,43 @@ static void reply(const struct markers *markers)
             results->partitions = kl_write_txn_markers_response_partition_array(
                 request->arena, topic->partition_indexes.count);
             KL_EACH(result, results->partitions) {
-                result->partition_index = target->index;
-                result->error_code = target++->error;
+                result->partition_index = target->partition.index;
+                result->error_code = target++->partition.error;
             }
         }
     }
     kl_request_finish(request, &response);
 }
 
+static void on_written(void *arg);
+
+static void start_writes(struct markers *markers)
+{
+    while (markers->next_index < markers->target_count &&
+           markers->pending_count < MAX_PENDING_WRITES) {
+        struct target *target = &markers->targets[markers->next_index++];
+        const struct kl_write_txn_markers_request_marker *marker = target->marker;
+        if (marker) {
+            const struct kl_marker_write write = {
+                .marker = { marker->producer_id, marker->producer_epoch, marker->coordinator_epoch,
+                            .is_commit = marker->transaction_result },
+                .version = marker->transaction_version,
+                .partition = &target->partition,
+                .on_done = on_written,
+                .arg = markers,
+            };
+            markers->pending_count++;
+            kl_txn_coordinator_write_marker(markers->request->services->txns, &write);
+        }
+    }
+}
+
 static void on_written(void *arg)
 {
     struct markers *markers = arg;
-    if (--markers->pending_count == 0) {
+    markers->pending_count--;
+    start_writes(markers);
+    if (markers->pending_count == 0) {
         reply(markers);
     }
 }
@@ -62,33 +98,26 @@ void kl_api_write_txn_markers(struct kl_request *request)
     struct markers *markers = KL_ARENA_NEW(request->arena, struct markers);
     *markers = (struct markers){
         .request = request,
-        .targets = KL_ARENA_ARRAY(request->arena, struct kl_txn_partition, count_partitions(body)),
+        .targets = KL_ARENA_ARRAY(request->arena, struct target, count_partitions(body)),
     };
-    struct kl_txn_partition *target = markers->targets;
+    const enum kl_wire_error refusal =
+        is_allowed ? KL_WIRE_INVALID_REQUEST : KL_WIRE_CLUSTER_AUTHORIZATION_FAILED;
     KL_EACH(marker, body->markers) {
-        struct kl_marker_write write = {
-            .marker = { marker->producer_id, marker->producer_epoch, marker->coordinator_epoch,
-                        .is_commit = marker->transaction_result },
-            .version = marker->transaction_version,
-            .on_done = on_written,
-            .arg = markers,
-        };
         const bool is_valid = marker->producer_id >= 0 && marker->producer_epoch >= 0;
         KL_EACH(topic, marker->topics) {
             KL_EACH(index, topic->partition_indexes) {
-                write.partition = target++;
-                *write.partition =
-                    (struct kl_txn_partition){ topic->name, *index,
-                                               is_allowed ? KL_WIRE_INVALID_REQUEST
-                                                          : KL_WIRE_CLUSTER_AUTHORIZATION_FAILED };
-                if (is_allowed && is_valid) {
-                    markers->pending_count++;
-                    kl_txn_coordinator_write_marker(request->services->txns, &write);
-                }
+                markers->targets[markers->target_count++] = (struct target){
+                    .marker = is_allowed && is_valid ? marker : NULL,
+                    .partition = { topic->name, *index, refusal },
+                };
             }
         }
     }
-    kl_request_allow_pipelining(request);
+    start_writes(markers);
+    /* The next request's markers must not overtake those that have not started. */
+    if (markers->next_index == markers->target_count) {
+        kl_request_allow_pipelining(request);
+    }
     if (markers->pending_count == 0) {
         reply(markers);
     }

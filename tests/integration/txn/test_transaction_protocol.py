@@ -333,3 +333,18 @@ def test_owed_markers_are_written_after_the_coordinators_partition_is_reassigned
 
     cluster[3].start()
     producer.wait_for("CompleteCommit")
+
+
+def test_more_markers_than_are_written_at_once_all_get_their_own_result(broker, topic):
+    count = 3000
+    topics = [{"name": topic, "partition_indexes": [0, 7, 1]}]
+    markers = [
+        {"producer_id": number, "producer_epoch": 0, "transaction_result": False, "topics": topics}
+        for number in range(count)
+    ]
+    with broker.connect() as client:
+        client.create_topic(topic, 2)
+        reply = client.call("write_txn_markers", 1, markers=markers)
+        results = [[p.error_code for p in marker.topics[0].partitions] for marker in reply.markers]
+        assert results == [[Error.NONE, Error.UNKNOWN_TOPIC_OR_PARTITION, Error.NONE]] * count
+        assert [client.list_offset(topic, partition=p).offset for p in (0, 1)] == [count, count]
