@@ -13,6 +13,7 @@ import pytest
 from support.paths import CACHE, ROOT
 from support.pki import new_authority
 from support.processes import run, spawn
+from support.share_groups import alter_offsets
 from support.tiering import store_config
 from support.util import file_lock, wait_until
 
@@ -83,6 +84,7 @@ def test_every_query_finds_data_in_a_real_prometheus(new_broker, topic, group, t
     client.create_topic(topic, config={"remote.storage.enable": True})
     client.wait_for_group_coordinator(group)
     client.commit_offset(group, topic, 0)
+    alter_offsets(client, f"share-{group}", topic, [(0, 0)])
 
     panels = json.loads(DASHBOARD.read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel["targets"]]
