@@ -1,20 +1,26 @@
 """Runs the object store's Check case against a real S3 server, through each fault of the proxy."""
 
 import os
+from pathlib import Path
 
 import pytest
 
-from support.paths import KLAMM_BINARY
+from support.paths import ROOT
 from support.pki import new_authority
 from support.processes import run
 from support.s3 import FaultProxy
 
-SUITE = KLAMM_BINARY.parent / "tests" / "unit" / "objectstore" / "test_objectstore"
+TARGET = Path("tests", "unit", "objectstore", "test_objectstore")
+SUITE = ROOT / "build-asan" / TARGET
 
-pytestmark = [
-    pytest.mark.full,
-    pytest.mark.skipif(not SUITE.exists(), reason="only sanitized builds have the Check suites"),
-]
+pytestmark = pytest.mark.full
+
+
+@pytest.fixture(scope="module", autouse=True)
+def build_suite():
+    """The optimised build, on which the slow tests run, has no Check suites."""
+    script = '. scripts/lib.sh && configure_sanitized asan && ninja -C build-asan "$0"'
+    run(["bash", "-c", script, TARGET], cwd=ROOT)
 
 
 @pytest.fixture
