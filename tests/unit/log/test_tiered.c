@@ -400,7 +400,11 @@ START_TEST(a_segment_is_synced_before_its_export_even_if_an_earlier_flush_finds_
     fixture_inject(&fixture, &fault);
     fixture_fill(&fixture, 1);
     roll();
-    fixture_fill(&fixture, 2);
+    /* The failed flush makes the directory full, so only a coordinator may still write. */
+    fixture_drain(&fixture);
+    fixture_end_txn(&fixture, 8, false);
+    fixture_end_txn(&fixture, 9, false);
+    fixture_commit(&fixture);
     roll();
     struct kl_segment_export exported = export_from(15);
     ck_assert_int_gt(fault.hits, 0);
