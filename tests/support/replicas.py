@@ -78,8 +78,9 @@ def partitions_unless_cut_off(node, topic):
 
 def wait_for_isr(node, topic, ids, index=0):
     def matches():
-        partitions = partitions_unless_cut_off(node, topic)
-        return partitions is not None and sorted(partitions[index].isr_nodes) == sorted(ids)
+        # Another broker may have learned of a new topic before this one.
+        partitions = partitions_unless_cut_off(node, topic) or []
+        return index < len(partitions) and sorted(partitions[index].isr_nodes) == sorted(ids)
 
     wait_until(matches, f"the ISR of {topic}-{index} to be {ids}")
 
