@@ -3,8 +3,8 @@
 #include "handlers.h"
 #include "klamm/protocol/messages/write_txn_markers.h"
 
-/* A write in progress takes over a kilobyte, and the four bytes of a partition's index ask for one.
- */
+/* Bounds a request's memory. Each partition that it lists takes only four bytes on the wire, but
+ * over a kilobyte while its marker is being written. */
 #define MAX_PENDING_WRITES 4096
 
 struct target {
