@@ -22,6 +22,7 @@ from bench.measure import (
 )
 from bench.report import FloorComparison, new_parser
 from bench.traffic import GB
+from support.admin import reassign
 from support.errors import Error
 from support.records import build_batch
 from support.util import unique, wait_until
@@ -92,7 +93,8 @@ def cached_fetch(node):
 
 
 def replicated_produce(cluster):
-    batch, partitions, turns = build_batch(traffic.BULK), range(8), 1000
+    batch, turns = build_batch(traffic.BULK), traffic.REPLICATED_TURNS
+    partitions = range(traffic.REPLICATED_PARTITIONS)
 
     def one_round():
         topic, size = unique("bench"), len(batch) * len(partitions) * turns
@@ -108,6 +110,30 @@ def replicated_produce(cluster):
             assert traffic.stored(client, topic, [partition]) == (1 + turns) * len(traffic.BULK)
             assert len(cluster.partition(topic, partition).isr_nodes) == 3
             client.close()
+        traffic.discard(topic, *cluster.brokers)
+        return (seconds / size * GB,)
+
+    return one_round
+
+
+def replica_copy(cluster):
+    batch, count = build_batch(traffic.BULK), traffic.COPIED_BATCHES
+    size = len(batch) * count
+
+    def one_round():
+        topic = unique("bench")
+        cluster.create_topic(topic, assignment=[[1]])
+        traffic.fill(cluster.leader(topic), topic, batch, count)
+        touch_pages(cluster[1], 2 * size)
+
+        def copy():
+            assert reassign(cluster, topic, [1, 2, 3]) == Error.NONE
+            with cluster.connect() as client:
+                wait_until(lambda: len(client.describe_topic(topic).partitions[0].isr_nodes) == 3)
+
+        seconds, _ = cpu_during(copy, *cluster.brokers)
+        for node in cluster.brokers:
+            assert sum(log.stat().st_size for log in node.data_dir.glob(f"{topic}-0/*.log")) == size
         traffic.discard(topic, *cluster.brokers)
         return (seconds / size * GB,)
 
@@ -266,8 +292,10 @@ ROWS = {
     "fan-out": (fan_out, ("CPU per record delivered to one of 100 consumers, µs", 1e6, 4)),
     "commit": (offset_commit, ("CPU per offset commit of 10 partitions, µs", 1e6, 4)),
     "metadata": (metadata, ("CPU per Metadata request for 1,000 topics, µs", 1e6, 10)),
-    "replicated": (replicated_produce, ("CPU of three brokers per GB at acks=all, s", 1, 2)),
+    "replicated": (replicated_produce, ("CPU of three brokers per GB at acks=all, s", 1, 4)),
+    "copy": (replica_copy, ("CPU of three brokers per GB copied to two new replicas, s", 1, 4)),
 }
+CLUSTER_ROWS = ("replicated", "copy")
 
 
 def measure(table, name, subjects, directory, options):
@@ -284,17 +312,18 @@ def main():
     options = new_parser(__doc__, rows=ROWS, rounds=5, warms=True).parse_args()
     table = FloorComparison()
     defaults = {kind: default_options(kind, PROMPT_DELETION) for kind in options.kinds}
-    if single := [name for name in ROWS if name in options.rows and name != "replicated"]:
+    if single := [name for name in ROWS if name in options.rows and name not in CLUSTER_ROWS]:
         with new_node_manager() as (manager, directory):
             nodes = {kind: manager.broker(**arguments) for kind, arguments in defaults.items()}
             for name in single:
                 measure(table, name, nodes, directory, options)
-    if "replicated" in options.rows:
+    if clustered := [name for name in CLUSTER_ROWS if name in options.rows]:
         with new_node_manager() as (manager, directory):
             clusters = {
                 kind: manager.cluster(3, **arguments) for kind, arguments in defaults.items()
             }
-            measure(table, "replicated", clusters, directory, options)
+            for name in clustered:
+                measure(table, name, clusters, directory, options)
     return table.exit_status
 
 

@@ -6,21 +6,16 @@
  * A Produce is checksummed, appended to the connection's own file and answered. A Fetch gets the
  * next FETCH_BYTES of the file `backlog` by sendfile. If FETCH_BYTES is 0, it waits for the next
  * Produce instead, and gets that. Any other request is only answered. The responses are zeros. */
-#include <err.h>
 #include <fcntl.h>
 #include <isa-l/crc.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdbool.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/sendfile.h>
-#include <sys/socket.h>
 #include <sys/uio.h>
-#include <unistd.h>
+
+#include "floor_sockets.h"
 
 #define PREFIX_BYTES 4
 #define RESPONSE_BYTES 64
@@ -48,14 +43,6 @@ struct server {
     off_t backlog_position;
     int waiting_socket; /* -1 if no Fetch waits. */
 };
-
-static long check(long result, const char *call)
-{
-    if (result < 0) {
-        err(1, "%s", call);
-    }
-    return result;
-}
 
 /* Sends a response's header, which announces body_size more bytes, and the body if there is one. */
 static void respond(int socket, uint32_t checksum, void *body, size_t body_size)
@@ -127,12 +114,6 @@ static bool serve(struct server *server, struct connection *connection)
     return true;
 }
 
-static void watch(int poller, int socket, struct connection *connection)
-{
-    struct epoll_event event = { .events = EPOLLIN, .data.ptr = connection };
-    check(epoll_ctl(poller, EPOLL_CTL_ADD, socket, &event), "epoll_ctl");
-}
-
 static void accept_connection(int poller, int listener)
 {
     static struct connection by_socket[MAX_SOCKETS];
@@ -153,20 +134,6 @@ static void close_connection(const struct connection *connection)
         close(connection->file);
     }
     close(connection->socket);
-}
-
-/* Accepted sockets inherit TCP_NODELAY. */
-static int listen_on_loopback(void)
-{
-    struct sockaddr_in address = { AF_INET, 0, { htonl(INADDR_LOOPBACK) } };
-    socklen_t size = sizeof(address);
-    const int listener = (int)check(socket(AF_INET, SOCK_STREAM, 0), "socket");
-    check(setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)), "setsockopt");
-    check(bind(listener, (struct sockaddr *)&address, size), "bind");
-    check(listen(listener, SOMAXCONN), "listen");
-    check(getsockname(listener, (struct sockaddr *)&address, &size), "getsockname");
-    check(dprintf(STDOUT_FILENO, "%d\n", ntohs(address.sin_port)), "dprintf");
-    return listener;
 }
 
 int main(int argc, char **argv)

@@ -1,27 +1,30 @@
-"""Gives the loads of the cost benchmark to floor.c, a bare epoll loop.
+"""Gives the loads of the cost benchmark to floor.c and replica_floor.c, which are bare epoll loops.
 
 Each function in ROUNDS takes a directory, and returns a function that runs one round with the same
 requests and the same figures as the row of that name in cost.py."""
 
 import contextlib
 import functools
+import itertools
+import struct
 import subprocess
 
 from bench import generator, traffic
 from bench.measure import LIBRARIES, cpu_during, percentile, touch_pages
 from support.processes import spawn
 from support.records import build_batch
-from support.wire import Connection
+from support.wire import Connection, frame
 
 TOPIC = "bench-0123456789"
+FOLLOW = 2  # The API key of that request in replica_floor.c.
 
 
 class Floor(contextlib.ExitStack):
     """A running floor, which is killed on exit, with the attributes that measure.py needs."""
 
-    def __init__(self, directory, fetch_bytes=0):
+    def __init__(self, directory, fetch_bytes=0, program="floor"):
         super().__init__()
-        process = spawn([LIBRARIES / "floor", fetch_bytes], cwd=directory, stdout=subprocess.PIPE)
+        process = spawn([LIBRARIES / program, fetch_bytes], cwd=directory, stdout=subprocess.PIPE)
         self.enter_context(process)
         self.callback(process.kill)
         self.directory, self.pid, self.port = directory, process.pid, int(process.stdout.readline())
@@ -88,10 +91,65 @@ def connect(directory):
     return one_round
 
 
+@contextlib.contextmanager
+def three_replica_floors(directory):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(Floor(directory, program="replica_floor")) for _ in range(3)]
+
+
+def follow(follower, leader):
+    request = frame(struct.pack(">hhi", FOLLOW, 0, leader.port))
+    generator.saturate([(follower.connect(), request)], 1)
+
+
+def replicated_produce(directory):
+    batch, turns = build_batch(traffic.BULK), traffic.REPLICATED_TURNS
+    partitions = range(traffic.REPLICATED_PARTITIONS)
+    size = len(batch) * len(partitions) * turns
+
+    def one_round():
+        with three_replica_floors(directory) as floors:
+            for follower, leader in itertools.permutations(floors, 2):
+                follow(follower, leader)
+            scripts = [
+                (floors[p % 3].connect(), traffic.produce_frame(TOPIC, p, batch, acks=-1))
+                for p in partitions
+            ]
+            touch_pages(floors[0], 3 * size)
+            seconds, _ = cpu_during(lambda: generator.saturate(scripts, turns), *floors)
+        return (seconds / size * traffic.GB,)
+
+    return one_round
+
+
+def replica_copy(directory):
+    batch = build_batch(traffic.BULK)
+    size = len(batch) * traffic.COPIED_BATCHES
+
+    def one_round():
+        with three_replica_floors(directory) as floors:
+            leader, *followers = floors
+            scripts = [(leader.connect(), traffic.produce_frame(TOPIC, 0, batch))]
+            generator.saturate(scripts, traffic.COPIED_BATCHES)
+            touch_pages(leader, 2 * size)
+
+            def copy():
+                for follower in followers:
+                    follow(follower, leader)
+                generator.saturate(scripts, 1)  # Is answered when both have everything.
+
+            seconds, _ = cpu_during(copy, *floors)
+        return (seconds / size * traffic.GB,)
+
+    return one_round
+
+
 ROUNDS = {
     "small": small_produce,
     "bulk": bulk_produce,
     "fetch": cached_fetch,
     "delivery": delivery,
     "connect": connect,
+    "replicated": replicated_produce,
+    "copy": replica_copy,
 }

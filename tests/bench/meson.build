@@ -8,6 +8,10 @@ foreach name : ['generator', 'locks']
 endforeach
 
 executable('floor', 'floor.c', dependencies: dependency('libisal'), build_by_default: false)
+executable('replica_floor', 'replica_floor.c',
+  dependencies: dependency('libisal'),
+  build_by_default: false,
+)
 
 executable('planner', 'planner.c', '../unit/balance/sample_cluster.c',
   include_directories: include_directories('../unit/balance'),

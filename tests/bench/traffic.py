@@ -17,6 +17,7 @@ GB = 1e9
 # The loads that go to the brokers and to the floor.
 SMALL_SHAPE = {"partitions": 16, "connections": 16, "turns": 2500}
 BULK_SHAPE = {"partitions": 8, "connections": 8, "turns": 2000}
+REPLICATED_PARTITIONS, REPLICATED_TURNS, COPIED_BATCHES = 8, 1000, 16384
 DELIVERY_SHAPE = {"turns": 2000, "pause": 0.0005}
 CACHED_BATCHES, BATCHES_PER_FETCH, FETCHES = 8192, 64, 2048
 CONNECTS = 5000
