@@ -6,7 +6,6 @@ as much."""
 import functools
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from bench import floor, generator, traffic
 from bench.measure import (
@@ -70,9 +69,9 @@ def bulk_produce(node):
     return one_round
 
 
-def gzip_produce(node):
+def compressed_produce(codec, node):
     records, shape = traffic.json_events(200), {"partitions": 8, "connections": 8, "turns": 800}
-    return lambda: (produce_cost(node, records, "gzip", **shape) / len(records) * 1e6,)
+    return lambda: (produce_cost(node, records, codec, **shape) / len(records) * 1e6,)
 
 
 def cached_fetch(node):
@@ -182,7 +181,7 @@ def session(node):
 
 
 def wide_produce(node):
-    partitions, turns = range(200), 1000
+    partitions, turns = range(traffic.WIDE_PARTITIONS), traffic.WIDE_TURNS
     topic = traffic.new_topic(node, len(partitions))
     request = traffic.wide_produce_frame(topic, partitions, build_batch(traffic.SMALL))
 
@@ -197,20 +196,10 @@ def wide_produce(node):
 
 
 def fan_out(node):
-    batch, consumers, turns = build_batch(traffic.SMALL), 100, 500
-
     def one_round():
-        topic = traffic.new_topic(node)
-        fetches = traffic.fetch_frames(topic, range(turns), len(batch), wait_ms=9000)
-        scripts = [(node.connect(), fetches) for _ in range(consumers)]
-        producer = node.connect(), traffic.produce_frame(topic, 0, batch)
-        with ThreadPoolExecutor(1) as pool:
-            producing = pool.submit(generator.probe, [producer], turns, 0.004)
-            seconds, size = cpu_during(lambda: generator.saturate(scripts, turns), node)
-            producing.result()
-        assert size > consumers * turns * len(batch)
+        seconds = traffic.fan_out_cost(node, traffic.new_topic(node))
         node.close_clients()
-        return (seconds / (consumers * turns),)
+        return (seconds,)
 
     return one_round
 
@@ -273,7 +262,13 @@ ROWS = {
         ("CPU per GB produced, 16 KB batches to 8 partitions, s", 1, 2),
         ("Resident memory under that load, MB", 1e-6, 15),
     ),
-    "gzip": (gzip_produce, ("CPU per million gzip JSON records, s", 1, 2)),
+    **{
+        codec: (
+            functools.partial(compressed_produce, codec),
+            (f"CPU per million {codec} JSON records, s", 1, 2),
+        )
+        for codec in ("gzip", "lz4", "zstd")
+    },
     "fetch": (cached_fetch, ("CPU per GB fetched from the page cache, s", 1, 1.2)),
     "delivery": (
         delivery,

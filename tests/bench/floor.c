@@ -1,11 +1,14 @@
 /* The least that any broker must do for a request, as the benchmarks' lower bound: one epoll loop
  * that decodes nothing but a frame's size and API key.
  *
- *   floor FETCH_BYTES     listens on loopback, prints its port, and keeps files in this directory
+ *   floor FETCH_BYTES PARTITIONS
  *
- * A Produce is checksummed, appended to the connection's own file and answered. A Fetch gets the
- * next FETCH_BYTES of the file `backlog` by sendfile. If FETCH_BYTES is 0, it waits for the next
- * Produce instead, and gets that. Any other request is only answered. The responses are zeros. */
+ * It listens on loopback, prints its port, and keeps files in this directory. A Produce is cut into
+ * PARTITIONS equal parts. Each is checksummed and appended to a file that belongs to that part and
+ * that connection, and then the request is answered. A Fetch gets the next FETCH_BYTES of the file
+ * `backlog` by sendfile. If FETCH_BYTES is 0, a connection's nth Fetch waits for the nth Produce
+ * instead, and gets the latest one from memory. Any other request is only answered. The responses
+ * are zeros. */
 #include <fcntl.h>
 #include <isa-l/crc.h>
 #include <stdbool.h>
@@ -22,6 +25,7 @@
 #define MAX_REQUEST_BYTES (64 * 1024)
 #define MAX_EVENTS 64
 #define MAX_SOCKETS 256
+#define MAX_PARTITIONS 256
 
 enum api_key {
     PRODUCE,
@@ -31,8 +35,10 @@ enum api_key {
 /* A client has one request in flight. */
 struct connection {
     int socket;
-    int file; /* -1 until the first Produce. */
+    size_t file_count; /* 0 until the first Produce. */
+    size_t fetch_count;
     size_t size;
+    int files[MAX_PARTITIONS];
     uint8_t request[MAX_REQUEST_BYTES];
 };
 
@@ -41,7 +47,12 @@ struct server {
     int backlog;
     off_t backlog_size;
     off_t backlog_position;
-    int waiting_socket; /* -1 if no Fetch waits. */
+
+    size_t partition_count;
+    size_t produce_count;
+    struct iovec latest; /* The latest Produce, in its connection's buffer. */
+    size_t waiting_count;
+    int waiting_sockets[MAX_SOCKETS];
 };
 
 /* Sends a response's header, which announces body_size more bytes, and the body if there is one. */
@@ -58,24 +69,37 @@ static void respond(int socket, uint32_t checksum, void *body, size_t body_size)
 
 static void produce(struct server *server, struct connection *connection)
 {
-    const uint32_t checksum = crc32_iscsi(connection->request, (int)connection->size, 0);
-    if (connection->file < 0) {
-        connection->file = (int)check(open(".", O_TMPFILE | O_WRONLY, 0600), "open");
+    while (connection->file_count < server->partition_count) {
+        connection->files[connection->file_count++] =
+            (int)check(open(".", O_TMPFILE | O_WRONLY, 0600), "open");
     }
-    check(write(connection->file, connection->request, connection->size), "write");
-    if (server->waiting_socket >= 0) {
-        respond(server->waiting_socket, 0, connection->request, connection->size);
-        server->waiting_socket = -1;
+    const size_t part_size = connection->size / server->partition_count;
+    uint32_t checksum = 0;
+    for (size_t i = 0; i < server->partition_count; i++) {
+        uint8_t *part = connection->request + (i * part_size);
+        checksum ^= crc32_iscsi(part, (int)part_size, 0);
+        check(write(connection->files[i], part, part_size), "write");
     }
+    server->produce_count++;
+    server->latest = (struct iovec){ connection->request, connection->size };
+    for (size_t i = 0; i < server->waiting_count; i++) {
+        respond(server->waiting_sockets[i], 0, connection->request, connection->size);
+    }
+    server->waiting_count = 0;
     respond(connection->socket, checksum, NULL, 0);
 }
 
-static void fetch(struct server *server, int socket)
+static void fetch_latest(struct server *server, struct connection *connection)
 {
-    if (server->fetch_bytes == 0) {
-        server->waiting_socket = socket;
-        return;
+    if (connection->fetch_count++ < server->produce_count) {
+        respond(connection->socket, 0, server->latest.iov_base, server->latest.iov_len);
+    } else {
+        server->waiting_sockets[server->waiting_count++] = connection->socket;
     }
+}
+
+static void fetch_backlog(struct server *server, int socket)
+{
     if (server->backlog_position + (off_t)server->fetch_bytes > server->backlog_size) {
         server->backlog_position = 0;
     }
@@ -105,7 +129,11 @@ static bool serve(struct server *server, struct connection *connection)
         produce(server, connection);
         break;
     case FETCH:
-        fetch(server, connection->socket);
+        if (server->fetch_bytes > 0) {
+            fetch_backlog(server, connection->socket);
+        } else {
+            fetch_latest(server, connection);
+        }
         break;
     default:
         respond(connection->socket, 0, NULL, 0);
@@ -123,25 +151,28 @@ static void accept_connection(int poller, int listener)
     }
     struct connection *connection = &by_socket[socket];
     connection->socket = socket;
-    connection->file = -1;
-    connection->size = 0;
+    connection->file_count = connection->fetch_count = connection->size = 0;
     watch(poller, connection->socket, connection);
 }
 
 static void close_connection(const struct connection *connection)
 {
-    if (connection->file >= 0) {
-        close(connection->file);
+    for (size_t i = 0; i < connection->file_count; i++) {
+        close(connection->files[i]);
     }
     close(connection->socket);
 }
 
 int main(int argc, char **argv)
 {
-    if (argc != 2) {
-        errx(2, "usage: floor FETCH_BYTES");
+    if (argc != 3) {
+        errx(2, "usage: floor FETCH_BYTES PARTITIONS");
     }
-    struct server server = { .fetch_bytes = strtoul(argv[1], NULL, 10), .waiting_socket = -1 };
+    struct server server = { .fetch_bytes = strtoul(argv[1], NULL, 10),
+                             .partition_count = strtoul(argv[2], NULL, 10) };
+    if (server.partition_count < 1 || server.partition_count > MAX_PARTITIONS) {
+        errx(2, "PARTITIONS must be from 1 to %d", MAX_PARTITIONS);
+    }
     if (server.fetch_bytes > 0) {
         server.backlog = (int)check(open("backlog", O_RDONLY), "open");
         server.backlog_size = lseek(server.backlog, 0, SEEK_END);

@@ -22,9 +22,10 @@ FOLLOW = 2  # The API key of that request in replica_floor.c.
 class Floor(contextlib.ExitStack):
     """A running floor, which is killed on exit, with the attributes that measure.py needs."""
 
-    def __init__(self, directory, fetch_bytes=0, program="floor"):
+    def __init__(self, directory, fetch_bytes=0, partitions=1, program="floor"):
         super().__init__()
-        process = spawn([LIBRARIES / program, fetch_bytes], cwd=directory, stdout=subprocess.PIPE)
+        command = [LIBRARIES / program, fetch_bytes, partitions]
+        process = spawn(command, cwd=directory, stdout=subprocess.PIPE)
         self.enter_context(process)
         self.callback(process.kill)
         self.directory, self.pid, self.port = directory, process.pid, int(process.stdout.readline())
@@ -91,6 +92,27 @@ def connect(directory):
     return one_round
 
 
+def wide_produce(directory):
+    partitions, turns = range(traffic.WIDE_PARTITIONS), traffic.WIDE_TURNS
+    request = traffic.wide_produce_frame(TOPIC, partitions, build_batch(traffic.SMALL))
+
+    def one_round():
+        with Floor(directory, partitions=len(partitions)) as floor:
+            scripts = [(floor.connect(), request)]
+            generator.saturate(scripts, 1)  # Creates the files.
+            return (cpu_during(lambda: generator.saturate(scripts, turns), floor)[0] / turns,)
+
+    return one_round
+
+
+def fan_out(directory):
+    def one_round():
+        with Floor(directory) as floor:
+            return (traffic.fan_out_cost(floor, TOPIC),)
+
+    return one_round
+
+
 @contextlib.contextmanager
 def three_replica_floors(directory):
     with contextlib.ExitStack() as stack:
@@ -150,6 +172,8 @@ ROUNDS = {
     "fetch": cached_fetch,
     "delivery": delivery,
     "connect": connect,
+    "wide": wide_produce,
+    "fan-out": fan_out,
     "replicated": replicated_produce,
     "copy": replica_copy,
 }

@@ -3,9 +3,12 @@
 import json
 import random
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 from bench import generator
+from bench.measure import cpu_during
 from support.errors import Error
+from support.records import build_batch
 from support.util import unique, wait_until
 from support.wire import encode_request, frame
 
@@ -21,6 +24,7 @@ REPLICATED_PARTITIONS, REPLICATED_TURNS, COPIED_BATCHES = 8, 1000, 16384
 DELIVERY_SHAPE = {"turns": 2000, "pause": 0.0005}
 CACHED_BATCHES, BATCHES_PER_FETCH, FETCHES = 8192, 64, 2048
 CONNECTS = 5000
+WIDE_PARTITIONS, WIDE_TURNS = 200, 1000
 
 # Placeholder values that are searched for and replaced in an encoded request.
 _OFFSET_MARK, _EPOCH_MARK = 0x0123456789ABCDEF, 0x7EDCBA98
@@ -125,6 +129,21 @@ def stored(client, topic, partitions=(0,)):
 def fill(node, topic, batch, count):
     with node.connect() as client:
         generator.saturate([(client, produce_frame(topic, 0, batch))], count)
+
+
+def fan_out_cost(node, topic, consumers=100, turns=500):
+    """Sends records one at a time to an empty topic, for which the consumers wait. Returns the
+    node's CPU seconds for each record that a consumer receives."""
+    batch = build_batch(SMALL)
+    fetches = fetch_frames(topic, range(turns), len(batch), wait_ms=9000)
+    scripts = [(node.connect(), fetches) for _ in range(consumers)]
+    producer = node.connect(), produce_frame(topic, 0, batch)
+    with ThreadPoolExecutor(1) as pool:
+        producing = pool.submit(generator.probe, [producer], turns, 0.004)
+        seconds, size = cpu_during(lambda: generator.saturate(scripts, turns), node)
+        producing.result()
+    assert size > consumers * turns * len(batch)
+    return seconds / (consumers * turns)
 
 
 def discard(topic, *nodes):
