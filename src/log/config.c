@@ -67,6 +67,7 @@ struct kl_log_manager_config kl_log_manager_config_default(void)
         .producer_id_expiration_check_interval_ms = 10 * MINUTE_MS,
         .max_producer_states = 200000,
         .cleaner_enabled = true,
+        .cleaner_threads = 1,
         .cleaner_backoff_ms = 15000,
         .cleaner_dedupe_buffer_bytes = 128 * KL_MIB,
         .stall_timeout_ms = 10000,
@@ -93,6 +94,7 @@ struct kl_log_manager_config kl_log_manager_config_of(const struct kl_config *co
             kl_config_long(config, KL_SET_PRODUCER_ID_EXPIRATION_CHECK_INTERVAL_MS),
         .max_producer_states = kl_config_long(config, KL_SET_KLAMM_MAX_PRODUCER_STATES),
         .cleaner_enabled = kl_config_bool(config, KL_SET_LOG_CLEANER_ENABLE),
+        .cleaner_threads = (size_t)kl_config_int(config, KL_SET_LOG_CLEANER_THREADS),
         .cleaner_backoff_ms = kl_config_long(config, KL_SET_LOG_CLEANER_BACKOFF_MS),
         .cleaner_dedupe_buffer_bytes =
             kl_config_long(config, KL_SET_LOG_CLEANER_DEDUPE_BUFFER_SIZE),

@@ -3,6 +3,7 @@ log_needs = [base_dep, protocol_dep, config_dep, metrics_dep, record_dep, depend
 log_dep = declare_dependency(
   link_with: static_library('log',
     'checkpoint_file.c',
+    'cleaner/budget.c',
     'cleaner/cleaner.c',
     'cleaner/filter.c',
     'cleaner/offset_map.c',

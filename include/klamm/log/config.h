@@ -67,6 +67,7 @@ struct kl_log_manager_config {
     int64_t max_producer_states;
 
     bool cleaner_enabled;
+    size_t cleaner_threads;
     int64_t cleaner_backoff_ms;
     int64_t cleaner_dedupe_buffer_bytes;
     double cleaner_max_bytes_per_second;

@@ -6,6 +6,12 @@
 
 #define KAFKA_REQUEST_MAX_BYTES ((int64_t)(100 * KL_MIB))
 
+/* Besides its share of the offset maps, a cleaner thread takes a few MiB for batches and codecs. */
+#define MEMORY_BYTES_PER_CLEANER_THREAD ((int64_t)(512 * KL_MIB))
+
+#define MIN_RECOVERY_THREADS_PER_DIR 4
+#define MAX_RECOVERY_THREADS 64
+
 int64_t kl_derive_request_max_bytes(const struct kl_config *config)
 {
     const int64_t by_memory = kl_config_long(config, KL_SET_SOCKET_REQUEST_MAX_BYTES);
@@ -52,4 +58,23 @@ int64_t kl_derive_internal_replication_factor(const struct kl_config *config)
     }
     return KL_MIN(kl_config_long(config, KL_SET_DEFAULT_REPLICATION_FACTOR),
                   KL_SAFE_REPLICATION_FACTOR);
+}
+
+/* With a thread for each directory, a disk that hangs cannot stop compaction on the others. */
+int64_t kl_derive_cleaner_threads(const struct kl_config *config)
+{
+    const int64_t by_memory =
+        kl_config_long(config, KL_SET_KLAMM_MEMORY_BYTES) / MEMORY_BYTES_PER_CLEANER_THREAD;
+    const int64_t by_machine =
+        KL_MIN(kl_config_long(config, KL_SET_LOG_CLEANER_THREADS), by_memory);
+    return KL_MAX(by_machine, (int64_t)kl_config_node(config)->log_dirs.count);
+}
+
+/* Loading also waits for the disk, so a small machine gets more threads than it has CPUs. */
+int64_t kl_derive_recovery_threads(const struct kl_config *config)
+{
+    const int64_t by_machine =
+        KL_MIN(kl_config_long(config, KL_SET_NUM_RECOVERY_THREADS_PER_DATA_DIR),
+               MAX_RECOVERY_THREADS / (int64_t)kl_config_node(config)->log_dirs.count);
+    return KL_MAX(by_machine, MIN_RECOVERY_THREADS_PER_DIR);
 }

@@ -15,3 +15,5 @@ int64_t kl_derive_heartbeat_interval_ms(const struct kl_config *config);
 int64_t kl_derive_session_timeout_ms(const struct kl_config *config);
 int64_t kl_derive_internal_replication_factor(const struct kl_config *config);
 int64_t kl_derive_remote_metadata_replication_factor(const struct kl_config *config);
+int64_t kl_derive_cleaner_threads(const struct kl_config *config);
+int64_t kl_derive_recovery_threads(const struct kl_config *config);

@@ -54,6 +54,11 @@ int64_t kl_machine_processor_count(void)
     return KL_MIN(count, quota);
 }
 
+int64_t kl_machine_cleaner_threads(void)
+{
+    return kl_machine_processor_count() / 4;
+}
+
 int64_t kl_machine_max_backlog(void)
 {
     int64_t backlog;

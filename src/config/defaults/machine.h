@@ -8,6 +8,9 @@
 /* The CPUs that the process may use, by its affinity and its container's quota. */
 int64_t kl_machine_processor_count(void);
 
+/* A quarter of those, rounded down. */
+int64_t kl_machine_cleaner_threads(void);
+
 /* net.core.somaxconn. */
 int64_t kl_machine_max_backlog(void);
 

@@ -4,32 +4,9 @@
 
 #include <inttypes.h>
 
-#include "klamm/base/clock.h"
+#include "cleaner/budget.h"
 
 #define CHUNK_BYTES (256 * KL_KIB)
-#define NS_PER_MS 1000000
-
-enum kl_status kl_cleaner_throttle(struct kl_cleaner_round *round, size_t size)
-{
-    struct kl_log_manager *manager = kl_log_manager_of(round->log);
-    uint64_t wakeups = 0;
-    for (;;) {
-        if (kl_log_manager_is_stopping(manager)) {
-            return KL_CANCELLED;
-        }
-        /* Recomputed after each wake-up, so that raising the limit takes effect immediately. */
-        const double rate = kl_log_manager_share_of_rate(
-            manager, KL_TASK_COMPACTION,
-            kl_log_manager_current_config(manager).cleaner_max_bytes_per_second);
-        const int64_t due_ns = round->throttled_until_ns + (int64_t)((double)size / rate * 1e9);
-        const int64_t now_ns = kl_monotonic_ns();
-        if (due_ns <= now_ns) {
-            round->throttled_until_ns = now_ns;
-            return KL_OK;
-        }
-        kl_log_manager_sleep(manager, due_ns / NS_PER_MS + 1, &wakeups);
-    }
-}
 
 static const struct kl_aborted_txn *find_aborted(const struct kl_read_result *result,
                                                  const struct kl_batch_header *header)
@@ -97,7 +74,7 @@ enum kl_status kl_cleaner_walk(struct kl_cleaner_round *round, int64_t from, int
             status = KL_CANCELLED;
         } else if (status == KL_OK) {
             round->read_bytes += (int64_t)chunk.size;
-            status = kl_cleaner_throttle(round, chunk.size);
+            status = kl_cleaner_throttle(kl_log_manager_of(round->log), chunk.size);
         }
         if (status == KL_OK) {
             status = walk_chunk(&walk, kl_buf_bytes(&chunk), read.offset, &result);
@@ -109,10 +86,44 @@ enum kl_status kl_cleaner_walk(struct kl_cleaner_round *round, int64_t from, int
     return status == KL_AGAIN ? KL_OK : status;
 }
 
+static void free_offset_map(struct kl_cleaner_round *round)
+{
+    kl_offset_map_fini(&round->keys);
+    kl_cleaner_release_memory(kl_log_dir_of(round->log), round->keys_bytes);
+    round->keys_bytes = 0;
+}
+
+static enum kl_status fill_offset_map(struct kl_cleaner_round *round, int64_t size_bytes)
+{
+    KL_TRY(kl_cleaner_acquire_memory(kl_log_dir_of(round->log), size_bytes));
+    round->keys_bytes = size_bytes;
+    kl_offset_map_init(&round->keys, size_bytes);
+    round->mapped_offset = round->plan.end_offset;
+    return kl_cleaner_walk(round, round->plan.dirty_offset, round->plan.end_offset,
+                           kl_cleaner_map_batch, round);
+}
+
+/* Most logs have far fewer keys than records, and one thread's share of the memory holds them. If
+ * it does not, the round starts over with up to the whole directory's share, for which other rounds
+ * wait. That costs less than going on, because each further round rewrites the log again. */
+static enum kl_status build_offset_map(struct kl_cleaner_round *round)
+{
+    const struct kl_cleaner_memory_shares shares =
+        kl_cleaner_memory_shares(kl_log_manager_of(round->log));
+    const int64_t most_bytes =
+        kl_offset_map_size_for(round->plan.end_offset - round->plan.dirty_offset);
+    KL_TRY(fill_offset_map(round, KL_MIN(most_bytes, shares.thread_bytes)));
+    const int64_t larger_bytes = KL_MIN(most_bytes, shares.dir_bytes);
+    if (round->mapped_offset == round->plan.end_offset || larger_bytes == round->keys_bytes) {
+        return KL_OK;
+    }
+    free_offset_map(round);
+    return fill_offset_map(round, larger_bytes);
+}
+
 static enum kl_status run(struct kl_cleaner_round *round)
 {
-    KL_TRY(kl_cleaner_walk(round, round->plan.dirty_offset, round->plan.end_offset,
-                           kl_cleaner_map_batch, round));
+    KL_TRY(build_offset_map(round));
     int64_t end_offset;
     for (int64_t base_offset = 0; kl_log_next_segment_group(
              round->log, &round->plan, round->mapped_offset, &base_offset, &end_offset);
@@ -125,18 +136,10 @@ static enum kl_status run(struct kl_cleaner_round *round)
 
 enum kl_status kl_cleaner_run(struct kl_cleaner_round *round)
 {
-    round->mapped_offset = round->plan.end_offset;
     round->last_horizon_ms = -1;
     round->lowest_held_offset = INT64_MAX;
-    round->throttled_until_ns = kl_monotonic_ns();
-    /* All directories may be compacting at once, so they divide the buffer between them. */
-    struct kl_log_manager *manager = kl_log_manager_of(round->log);
-    kl_offset_map_init(&round->keys,
-                       kl_log_manager_current_config(manager).cleaner_dedupe_buffer_bytes /
-                           (int64_t)kl_log_manager_partition_dir_count(manager),
-                       round->plan.end_offset - round->plan.dirty_offset);
     const enum kl_status status = run(round);
-    kl_offset_map_fini(&round->keys);
+    free_offset_map(round);
     KL_MAP_EACH(int64_t, producer_id, &round->open_txns) {
         free(producer_id);
     }

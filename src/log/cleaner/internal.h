@@ -24,6 +24,7 @@ struct kl_cleaner_round {
 
     int64_t mapped_offset;
     struct kl_offset_map keys;
+    int64_t keys_bytes; /* The memory that was acquired for keys. */
 
     /* The ids of the producers whose current transaction has a retained batch, and whose marker the
      * round has not reached yet. Each key and its value are the same int64_t. */
@@ -35,7 +36,6 @@ struct kl_cleaner_round {
     int64_t last_horizon_ms;
     int64_t lowest_held_offset;
 
-    int64_t throttled_until_ns; /* The monotonic time up to which I/O has been charged. */
     int64_t read_bytes;
     int64_t freed_bytes;
 };
@@ -60,9 +60,6 @@ KL_MUST_USE enum kl_status
 kl_cleaner_walk(struct kl_cleaner_round *round, int64_t from, int64_t until,
                 enum kl_status (*visit)(void *arg, const struct kl_cleaner_batch *batch),
                 void *arg);
-
-/* Counts size bytes of I/O, and sleeps as long as log.cleaner.io.max.bytes.per.second requires. */
-KL_MUST_USE enum kl_status kl_cleaner_throttle(struct kl_cleaner_round *round, size_t size);
 
 /* filter.c */
 

@@ -13,17 +13,22 @@ struct kl_offset_map_slot {
     uint32_t distance; /* offset - base_offset + 1, or 0 for a free slot. */
 };
 
-void kl_offset_map_init(struct kl_offset_map *map, int64_t max_bytes, int64_t max_keys)
+int64_t kl_offset_map_size_for(int64_t key_count)
 {
-    const int64_t max_slots = max_bytes / (int64_t)sizeof(struct kl_offset_map_slot);
-    const int64_t slots = max_keys < max_slots / 2 ? 2 * max_keys : max_slots;
-    *map = (struct kl_offset_map){ .capacity = (size_t)KL_MAX(slots, MIN_SLOTS) };
+    return 2 * KL_MIN(key_count, (int64_t)UINT32_MAX) * (int64_t)sizeof(struct kl_offset_map_slot);
+}
+
+void kl_offset_map_init(struct kl_offset_map *map, int64_t size_bytes)
+{
+    const size_t slot_count = (size_t)size_bytes / sizeof(struct kl_offset_map_slot);
+    *map = (struct kl_offset_map){ .capacity = KL_MAX(slot_count, MIN_SLOTS) };
     map->slots = KL_NEW_ARRAY(struct kl_offset_map_slot, map->capacity);
 }
 
 void kl_offset_map_fini(struct kl_offset_map *map)
 {
     free(map->slots);
+    map->slots = NULL;
 }
 
 /* Returns the key's slot, or the free slot in which to insert it. Sets *identity to the key's

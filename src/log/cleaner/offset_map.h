@@ -14,8 +14,11 @@ struct kl_offset_map {
     int64_t base_offset; /* The first offset that was added. */
 };
 
-/* Allocates about max_bytes, or less if that is more than max_keys need. */
-void kl_offset_map_init(struct kl_offset_map *map, int64_t max_bytes, int64_t max_keys);
+/* The memory in which that many keys fit comfortably. */
+int64_t kl_offset_map_size_for(int64_t key_count);
+
+/* Allocates size_bytes, or a few slots if that is less. kl_offset_map_fini is idempotent. */
+void kl_offset_map_init(struct kl_offset_map *map, int64_t size_bytes);
 void kl_offset_map_fini(struct kl_offset_map *map);
 
 /* Offsets must be added in increasing order. Returns false if the map is full. An empty map always

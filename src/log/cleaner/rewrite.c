@@ -1,4 +1,5 @@
 /* Writes the retained batches of a group of segments to one *.cleaned segment. */
+#include "cleaner/budget.h"
 #include "cleaner/internal.h"
 #include "klamm/base/clock.h"
 
@@ -32,7 +33,7 @@ static enum kl_status write_pending(struct rewrite *rewrite)
     KL_TRY(kl_file_write(&rewrite->cleaned.file, rewrite->cleaned.segment->size - (int64_t)size,
                          rewrite->pending.data, size, error));
     rewrite->pending.size = 0;
-    return kl_cleaner_throttle(rewrite->round, size);
+    return kl_cleaner_throttle(kl_log_manager_of(rewrite->cleaned.log), size);
 }
 
 static enum kl_status take_batch(void *arg, const struct kl_cleaner_batch *batch)

@@ -4,6 +4,10 @@
 
 #include "dir/dir.h"
 
-/* Compacts the dirtiest log in dir that qualifies at wall-clock time now_ms. Returns false if it
- * compacted none. Blocks. */
-bool kl_log_dir_compact(struct kl_log_dir *dir, int64_t now_ms);
+/* Starts a round for each log in dir that is due at wall-clock time now_ms, as cleaner threads
+ * become free. Returns without waiting for the rounds, each of which schedules another call if it
+ * succeeds. Blocks. */
+void kl_log_dir_start_compactions(struct kl_log_dir *dir, int64_t now_ms);
+
+/* Compacts the dirtiest such log on the calling thread. Returns false if it compacted none. */
+bool kl_log_dir_compact_one(struct kl_log_dir *dir, int64_t now_ms);

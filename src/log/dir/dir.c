@@ -28,7 +28,7 @@ struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, 
     pthread_mutex_init(&dir->deletions_mutex, NULL);
     pthread_mutex_init(&dir->removed_mutex, NULL);
     for (size_t work = 0; work < KL_DISK_WORK_COUNT; work++) {
-        dir->executors[work] = kl_executor_new(executor_names[work], KL_TASK_COUNT);
+        dir->executors[work] = kl_executor_new(executor_names[work], 1);
     }
     kl_log_dir_resize_executors(dir, kl_log_manager_current_config(manager).io_threads);
     return dir;
@@ -37,9 +37,9 @@ struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, 
 void kl_log_dir_resize_executors(struct kl_log_dir *dir, size_t max_threads)
 {
     for (size_t work = 0; work < KL_DISK_WORK_COUNT; work++) {
-        /* Every periodic task must be able to run at once. */
-        kl_executor_resize(dir->executors[work],
-                           work == KL_DISK_PERIODIC ? KL_TASK_COUNT : max_threads);
+        /* No periodic task or round of compaction may wait for another. The scheduler and
+         * log.cleaner.threads limit their number. */
+        kl_executor_resize(dir->executors[work], work == KL_DISK_PERIODIC ? SIZE_MAX : max_threads);
     }
 }
 

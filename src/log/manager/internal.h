@@ -46,6 +46,7 @@ struct kl_log_manager {
 
     struct kl_file_cache files;
     struct kl_producer_budget producer_budget;
+    struct kl_cleaner_budget *cleaner_budget;
     struct kl_collector *collector;
 
     /* Guards the next three fields, and keeps logs from being created while the directories are
@@ -88,9 +89,6 @@ struct kl_log *kl_log_manager_insert(struct kl_log_manager *manager, struct kl_l
 /* scheduler.c */
 
 void kl_log_manager_init_tasks(struct kl_log_manager *manager, size_t dir_index);
-
-/* Wakes the scheduler and the throttled tasks, so that they reread the settings. */
-void kl_log_manager_wake(struct kl_log_manager *manager);
 
 /* Runs the task in each directory as soon as possible. */
 void kl_log_manager_request_task(struct kl_log_manager *manager, enum kl_dir_task_kind kind);

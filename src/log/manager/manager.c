@@ -1,6 +1,7 @@
 /* Opens, configures and frees the log manager and its log directories. */
 #include <sys/resource.h>
 
+#include "cleaner/budget.h"
 #include "klamm/base/clock.h"
 #include "klamm/log/move.h"
 #include "klamm/log/space.h"
@@ -58,6 +59,7 @@ static struct kl_log_manager *manager_new(const struct kl_log_manager_options *o
     pthread_mutex_init(&manager->mutex, NULL);
     pthread_mutex_init(&manager->wakeup_mutex, NULL);
     kl_monotonic_cond_init(&manager->wakeup);
+    manager->cleaner_budget = kl_cleaner_budget_new(options->dir_count);
     add_dirs(manager, options);
     return manager;
 }
@@ -371,6 +373,7 @@ void kl_log_manager_free(struct kl_log_manager *manager)
     for (size_t i = 0; i < manager->dir_count; i++) {
         kl_log_dir_free(manager->dirs[i]);
     }
+    kl_cleaner_budget_free(manager->cleaner_budget);
     pthread_cond_destroy(&manager->wakeup);
     pthread_mutex_destroy(&manager->wakeup_mutex);
     pthread_mutex_destroy(&manager->mutex);
@@ -424,6 +427,11 @@ struct kl_file_cache *kl_log_manager_file_cache(struct kl_log_manager *manager)
 struct kl_producer_budget *kl_log_manager_producer_budget(struct kl_log_manager *manager)
 {
     return &manager->producer_budget;
+}
+
+struct kl_cleaner_budget *kl_log_manager_cleaner_budget(struct kl_log_manager *manager)
+{
+    return manager->cleaner_budget;
 }
 
 void kl_log_manager_notify_dir_failed(const struct kl_log_manager *manager, size_t dir_index)

@@ -5,6 +5,7 @@
 #include "klamm/base/list.h"
 #include "klamm/log/log_manager.h"
 
+struct kl_cleaner_budget;
 struct kl_file_cache;
 struct kl_log_dir;
 struct kl_producer_budget;
@@ -34,6 +35,7 @@ struct kl_log_dir *kl_log_manager_metadata_log_dir(const struct kl_log_manager *
 /* The resources that all logs share. */
 struct kl_file_cache *kl_log_manager_file_cache(struct kl_log_manager *manager);
 struct kl_producer_budget *kl_log_manager_producer_budget(struct kl_log_manager *manager);
+struct kl_cleaner_budget *kl_log_manager_cleaner_budget(struct kl_log_manager *manager);
 
 /* Call the on_dir_failed and on_log_changed callbacks of the options, if they are set. */
 void kl_log_manager_notify_dir_failed(const struct kl_log_manager *manager, size_t dir_index);
@@ -81,6 +83,14 @@ void kl_log_manager_on_log_configured(struct kl_log_manager *manager,
 /* Run those tasks soon, because some log has a move or a scrub pending. */
 void kl_log_manager_schedule_moves(struct kl_log_manager *manager);
 void kl_log_manager_schedule_scrub(struct kl_log_manager *manager);
+
+/* Look for logs to compact in dir again, without waiting for log.cleaner.backoff.ms. The request
+ * counts as scheduled until that task starts. */
+void kl_log_dir_schedule_compaction(const struct kl_log_dir *dir);
+bool kl_log_dir_is_compaction_scheduled(const struct kl_log_dir *dir);
+
+/* Wakes the scheduler and the sleeping tasks, so that they check again what they wait for. */
+void kl_log_manager_wake(struct kl_log_manager *manager);
 
 /* Sleeps until the monotonic time deadline_ms, or until a wake-up. *wakeups is the caller's count
  * of the wake-ups that it has seen, so none is missed between calls. Returns false once the manager

@@ -189,6 +189,22 @@ void kl_log_manager_schedule_scrub(struct kl_log_manager *manager)
     kl_log_manager_request_task(manager, KL_TASK_SCRUB);
 }
 
+static struct kl_dir_task *compaction_task(const struct kl_log_dir *dir)
+{
+    return &kl_log_dir_manager(dir)->tasks[kl_log_dir_index(dir)].of[KL_TASK_COMPACTION];
+}
+
+void kl_log_dir_schedule_compaction(const struct kl_log_dir *dir)
+{
+    atomic_store(&compaction_task(dir)->is_requested, true);
+    kl_log_manager_wake(kl_log_dir_manager(dir));
+}
+
+bool kl_log_dir_is_compaction_scheduled(const struct kl_log_dir *dir)
+{
+    return atomic_load(&compaction_task(dir)->is_requested);
+}
+
 double kl_log_manager_share_of_rate(const struct kl_log_manager *manager,
                                     enum kl_dir_task_kind kind, double rate)
 {

@@ -1,5 +1,5 @@
 /* Shuts the log manager down cleanly: flushes every log, and writes the checkpoints and the
- * clean-shutdown markers. */
+ * clean-shutdown markers. The directories are closed in parallel, as are the logs of each. */
 #include "klamm/base/logging.h"
 #include "manager/internal.h"
 
@@ -15,6 +15,37 @@ static enum kl_status tolerate_full_disk(enum kl_status status, const struct kl_
     return KL_OK;
 }
 
+/* The flushing of one directory's logs, which several threads share. */
+struct flushing {
+    bool syncs_each_log;
+
+    pthread_mutex_t mutex; /* Guards the next two fields. */
+    enum kl_status status;
+    struct kl_error *error;
+};
+
+struct log_flush {
+    struct kl_job job;
+    struct flushing *flushing;
+    struct kl_log *log;
+};
+
+/* Every log is flushed, even if the disk has no room for one log's snapshot. Any other failure
+ * takes precedence over KL_NO_SPACE. */
+static void flush_log(struct kl_job *job)
+{
+    const struct log_flush *flush = KL_CONTAINER_OF(job, struct log_flush, job);
+    struct flushing *flushing = flush->flushing;
+    struct kl_error error;
+    const enum kl_status status = kl_log_flush_closed(flush->log, flushing->syncs_each_log, &error);
+    pthread_mutex_lock(&flushing->mutex);
+    if (status != KL_OK && (flushing->status == KL_OK || flushing->status == KL_NO_SPACE)) {
+        flushing->status = status;
+        *flushing->error = error;
+    }
+    pthread_mutex_unlock(&flushing->mutex);
+}
+
 static enum kl_status flush_logs(struct kl_log_dir *dir, struct kl_log_list logs,
                                  struct kl_error *error)
 {
@@ -22,22 +53,24 @@ static enum kl_status flush_logs(struct kl_log_dir *dir, struct kl_log_list logs
     KL_EACH(log, logs) {
         unflushed_count += kl_log_needs_flush(*log);
     }
-    const bool in_bulk = unflushed_count > KL_BULK_SYNC_LOGS;
-    enum kl_status status = KL_OK;
-    KL_EACH(log, logs) {
-        /* Flush every log, even if the disk has no room for one log's snapshot. Any other failure
-         * takes precedence over KL_NO_SPACE. */
-        struct kl_error log_error;
-        const enum kl_status one = kl_log_flush_closed(*log, !in_bulk, &log_error);
-        if (one != KL_OK && (status == KL_OK || status == KL_NO_SPACE)) {
-            status = one;
-            *error = log_error;
-        }
+    struct flushing flushing = { .syncs_each_log = unflushed_count <= KL_BULK_SYNC_LOGS,
+                                 .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                 .error = error };
+    const struct kl_log_manager_config config =
+        kl_log_manager_current_config(kl_log_dir_manager(dir));
+    struct kl_executor *threads =
+        kl_executor_new("log-flusher", (size_t)config.recovery_threads_per_dir);
+    struct log_flush *flushes = KL_NEW_ARRAY(struct log_flush, logs.count);
+    for (size_t i = 0; i < logs.count; i++) {
+        flushes[i] = (struct log_flush){ { .work = flush_log }, &flushing, logs.items[i] };
+        kl_executor_submit(threads, &flushes[i].job, NULL);
     }
-    if (in_bulk && kl_dir_sync_filesystem(kl_log_dir_path(dir), error) != KL_OK) {
+    kl_executor_free(threads);
+    free(flushes);
+    if (!flushing.syncs_each_log && kl_dir_sync_filesystem(kl_log_dir_path(dir), error) != KL_OK) {
         return KL_IO;
     }
-    return status;
+    return flushing.status;
 }
 
 static enum kl_status close_dir(struct kl_log_dir *dir, int64_t broker_epoch,
@@ -63,6 +96,44 @@ static enum kl_status close_dir(struct kl_log_dir *dir, int64_t broker_epoch,
     }
     kl_log_list_fini(&logs);
     return tolerate_full_disk(status, error);
+}
+
+struct dir_closing {
+    struct kl_job job;
+    struct kl_log_dir *dir;
+    int64_t broker_epoch;
+    enum kl_status status;
+    struct kl_error error;
+};
+
+static void run_dir_closing(struct kl_job *job)
+{
+    struct dir_closing *closing = KL_CONTAINER_OF(job, struct dir_closing, job);
+    closing->status = close_dir(closing->dir, closing->broker_epoch, &closing->error);
+}
+
+/* Returns the first directory's failure, if any fails. */
+static enum kl_status close_dirs(struct kl_log_manager *manager, int64_t broker_epoch,
+                                 struct kl_error *error)
+{
+    const size_t count = kl_log_manager_partition_dir_count(manager);
+    struct dir_closing *closings = KL_NEW_ARRAY(struct dir_closing, count);
+    struct kl_executor *threads = kl_executor_new("log-closer", manager->dir_count);
+    for (size_t i = 0; i < count; i++) {
+        closings[i] = (struct dir_closing){ .job.work = run_dir_closing,
+                                            .dir = manager->dirs[i],
+                                            .broker_epoch = broker_epoch };
+        kl_executor_submit(threads, &closings[i].job, NULL);
+    }
+    kl_executor_free(threads);
+    enum kl_status status = KL_OK;
+    for (size_t i = 0; i < count && status == KL_OK; i++) {
+        if (closings[i].status != KL_OK) {
+            status = kl_fail(error, closings[i].status, "%s", closings[i].error.message);
+        }
+    }
+    free(closings);
+    return status;
 }
 
 static enum kl_status close_metadata_log(struct kl_log *log, struct kl_error *error)
@@ -93,15 +164,9 @@ enum kl_status kl_log_manager_close(struct kl_log_manager *manager, int64_t brok
         broker_epoch = kl_log_manager_previous_broker_epoch(manager);
     }
 
-    enum kl_status status =
+    const enum kl_status status =
         manager->metadata_log ? close_metadata_log(manager->metadata_log, error) : KL_OK;
-    for (size_t i = 0; i < manager->dir_count; i++) {
-        if (kl_log_dir_holds_partitions(manager->dirs[i])) {
-            struct kl_error later_error;
-            const enum kl_status one =
-                close_dir(manager->dirs[i], broker_epoch, status == KL_OK ? error : &later_error);
-            status = status == KL_OK ? one : status;
-        }
-    }
-    return status;
+    const enum kl_status dirs_status =
+        close_dirs(manager, broker_epoch, status == KL_OK ? error : NULL);
+    return status == KL_OK ? dirs_status : status;
 }

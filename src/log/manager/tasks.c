@@ -96,7 +96,8 @@ static int64_t write_checkpoints(struct kl_dir_tasks *tasks, int64_t now_ms)
 
 static int64_t compact(struct kl_dir_tasks *tasks, int64_t now_ms)
 {
-    return kl_log_dir_compact(tasks->dir, now_ms) ? 0 : INT64_MAX;
+    kl_log_dir_start_compactions(tasks->dir, now_ms);
+    return INT64_MAX;
 }
 
 static int64_t run_moves(struct kl_dir_tasks *tasks, int64_t now_ms)
@@ -167,7 +168,7 @@ bool kl_log_manager_compact(struct kl_log_manager *manager, int64_t now_ms)
 {
     bool has_compacted = false;
     for (size_t i = 0; i < manager->dir_count; i++) {
-        has_compacted |= kl_log_dir_compact(manager->dirs[i], now_ms);
+        has_compacted |= kl_log_dir_compact_one(manager->dirs[i], now_ms);
     }
     return has_compacted;
 }

@@ -72,9 +72,9 @@ def test_a_broker_key_without_effect_is_not_set_in_silence(new_broker):
     cli = Cli(new_broker().bootstrap)
     assert "--force" in cli.error(USAGE, "config", "set", "--cluster", "max.connections=9", "own=1")
     assert "--broker ID" in cli.error(NOT_FOUND, "config", "get", "--cluster", "max.connections")
-    result = cli("config", "set", "--cluster", "--force", "own=1", "log.cleaner.threads=2")
-    assert result.stderr == "klamm: log.cleaner.threads has no effect in Klamm\n"
-    stored = {"own", "log.cleaner.threads"}
+    result = cli("config", "set", "--cluster", "--force", "own=1", "background.threads=2")
+    assert result.stderr == "klamm: background.threads has no effect in Klamm\n"
+    stored = {"own", "background.threads"}
     wait_until(
         lambda: stored <= {*column(cli.json("config", "get", "--cluster")["settings"], "key")}
     )

@@ -103,7 +103,10 @@ def test_the_newest_values_survive_kills_during_compaction(new_broker, topic):
     for _ in range(4):
         client = reconnect(broker, topic)
         rounds = broker.metrics().value("klamm_log_compactions_total")
-        while broker.metrics().value("klamm_log_compactions_total") < rounds + 2:
+        # The writes are limited, or on a slow disk each round would take longer than the last.
+        for _ in range(15):
+            if broker.metrics().value("klamm_log_compactions_total") >= rounds + 2:
+                break
             for _ in range(20):
                 key, value = b"%d" % rng.randrange(30), rng.choice([None, rng.randbytes(40)])
                 assert client.produce(topic, [Record(value, key)]).error_code == Error.NONE

@@ -144,6 +144,17 @@ START_TEST(a_contradiction_stops_the_start)
 }
 END_TEST
 
+START_TEST(each_log_directory_has_a_cleaner_thread_and_four_recovery_threads)
+{
+    struct kl_config *config =
+        load("log.dirs=a,b,c,d,e,f,g,h,i,j,k,l,m,n,o,p,q\nklamm.memory.bytes=1073741824\n", NULL)
+            .config;
+    ck_assert_int_eq(kl_config_int(config, KL_SET_LOG_CLEANER_THREADS), 17);
+    ck_assert_int_eq(kl_config_int(config, KL_SET_NUM_RECOVERY_THREADS_PER_DATA_DIR), 4);
+    kl_config_release(config);
+}
+END_TEST
+
 UNIT_CASE(node, tc)
 {
     tcase_add_test(tc, with_no_file_the_node_is_a_local_cluster_of_one);
@@ -151,6 +162,7 @@ UNIT_CASE(node, tc)
     tcase_add_loop_test(tc, a_controller_that_names_another_address_is_not_the_sole_voter, 0,
                         KL_COUNT_OF(naming_another));
     tcase_add_test(tc, several_voters_keep_the_replication_defaults);
+    tcase_add_test(tc, each_log_directory_has_a_cleaner_thread_and_four_recovery_threads);
     tcase_add_test(tc, a_broker_has_named_listeners);
     tcase_add_loop_test(tc, a_contradiction_stops_the_start, 0, KL_COUNT_OF(contradictions));
 }

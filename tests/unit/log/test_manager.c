@@ -459,7 +459,7 @@ START_TEST(the_defaults_are_those_of_the_settings_table)
     struct kl_config *config = kl_config_from_text("");
     const struct kl_log_manager_config table = kl_log_manager_config_of(config);
     const struct kl_log_manager_config plain = kl_log_manager_config_default();
-    ck_assert(table.recovery_threads_per_dir == plain.recovery_threads_per_dir &&
+    ck_assert(table.io_threads == plain.io_threads &&
               table.checkpoint_interval_ms == plain.checkpoint_interval_ms &&
               table.reserved_bytes == plain.reserved_bytes &&
               table.cleaner_max_bytes_per_second == plain.cleaner_max_bytes_per_second);
