@@ -65,6 +65,9 @@ size_t kl_loop_index(const struct kl_loop *loop);
 /* The monotonic time, as cached for the current loop iteration. */
 int64_t kl_loop_now_ms(const struct kl_loop *loop);
 
+/* The number of the current iteration. The loop polls its descriptors once in each. */
+uint64_t kl_loop_iteration(const struct kl_loop *loop);
+
 /* The uv_loop_t, for a library that must share the loop. */
 void *kl_loop_uv(struct kl_loop *loop);
 
@@ -79,6 +82,10 @@ struct kl_task {
  * one thread run in order, and never inside this call. If a loop posts to itself, no system call
  * is made, and the task runs before the loop next sleeps. Threads: any. */
 void kl_loop_post(struct kl_loop *loop, struct kl_task *task);
+
+/* Like kl_loop_post on the loop's own thread, but the task runs before those already queued. It
+ * must not post itself this way, or it would keep the loop from polling. */
+void kl_loop_post_first(struct kl_loop *loop, struct kl_task *task);
 
 /* Like kl_loop_post, but allocates the task, so it is meant for rare events. Threads: any. */
 void kl_loop_call(struct kl_loop *loop, void (*run)(void *), void *arg);

@@ -19,11 +19,12 @@ struct kl_loop {
     struct kl_latch has_stopped;
     pthread_t last_thread;
     bool is_stopping;
+    uint64_t iteration;
 
     /* Tasks posted from the loop's own thread, oldest first. They run before the loop sleeps. */
     struct kl_task *local_tasks;
     struct kl_task **local_tasks_end;
-    struct kl_task *round; /* The rest of the tasks that are now being run. */
+    struct kl_task *round; /* The tasks that run before local_tasks, in that order. */
     uv_prepare_t before_sleep;
     uv_idle_t idle;
 

@@ -33,6 +33,11 @@ static void run_tasks(struct kl_task *task)
     }
 }
 
+static bool has_local_work(const struct kl_loop *loop)
+{
+    return loop->inline_jobs || loop->round || loop->local_tasks;
+}
+
 /* Runs the tasks that the loop has posted to itself, and after each the inline jobs that it
  * submitted. Returns false if the loop has moved to another thread. */
 static bool run_local_work(struct kl_loop *loop)
@@ -90,7 +95,8 @@ void kl_loop_set_iteration_hook(struct kl_loop *loop, void (*on_iteration)(void 
 static void on_before_sleep(uv_prepare_t *prepare)
 {
     struct kl_loop *loop = prepare->data;
-    if (loop->local_tasks || loop->inline_jobs) {
+    loop->iteration++;
+    if (has_local_work(loop)) {
         uv_idle_start(&loop->idle, on_idle);
     }
     kl_loop_arm_uv_timer(loop);
@@ -136,7 +142,7 @@ bool kl_loop_flush(struct kl_loop *loop)
     struct kl_loop *outer = current;
     current = loop;
     bool has_run = false;
-    for (; loop->local_tasks || atomic_load(&loop->mailbox); has_run = true) {
+    for (; has_local_work(loop) || atomic_load(&loop->mailbox); has_run = true) {
         run_mailbox(loop);
         run_local_work(loop);
     }
@@ -237,7 +243,7 @@ void kl_loop_step(struct kl_loop *loop, int64_t wait_ms)
 {
     KL_ASSERT(!loop->watchdog);
     current = loop;
-    const bool may_wait = wait_ms > 0 && !loop->local_tasks;
+    const bool may_wait = wait_ms > 0 && !has_local_work(loop);
     run_local_work(loop);
     struct kl_timer limit;
     kl_timer_init(&limit, loop, on_step_over);
@@ -281,6 +287,11 @@ int64_t kl_loop_now_ms(const struct kl_loop *loop)
     return (int64_t)uv_now(&loop->uv);
 }
 
+uint64_t kl_loop_iteration(const struct kl_loop *loop)
+{
+    return loop->iteration;
+}
+
 void *kl_loop_uv(struct kl_loop *loop)
 {
     return &loop->uv;
@@ -303,6 +314,13 @@ void kl_loop_post(struct kl_loop *loop, struct kl_task *task)
         uv_async_send(&loop->wake);
     }
     atomic_fetch_sub(&loop->senders, 1);
+}
+
+void kl_loop_post_first(struct kl_loop *loop, struct kl_task *task)
+{
+    KL_ASSERT_OWNER(loop);
+    task->next = loop->round;
+    loop->round = task;
 }
 
 struct call {

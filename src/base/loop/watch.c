@@ -2,7 +2,6 @@
  * descriptor in each iteration. To limit the time spent on new connections, the queue keeps
  * their watches in a separate epoll set, which libuv polls as a single descriptor. */
 #include <errno.h>
-#include <poll.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -19,6 +18,8 @@ static_assert((int)KL_READABLE == UV_READABLE && (int)KL_WRITABLE == UV_WRITABLE
  * the close. */
 #define MAX_QUEUED_EVENTS 12
 
+#define EVENTS_PER_POLL 8
+
 #define MIN_SLICE_NS 20000
 #define MAX_SLICE_NS 10000000
 
@@ -28,8 +29,12 @@ struct kl_new_conn_queue {
      * watches. */
     int fd;
     struct kl_watch *watch; /* The watch on fd, created when the first connection is added. */
-    /* When the last time slice ran out with events left; 0 if it handled them all. */
-    int64_t slice_ended_ns;
+    /* The events of the last poll that are not handled yet, in order. Their descriptors stay ready,
+     * so the loop returns to them in its next iteration. */
+    struct epoll_event ready[EVENTS_PER_POLL];
+    size_t ready_count;
+    bool has_unpolled;      /* The last poll filled the array, so the set may have more events. */
+    int64_t slice_ended_ns; /* When the last time slice ran out, if it left events in ready. */
 };
 
 struct kl_watch {
@@ -66,10 +71,22 @@ enum kl_status kl_watch_open(struct kl_loop *loop, int fd, void (*on_ready)(void
     return KL_OK;
 }
 
+static void drop_ready_event(struct kl_new_conn_queue *queue, const struct kl_watch *watch)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < queue->ready_count; i++) {
+        if (queue->ready[i].data.ptr != watch) {
+            queue->ready[kept++] = queue->ready[i];
+        }
+    }
+    queue->ready_count = kept;
+}
+
 static void remove_from_epoll(struct kl_watch *watch)
 {
     if (watch->events != 0) {
         (void)epoll_ctl(watch->queue->fd, EPOLL_CTL_DEL, watch->fd, NULL);
+        drop_ready_event(watch->queue, watch);
         watch->events = 0;
     }
 }
@@ -112,15 +129,18 @@ void kl_watch_close(struct kl_watch *watch)
     }
 }
 
-/* Handles one ready watch, or returns false if there is none. Events are fetched one at a time,
- * because any callback may close any watch. */
-static bool serve_one(struct kl_new_conn_queue *queue)
+static void poll_queue(struct kl_new_conn_queue *queue)
 {
-    struct epoll_event event;
-    if (epoll_wait(queue->fd, &event, 1, 0) != 1) {
-        return false;
-    }
+    const int count = epoll_wait(queue->fd, queue->ready, EVENTS_PER_POLL, 0);
+    queue->ready_count = (size_t)KL_MAX(count, 0);
+    queue->has_unpolled = count == EVENTS_PER_POLL;
+}
+
+static void serve_first(struct kl_new_conn_queue *queue)
+{
+    const struct epoll_event event = queue->ready[0];
     struct kl_watch *watch = event.data.ptr;
+    drop_ready_event(queue, watch);
     const bool has_failed = event.events & EPOLLERR;
     if (has_failed) {
         remove_from_epoll(watch);
@@ -129,7 +149,6 @@ static bool serve_one(struct kl_new_conn_queue *queue)
         kl_watch_set(watch, KL_READABLE);
     }
     watch->on_ready(watch->arg, has_failed ? KL_FAILED : KL_READABLE);
-    return true;
 }
 
 static void serve_queue(void *arg, unsigned events)
@@ -137,15 +156,17 @@ static void serve_queue(void *arg, unsigned events)
     (void)events;
     struct kl_new_conn_queue *queue = arg;
     const int64_t began_ns = kl_monotonic_ns();
-    const int64_t waited_ns = queue->slice_ended_ns > 0 ? began_ns - queue->slice_ended_ns : 0;
+    const int64_t waited_ns = queue->ready_count > 0 ? began_ns - queue->slice_ended_ns : 0;
     const int64_t ends_ns = began_ns + KL_MIN(KL_MAX(waited_ns, MIN_SLICE_NS), MAX_SLICE_NS);
-    queue->slice_ended_ns = 0;
-    while (serve_one(queue)) {
-        if (kl_monotonic_ns() >= ends_ns) {
-            /* Use poll to check for more events, because epoll_wait would move the next ready
-             * descriptor to the back of the ready list. */
-            const bool has_more = poll(&(struct pollfd){ queue->fd, POLLIN }, 1, 0) == 1;
-            queue->slice_ended_ns = has_more ? kl_monotonic_ns() : 0;
+    if (queue->ready_count == 0) {
+        poll_queue(queue);
+    }
+    while (queue->ready_count > 0) {
+        serve_first(queue);
+        if (queue->ready_count == 0 && queue->has_unpolled) {
+            poll_queue(queue);
+        }
+        if (queue->ready_count > 0 && (queue->slice_ended_ns = kl_monotonic_ns()) >= ends_ns) {
             return;
         }
     }

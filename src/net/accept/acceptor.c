@@ -129,7 +129,7 @@ static void on_accept_failed(struct kl_socket_server *server, struct kl_listener
                              int errnum)
 {
     if (errnum == EAGAIN) {
-        listener->may_have_backlog = false;
+        listener->accepts_left = 0;
         return;
     }
     if (errnum != EMFILE && errnum != ENFILE && errnum != ENOBUFS && errnum != ENOMEM) {
@@ -148,7 +148,7 @@ static void on_accept_failed(struct kl_socket_server *server, struct kl_listener
 static bool accept_one(struct kl_socket_server *server, struct kl_listener *listener)
 {
     const int64_t now_ms = kl_loop_now_ms(server->acceptor_loop);
-    if (!listener->watch || !listener->may_have_backlog || is_backing_off(listener, now_ms)) {
+    if (!listener->watch || listener->accepts_left == 0 || is_backing_off(listener, now_ms)) {
         return false;
     }
     pthread_mutex_lock(&server->mutex);
@@ -159,6 +159,7 @@ static bool accept_one(struct kl_socket_server *server, struct kl_listener *list
         return false;
     }
 
+    listener->accepts_left--;
     union kl_sockaddr address = { .v6 = { 0 } };
     socklen_t size = sizeof(address);
     struct kl_accepted_socket accepted = {
@@ -241,18 +242,25 @@ static int64_t update_block(struct kl_socket_server *server,
     }
     const bool is_blocked = kl_listener_is_blocked(listener);
     kl_watch_set(listener->watch, is_blocked ? 0 : KL_READABLE);
-    listener->may_have_backlog = listener->may_have_backlog || is_blocked;
+    if (is_blocked) {
+        listener->accepts_left = ACCEPTS_PER_RUN;
+    }
     if (listener->block.cause != KL_NOT_BLOCKED && listener->block.cause != before) {
         report_blocked(server, listener_policy);
     }
     return listener->block.until_ms > now_ms ? listener->block.until_ms : INT64_MAX;
 }
 
+/* An accept that finds nothing costs almost as much as one that succeeds, because the kernel
+ * allocates the socket first. So assume that one socket waits, unless the listener was readable in
+ * the previous iteration too. */
 static void on_readable(void *arg, unsigned events)
 {
     (void)events;
     struct kl_listener *listener = arg;
-    listener->may_have_backlog = true;
+    const uint64_t iteration = kl_loop_iteration(listener->server->acceptor_loop);
+    listener->accepts_left = iteration == listener->readable_iteration + 1 ? ACCEPTS_PER_RUN : 1;
+    listener->readable_iteration = iteration;
     kl_acceptor_run(listener->server);
 }
 

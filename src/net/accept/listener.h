@@ -33,7 +33,8 @@ struct kl_listener {
     /* Only the acceptor loop uses the following fields. */
     struct kl_socket_server *server;
     struct kl_watch *watch;
-    bool may_have_backlog;
+    unsigned accepts_left;       /* How many more accepts to try before the next poll. */
+    uint64_t readable_iteration; /* The loop's last iteration in which the socket was readable. */
 };
 
 /* Resolves the host, which may block. Does not bind the socket. */

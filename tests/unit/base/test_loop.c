@@ -206,6 +206,42 @@ START_TEST(an_iteration_counts_work_and_not_sleep)
 }
 END_TEST
 
+struct ordered_task {
+    struct kl_task task;
+    struct ordered_task *posts_first;
+    int place;
+};
+
+static int run_count;
+
+static void record_place(struct kl_task *task)
+{
+    struct ordered_task *ordered = KL_CONTAINER_OF(task, struct ordered_task, task);
+    ordered->place = ++run_count;
+    if (ordered->posts_first) {
+        kl_loop_post_first(loop, &ordered->posts_first->task);
+    }
+}
+
+START_TEST(a_task_that_is_posted_first_runs_before_those_already_queued)
+{
+    struct ordered_task urgent = { .task.run = record_place };
+    struct ordered_task earlier = { .task.run = record_place, .posts_first = &urgent };
+    struct ordered_task later = { .task.run = record_place };
+    kl_loop_post(loop, &earlier.task);
+    kl_loop_post(loop, &later.task);
+    kl_loop_step(loop, 0);
+    ck_assert_int_eq(earlier.place, 1);
+    ck_assert_int_eq(urgent.place, 2);
+    ck_assert_int_eq(later.place, 3);
+
+    /* It also runs when no other task is queued. */
+    kl_loop_post_first(loop, &urgent.task);
+    ck_assert(kl_loop_flush(loop));
+    ck_assert_int_eq(urgent.place, 4);
+}
+END_TEST
+
 #define NEW_CONN_COUNT 20
 
 struct conn {
@@ -261,15 +297,21 @@ START_TEST(many_new_connections_do_not_delay_an_established_one)
     ck_assert_int_eq(established.served_count, NEW_CONN_COUNT + 1);
     ck_assert_int_eq(served_count, 2);
 
-    /* A watch that is closed while ready gets no callback, and all the others are still served. */
-    close_conn(&new_conns[NEW_CONN_COUNT - 1]);
+    /* A watch that is closed while ready gets no callback, whether or not the queue has polled its
+     * event yet. All the others are still served. */
+    const int polled = 2;
+    const int unpolled = NEW_CONN_COUNT - 1;
+    close_conn(&new_conns[polled]);
+    close_conn(&new_conns[unpolled]);
     for (int pass = 0; pass < NEW_CONN_COUNT; pass++) {
         kl_loop_step(loop, 0);
     }
-    ck_assert_int_eq(new_conns[NEW_CONN_COUNT - 1].served_count, 0);
-    for (int i = 0; i < NEW_CONN_COUNT - 1; i++) {
-        ck_assert_int_eq(new_conns[i].served_count, 1);
-        close_conn(&new_conns[i]);
+    for (int i = 0; i < NEW_CONN_COUNT; i++) {
+        const bool is_closed = i == polled || i == unpolled;
+        ck_assert_int_eq(new_conns[i].served_count, is_closed ? 0 : 1);
+        if (!is_closed) {
+            close_conn(&new_conns[i]);
+        }
     }
     close_conn(&established);
     kl_new_conn_queue_close(queue);
@@ -301,6 +343,7 @@ UNIT_CASE(loop, tc)
     tcase_add_test(tc, timers_fire_in_order_and_never_early);
     tcase_add_test(tc, jobs_run_on_an_executor_and_finish_on_their_loop);
     tcase_add_test(tc, tasks_from_one_thread_run_in_order);
+    tcase_add_test(tc, a_task_that_is_posted_first_runs_before_those_already_queued);
     tcase_add_test(tc, a_task_that_keeps_posting_does_not_starve_sockets);
     tcase_add_test(tc, an_rcu_value_outlives_the_callback_that_read_it);
     tcase_add_test(tc, an_iteration_counts_work_and_not_sleep);
