@@ -1,29 +1,33 @@
-/* Queues wake-ups for each loop, and runs them in one task. */
+/* Queues wake-ups for each loop, and runs them a few at a time. */
 #include "klamm/replica/wakeup.h"
 
 #include <stdlib.h>
 
 #include "klamm/base/alloc.h"
 
+/* After this many wake-ups, the loop sends their responses and runs its other tasks. So a record
+ * that wakes many consumers delays neither the first of them nor the producer's acknowledgement. */
+#define WAKEUPS_PER_TASK 16
+
 static _Thread_local struct kl_waker *unflushed;
 
 static void run_wakeups(struct kl_task *task)
 {
     struct kl_waker *waker = KL_CONTAINER_OF(task, struct kl_waker, task);
-    /* Wake-ups that are signalled from now on queue behind the marker, and run in the next
-     * iteration. */
-    struct kl_list marker;
-
     pthread_mutex_lock(&waker->mutex);
-    waker->is_posted = false;
-    kl_list_push_back(&waker->signalled, &marker);
-    for (struct kl_list *link; (link = kl_list_pop_front(&waker->signalled)) != &marker;) {
+    for (int i = 0; i < WAKEUPS_PER_TASK && !kl_list_is_empty(&waker->signalled); i++) {
+        struct kl_wakeup *wakeup =
+            KL_CONTAINER_OF(kl_list_pop_front(&waker->signalled), struct kl_wakeup, link);
         pthread_mutex_unlock(&waker->mutex);
-        struct kl_wakeup *wakeup = KL_CONTAINER_OF(link, struct kl_wakeup, link);
         wakeup->on_woken(wakeup);
         pthread_mutex_lock(&waker->mutex);
     }
+    const bool has_more = !kl_list_is_empty(&waker->signalled);
+    waker->is_posted = has_more;
     pthread_mutex_unlock(&waker->mutex);
+    if (has_more) {
+        kl_loop_post(waker->loop, task);
+    }
 }
 
 struct kl_wakers *kl_wakers_new(void)

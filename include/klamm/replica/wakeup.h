@@ -1,5 +1,5 @@
 /* Lets any thread schedule a callback for an object on that object's own loop. A loop gets one task
- * per iteration, however many of its objects are signalled. Unlike a task, a wake-up can be
+ * at a time, however many of its objects are signalled. Unlike a task, a wake-up can be
  * cancelled.
  *
  * Signals are raised with a partition's mutex held. The system call that wakes the loop is deferred

@@ -174,11 +174,16 @@ static void end(struct kl_call *call, enum call_state state)
         kl_budget_refund(conn->account, call->reserved_bytes);
     }
     conn->decoded_bytes -= call->decoded_bytes;
-    conn->exclusive_count -= call->state == CALL_EXCLUSIVE;
+    const bool was_exclusive = call->state == CALL_EXCLUSIVE;
+    conn->exclusive_count -= was_exclusive;
     conn->open_count--;
     call->state = state;
     queue_finished_replies(conn);
-    if (!kl_conn_is_closed(conn)) {
+    /* The replies to overlapping calls wait for the loop's other tasks, which may add replies to
+     * the same write. The reply to an exclusive call, such as a Fetch, gains nothing by waiting. */
+    if (!kl_conn_is_closed(conn) && was_exclusive) {
+        kl_conn_resume_next(conn);
+    } else if (!kl_conn_is_closed(conn)) {
         kl_conn_resume_soon(conn);
     }
     kl_conn_release(conn);

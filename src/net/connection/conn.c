@@ -226,13 +226,23 @@ bool kl_conn_evict(struct kl_conn *conn)
     return true;
 }
 
-void kl_conn_resume_soon(struct kl_conn *conn)
+static void resume(struct kl_conn *conn, void (*post)(struct kl_loop *, struct kl_task *))
 {
     if (!conn->is_running && !conn->is_task_posted) {
         conn->is_task_posted = true;
         conn->references++;
-        kl_loop_post(conn->processor->loop, &conn->task);
+        post(conn->processor->loop, &conn->task);
     }
+}
+
+void kl_conn_resume_soon(struct kl_conn *conn)
+{
+    resume(conn, kl_loop_post);
+}
+
+void kl_conn_resume_next(struct kl_conn *conn)
+{
+    resume(conn, kl_loop_post_first);
 }
 
 bool kl_conn_is_waiting_for_server(const struct kl_conn *conn)

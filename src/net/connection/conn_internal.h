@@ -145,6 +145,9 @@ void kl_conn_release(struct kl_conn *conn);
 /* Posts a task that runs process_events for the connection before the loop next sleeps. */
 void kl_conn_resume_soon(struct kl_conn *conn);
 
+/* The same, but ahead of the loop's other tasks. */
+void kl_conn_resume_next(struct kl_conn *conn);
+
 /* Whether the server is the reason that the connection is inactive: it has an open call, is
  * throttled, or waits for memory or for its TLS handshake to run. It does not count as idle
  * then. */
