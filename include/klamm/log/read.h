@@ -38,6 +38,9 @@ struct kl_read_request {
      * are copied, and max_copy_bytes applies as well as max_bytes. */
     bool is_for_response;
     size_t max_copy_bytes;
+    /* The reader has just been woken from waiting for this log to grow. The log's last batch is
+     * then new, so it is taken to be in the page cache without asking the kernel. */
+    bool was_woken;
 };
 
 static inline bool kl_read_lists_aborted(const struct kl_read_request *read)

@@ -15,6 +15,7 @@ struct reading {
     struct kl_read_result *result;
     struct kl_cached_file *handle; /* Borrowed from the result's pin. */
     struct kl_buf *out;            /* If not NULL, the batches are copied to its end. */
+    bool is_just_written;          /* The extent is the batch that woke the reader. */
     int64_t unchecked_offset; /* An offset at which the .txnindex must first be checked, or -1. */
 };
 
@@ -160,6 +161,9 @@ static enum kl_status plan_read(struct kl_log_access *access, void *arg)
         KL_TRY(list_aborted(access, index, read->offset, result));
     }
     reading->handle = handle;
+    reading->is_just_written = read->was_woken && !read->may_block &&
+                               access->log->segments.items[index]->recent.count > 0 &&
+                               first.last_offset + 1 == result->offsets.end;
     result->extent = (struct kl_extent){ kl_cached_file_pin(handle), first.position,
                                          (size_t)(stop.position - first.position) };
     return KL_OK;
@@ -193,7 +197,7 @@ static enum kl_status load_extent(const struct reading *reading, struct kl_error
                    ? kl_file_read(file, extent.position, data, extent.size, error)
                    : kl_file_read_cached(file, extent.position, data, extent.size, error);
     }
-    if (kl_file_is_cached(file, extent.position, extent.size)) {
+    if (reading->is_just_written || kl_file_is_cached(file, extent.position, extent.size)) {
         return KL_OK;
     }
     if (!reading->read->may_block) {

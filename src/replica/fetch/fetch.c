@@ -74,6 +74,7 @@ struct kl_fetch {
 
     struct kl_wakeup wakeup;
     struct kl_timer timer;
+    bool was_woken;      /* A change to a partition started the current pass. */
     bool is_interrupted; /* A follower's next request is waiting behind this one. */
     bool is_abandoned;
 };
@@ -295,6 +296,7 @@ static void read_entry(struct kl_fetch *fetch, struct kl_fetch_entry *entry, int
         .max_remote_load_bytes =
             max_remote_bytes - KL_MIN(fetch->progress.loading_bytes, max_remote_bytes),
         .at_least_one = bytes == 0,
+        .was_woken = fetch->was_woken,
         .listen = fetch->has_session || fetch->listens_past_deadline ||
                   (!has_enough(fetch) && now_ms < fetch->deadline_ms),
         .now_ms = now_ms,
@@ -392,12 +394,16 @@ static bool run_pass(struct kl_fetch *fetch)
 
 static void on_woken(struct kl_wakeup *wakeup)
 {
-    run_pass(KL_CONTAINER_OF(wakeup, struct kl_fetch, wakeup));
+    struct kl_fetch *fetch = KL_CONTAINER_OF(wakeup, struct kl_fetch, wakeup);
+    fetch->was_woken = true;
+    run_pass(fetch);
 }
 
 static void on_expired(struct kl_timer *timer)
 {
-    run_pass(KL_CONTAINER_OF(timer, struct kl_fetch, timer));
+    struct kl_fetch *fetch = KL_CONTAINER_OF(timer, struct kl_fetch, timer);
+    fetch->was_woken = false;
+    run_pass(fetch);
 }
 
 void kl_fetch_expire(struct kl_fetch *fetch)

@@ -251,6 +251,7 @@ static void read_records(struct kl_partition *partition, const struct kl_partiti
         .at_least_one = limits->at_least_one,
         .is_for_response = true,
         .max_copy_bytes = limits->max_copy_bytes,
+        .was_woken = limits->was_woken,
     };
     result->needs_reread = true;
     if (query.max_bytes == 0 && !query.at_least_one) {

@@ -58,6 +58,7 @@ struct kl_fetch_limits {
     size_t max_bytes;
     size_t max_copy_bytes; /* As in struct kl_read_request. */
     bool at_least_one;
+    bool was_woken;               /* As in struct kl_read_request. */
     size_t max_cold_bytes;        /* The most for which a cold read may be started. */
     size_t max_remote_bytes;      /* The most to return from the remote tier. */
     size_t max_remote_load_bytes; /* The most for which a load from there may be started. */
