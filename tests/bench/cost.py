@@ -23,21 +23,29 @@ from bench.report import FloorComparison, new_parser
 from bench.traffic import GB
 from support.admin import reassign
 from support.errors import Error
+from support.pki import new_authority
 from support.records import build_batch
 from support.util import unique, wait_until
 from support.wire import encode_request, frame
+
+TLS_LISTENERS = {"PLAINTEXT": "PLAINTEXT", "SSL": "SSL"}
+
+
+def connect_load(node):
+    """A connection for the measured requests. It uses TLS if the node has a listener for that."""
+    return generator.start_tls(node.connect("SSL")) if "SSL" in node.ports else node.connect()
 
 
 def produce_cost(node, records, codec, *, partitions, connections, turns):
     """Returns the broker's CPU seconds per Produce request."""
     topic, batch = traffic.new_topic(node, partitions), build_batch(records, codec)
     scripts = [
-        (node.connect(), traffic.produce_frame(topic, number % partitions, batch))
+        (connect_load(node), traffic.produce_frame(topic, number % partitions, batch))
         for number in range(connections)
     ]
     touch_pages(node, len(batch) * connections * turns)
     seconds, _ = cpu_during(lambda: generator.saturate(scripts, turns), node)
-    stored = traffic.stored(scripts[0][0], topic, range(partitions))
+    stored = traffic.stored(node.connect(), topic, range(partitions))
     assert stored == connections * turns * len(records)
     node.close_clients()
     traffic.discard(topic, node)
@@ -69,6 +77,11 @@ def bulk_produce(node):
     return one_round
 
 
+def tls_produce(node):
+    one_round = bulk_produce(node)
+    return lambda: one_round()[:1]
+
+
 def compressed_produce(codec, node):
     records, shape = traffic.json_events(200), {"partitions": 8, "connections": 8, "turns": 800}
     return lambda: (produce_cost(node, records, codec, **shape) / len(records) * 1e6,)
@@ -83,7 +96,7 @@ def cached_fetch(node):
     frames = traffic.fetch_frames(topic, offsets, size)
 
     def one_round():
-        with node.connect() as client:
+        with connect_load(node) as client:
             seconds, got = cpu_during(lambda: generator.saturate([(client, frames)], turns), node)
         assert got > turns * size
         return (seconds / got * GB,)
@@ -270,6 +283,8 @@ ROWS = {
         for codec in ("gzip", "lz4", "zstd")
     },
     "fetch": (cached_fetch, ("CPU per GB fetched from the page cache, s", 1, 1.2)),
+    "tls-produce": (tls_produce, ("CPU per GB produced over TLS, s", 1, 2.5)),
+    "tls-fetch": (cached_fetch, ("CPU per GB fetched over TLS, s", 1, 2.2)),
     "delivery": (
         delivery,
         ("Produce to parked consumer, p50, µs", 1e6, 2),
@@ -290,6 +305,7 @@ ROWS = {
     "replicated": (replicated_produce, ("CPU of three brokers per GB at acks=all, s", 1, 4)),
     "copy": (replica_copy, ("CPU of three brokers per GB copied to two new replicas, s", 1, 4)),
 }
+TLS_ROWS = ("tls-produce", "tls-fetch")
 CLUSTER_ROWS = ("replicated", "copy")
 
 
@@ -307,10 +323,19 @@ def main():
     options = new_parser(__doc__, rows=ROWS, rounds=5, warms=True).parse_args()
     table = FloorComparison()
     defaults = {kind: default_options(kind, PROMPT_DELETION) for kind in options.kinds}
-    if single := [name for name in ROWS if name in options.rows and name not in CLUSTER_ROWS]:
+    if single := [n for n in ROWS if n in options.rows and n not in TLS_ROWS + CLUSTER_ROWS]:
         with new_node_manager() as (manager, directory):
             nodes = {kind: manager.broker(**arguments) for kind, arguments in defaults.items()}
             for name in single:
+                measure(table, name, nodes, directory, options)
+    if secure := [name for name in TLS_ROWS if name in options.rows]:
+        with new_node_manager() as (manager, directory):
+            config = PROMPT_DELETION | new_authority(directory).issue().broker_config()
+            nodes = {
+                kind: manager.broker(listeners=TLS_LISTENERS, **default_options(kind, config))
+                for kind in options.kinds
+            }
+            for name in secure:
                 measure(table, name, nodes, directory, options)
     if clustered := [name for name in CLUSTER_ROWS if name in options.rows]:
         with new_node_manager() as (manager, directory):

@@ -1,14 +1,15 @@
 /* The least that any broker must do for a request, as the benchmarks' lower bound: one epoll loop
  * that decodes nothing but a frame's size and API key.
  *
- *   floor FETCH_BYTES PARTITIONS
+ *   floor FETCH_BYTES PARTITIONS [PEM_FILE]
  *
  * It listens on loopback, prints its port, and keeps files in this directory. A Produce is cut into
  * PARTITIONS equal parts. Each is checksummed and appended to a file that belongs to that part and
  * that connection, and then the request is answered. A Fetch gets the next FETCH_BYTES of the file
  * `backlog` by sendfile. If FETCH_BYTES is 0, a connection's nth Fetch waits for the nth Produce
  * instead, and gets the latest one from memory. Any other request is only answered. The responses
- * are zeros. */
+ * are zeros. With PEM_FILE, which holds a key and its certificates, connections use TLS, and
+ * the backlog is read and encrypted. */
 #include <fcntl.h>
 #include <isa-l/crc.h>
 #include <stdbool.h>
@@ -19,6 +20,7 @@
 #include <sys/uio.h>
 
 #include "floor_sockets.h"
+#include "floor_tls.h"
 
 #define PREFIX_BYTES 4
 #define RESPONSE_BYTES 64
@@ -55,6 +57,8 @@ struct server {
     int waiting_sockets[MAX_SOCKETS];
 };
 
+static SSL *session_by_socket[MAX_SOCKETS]; /* NULL for plaintext. */
+
 /* Sends a response's header, which announces body_size more bytes, and the body if there is one. */
 static void respond(int socket, uint32_t checksum, void *body, size_t body_size)
 {
@@ -62,6 +66,11 @@ static void respond(int socket, uint32_t checksum, void *body, size_t body_size)
         htonl(RESPONSE_BYTES - PREFIX_BYTES + body_size),
         checksum,
     };
+    if (session_by_socket[socket]) {
+        tls_write(session_by_socket[socket], header, sizeof(header), body_size > 0);
+        tls_write(session_by_socket[socket], body, body ? body_size : 0, !body && body_size > 0);
+        return;
+    }
     struct iovec parts[] = { { header, sizeof(header) }, { body, body_size } };
     const struct msghdr message = { .msg_iov = parts, .msg_iovlen = body ? 2 : 1 };
     check(sendmsg(socket, &message, !body && body_size > 0 ? MSG_MORE : 0), "sendmsg");
@@ -105,16 +114,22 @@ static void fetch_backlog(struct server *server, int socket)
     }
     respond(socket, 0, NULL, server->fetch_bytes);
     for (size_t left = server->fetch_bytes; left > 0;) {
-        left -= (size_t)check(sendfile(socket, server->backlog, &server->backlog_position, left),
-                              "sendfile");
+        SSL *session = session_by_socket[socket];
+        off_t *position = &server->backlog_position;
+        left -= session
+                    ? tls_send_file(session, server->backlog, position, left)
+                    : (size_t)check(sendfile(socket, server->backlog, position, left), "sendfile");
     }
 }
 
 /* Returns false once the client has closed the connection. */
 static bool serve(struct server *server, struct connection *connection)
 {
-    const ssize_t size = read(connection->socket, connection->request + connection->size,
-                              MAX_REQUEST_BYTES - connection->size);
+    SSL *session = session_by_socket[connection->socket];
+    uint8_t *end = connection->request + connection->size;
+    const size_t room = MAX_REQUEST_BYTES - connection->size;
+    const ssize_t size =
+        session ? tls_read(session, end, room) : read(connection->socket, end, room);
     if (size <= 0) {
         return false;
     }
@@ -142,7 +157,7 @@ static bool serve(struct server *server, struct connection *connection)
     return true;
 }
 
-static void accept_connection(int poller, int listener)
+static void accept_connection(int poller, int listener, SSL_CTX *tls)
 {
     static struct connection by_socket[MAX_SOCKETS];
     const int socket = (int)check(accept(listener, NULL, NULL), "accept");
@@ -150,6 +165,7 @@ static void accept_connection(int poller, int listener)
         errx(1, "too many connections");
     }
     struct connection *connection = &by_socket[socket];
+    session_by_socket[socket] = tls ? tls_accept(tls, socket) : NULL;
     connection->socket = socket;
     connection->file_count = connection->fetch_count = connection->size = 0;
     watch(poller, connection->socket, connection);
@@ -160,13 +176,14 @@ static void close_connection(const struct connection *connection)
     for (size_t i = 0; i < connection->file_count; i++) {
         close(connection->files[i]);
     }
+    SSL_free(session_by_socket[connection->socket]);
     close(connection->socket);
 }
 
 int main(int argc, char **argv)
 {
-    if (argc != 3) {
-        errx(2, "usage: floor FETCH_BYTES PARTITIONS");
+    if (argc != 3 && argc != 4) {
+        errx(2, "usage: floor FETCH_BYTES PARTITIONS [PEM_FILE]");
     }
     struct server server = { .fetch_bytes = strtoul(argv[1], NULL, 10),
                              .partition_count = strtoul(argv[2], NULL, 10) };
@@ -177,6 +194,7 @@ int main(int argc, char **argv)
         server.backlog = (int)check(open("backlog", O_RDONLY), "open");
         server.backlog_size = lseek(server.backlog, 0, SEEK_END);
     }
+    SSL_CTX *tls = argc == 4 ? tls_new_context(argv[3]) : NULL;
     const int poller = (int)check(epoll_create1(0), "epoll_create1");
     const int listener = listen_on_loopback();
     watch(poller, listener, NULL);
@@ -186,7 +204,7 @@ int main(int argc, char **argv)
         for (long i = 0; i < count; i++) {
             struct connection *connection = events[i].data.ptr;
             if (!connection) {
-                accept_connection(poller, listener);
+                accept_connection(poller, listener, tls);
             } else if (!serve(&server, connection)) {
                 close_connection(connection);
             }

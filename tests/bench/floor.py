@@ -11,6 +11,7 @@ import subprocess
 
 from bench import generator, traffic
 from bench.measure import LIBRARIES, cpu_during, percentile, touch_pages
+from support.pki import new_authority
 from support.processes import spawn
 from support.records import build_batch
 from support.wire import Connection, frame
@@ -22,21 +23,24 @@ FOLLOW = 2  # The API key of that request in replica_floor.c.
 class Floor(contextlib.ExitStack):
     """A running floor, which is killed on exit, with the attributes that measure.py needs."""
 
-    def __init__(self, directory, fetch_bytes=0, partitions=1, program="floor"):
+    def __init__(self, directory, fetch_bytes=0, partitions=1, program="floor", *, uses_tls=False):
         super().__init__()
         command = [LIBRARIES / program, fetch_bytes, partitions]
+        command += [new_authority(directory).issue().pem_path] if uses_tls else []
+        self._uses_tls = uses_tls
         process = spawn(command, cwd=directory, stdout=subprocess.PIPE)
         self.enter_context(process)
         self.callback(process.kill)
         self.directory, self.pid, self.port = directory, process.pid, int(process.stdout.readline())
 
     def connect(self):
-        return self.enter_context(Connection("127.0.0.1", self.port))
+        client = self.enter_context(Connection("127.0.0.1", self.port))
+        return generator.start_tls(client) if self._uses_tls else client
 
 
-def produce_cost(directory, records, *, partitions, connections, turns):
+def produce_cost(directory, records, *, partitions, connections, turns, uses_tls=False):
     batch = build_batch(records)
-    with Floor(directory) as floor:
+    with Floor(directory, uses_tls=uses_tls) as floor:
         scripts = [
             (floor.connect(), traffic.produce_frame(TOPIC, number % partitions, batch))
             for number in range(connections)
@@ -50,12 +54,13 @@ def small_produce(directory):
     return lambda: (produce_cost(directory, traffic.SMALL, **traffic.SMALL_SHAPE),)
 
 
-def bulk_produce(directory):
+def bulk_produce(directory, *, uses_tls=False):
     per_gb = traffic.GB / len(build_batch(traffic.BULK))
-    return lambda: (produce_cost(directory, traffic.BULK, **traffic.BULK_SHAPE) * per_gb,)
+    shape = traffic.BULK_SHAPE | {"uses_tls": uses_tls}
+    return lambda: (produce_cost(directory, traffic.BULK, **shape) * per_gb,)
 
 
-def cached_fetch(directory):
+def cached_fetch(directory, *, uses_tls=False):
     batch = build_batch(traffic.BULK)
     size = len(batch) * traffic.BATCHES_PER_FETCH
     with (directory / "backlog").open("wb", buffering=0) as backlog:
@@ -63,7 +68,7 @@ def cached_fetch(directory):
             backlog.write(batch)
 
     def one_round():
-        with Floor(directory, size) as floor:
+        with Floor(directory, size, uses_tls=uses_tls) as floor:
             scripts = [(floor.connect(), traffic.fetch_frames(TOPIC, [0], size))]
             seconds, got = cpu_during(lambda: generator.saturate(scripts, traffic.FETCHES), floor)
         assert got > traffic.FETCHES * size
@@ -170,6 +175,8 @@ ROUNDS = {
     "small": small_produce,
     "bulk": bulk_produce,
     "fetch": cached_fetch,
+    "tls-produce": functools.partial(bulk_produce, uses_tls=True),
+    "tls-fetch": functools.partial(cached_fetch, uses_tls=True),
     "delivery": delivery,
     "connect": connect,
     "wide": wide_produce,

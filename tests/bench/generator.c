@@ -1,8 +1,9 @@
 /* The benchmarks' load generator: sends pre-built request frames, and times the responses.
- * generator.py loads it. Sockets are blocking. Each exported function returns the number of bytes
- * received, or a negated errno. Threads: any, as long as no two share a script. */
+ * generator.py loads it. Sockets are blocking. Each load returns the number of bytes received, or a
+ * negated errno. Threads: any, as long as no two share a script. */
 #include <errno.h>
 #include <netinet/in.h>
+#include <openssl/ssl.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -22,6 +23,7 @@ struct script {
     int64_t fd;
     const uint8_t *frames;
     int64_t size;
+    SSL *tls; /* NULL for plaintext. */
     int64_t position;
     int64_t sent_count;
     int64_t arrived_bytes; /* Received so far, of the current response. */
@@ -33,6 +35,8 @@ int64_t probe(struct script *scripts, int64_t count, int64_t turns, int64_t paus
               int64_t *times_ns);
 int64_t deliver(struct script *scripts, int64_t turns, int64_t pause_ns, int64_t *times_ns);
 int64_t reconnect(struct script *script, int64_t port, int64_t turns);
+SSL *start_tls(int64_t fd);
+void free_tls(SSL *tls);
 
 static _Thread_local int64_t received_bytes;
 
@@ -70,14 +74,29 @@ static bool send_next(struct script *script)
     script->sent_count++;
     script->arrived_bytes = 0;
     errno = ETIMEDOUT; /* Reported after a short write, which sets no errno. */
-    return send((int)script->fd, frame, (size_t)size, MSG_NOSIGNAL) == size;
+    return (script->tls ? SSL_write(script->tls, frame, (int)size)
+                        : send((int)script->fd, frame, (size_t)size, MSG_NOSIGNAL)) == size;
+}
+
+/* Reads until OpenSSL has nothing buffered, since epoll would not report that. Only the first
+ * record is kept, for the size at the start of a response. */
+static ssize_t receive_records(SSL *tls, uint8_t *buffer)
+{
+    ssize_t total = 0;
+    int size;
+    do {
+        size = SSL_read(tls, buffer + (total > 0 ? READ_BYTES / 2 : 0), READ_BYTES / 2);
+        total += size;
+    } while (size > 0 && SSL_has_pending(tls));
+    return size > 0 ? total : -1;
 }
 
 static bool receive_some(struct script *script)
 {
     static _Thread_local uint8_t buffer[READ_BYTES];
     errno = ECONNRESET; /* Reported at end of stream, which sets no errno. */
-    const ssize_t size = recv((int)script->fd, buffer, sizeof(buffer), 0);
+    const ssize_t size = script->tls ? receive_records(script->tls, buffer)
+                                     : recv((int)script->fd, buffer, sizeof(buffer), 0);
     for (ssize_t i = 0; i < size && script->arrived_bytes + i < PREFIX_BYTES; i++) {
         script->prefix[script->arrived_bytes + i] = buffer[i];
     }
@@ -184,4 +203,28 @@ int64_t reconnect(struct script *script, int64_t port, int64_t turns)
         close(fd);
     }
     return outcome(is_ok);
+}
+
+/* Does a TLS 1.3 handshake on a connected socket, or returns NULL. It offers only the cipher that
+ * OpenSSL and Java both prefer, so that every server does the same work. The server is the
+ * benchmark's own, so its certificate is not checked. */
+SSL *start_tls(int64_t fd)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_client_method());
+    SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
+    SSL_CTX_set_ciphersuites(context, "TLS_AES_256_GCM_SHA384");
+    SSL_CTX_set_read_ahead(context, 1);
+    SSL_CTX_set_default_read_buffer_len(context, READ_BYTES / 4);
+    SSL *tls = SSL_new(context);
+    SSL_CTX_free(context);
+    if (SSL_set_fd(tls, (int)fd) != 1 || SSL_connect(tls) != 1) {
+        SSL_free(tls);
+        return NULL;
+    }
+    return tls;
+}
+
+void free_tls(SSL *tls)
+{
+    SSL_free(tls);
 }

@@ -8,10 +8,14 @@ import functools
 import os
 import socket
 import struct
+import weakref
 from ctypes import c_int64
 
 from bench.measure import LIBRARIES
 from support.util import WAIT_SECONDS
+
+
+_tls_sessions = weakref.WeakKeyDictionary()
 
 
 class _Script(ctypes.Structure):
@@ -19,6 +23,7 @@ class _Script(ctypes.Structure):
         ("fd", c_int64),
         ("frames", ctypes.c_char_p),
         ("size", c_int64),
+        ("tls", ctypes.c_void_p),
         ("progress", c_int64 * 4),
     )
 
@@ -37,13 +42,26 @@ def _call(name, *arguments):
     return result
 
 
+def start_tls(client):
+    """Does a handshake on a new client of a TLS listener, and returns the client. Only the loads in
+    this module can then use it."""
+    _library().start_tls.restype = ctypes.c_void_p
+    client.socket.setblocking(True)
+    session = _library().start_tls(c_int64(client.socket.fileno()))
+    assert session, "the TLS handshake failed"
+    _tls_sessions[client] = session
+    weakref.finalize(client, _library().free_tls, ctypes.c_void_p(session))
+    return client
+
+
 @contextlib.contextmanager
 def _as_c_scripts(scripts):
     for client, _ in scripts:
         client.socket.setblocking(True)
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             client.socket.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", WAIT_SECONDS, 0))
-    yield (_Script * len(scripts))(*((c.socket.fileno(), f, len(f)) for c, f in scripts))
+    fields = ((c.socket.fileno(), f, len(f), _tls_sessions.get(c)) for c, f in scripts)
+    yield (_Script * len(scripts))(*fields)
     for client, _ in scripts:
         client.socket.settimeout(WAIT_SECONDS)
 

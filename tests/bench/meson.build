@@ -2,12 +2,15 @@
 foreach name : ['generator', 'locks']
   shared_module(name, name + '.c',
     name_prefix: '',
-    dependencies: cc.find_library('dl', required: false),
+    dependencies: name == 'generator' ? dependency('openssl') : cc.find_library('dl', required: false),
     build_by_default: false,
   )
 endforeach
 
-executable('floor', 'floor.c', dependencies: dependency('libisal'), build_by_default: false)
+executable('floor', 'floor.c',
+  dependencies: [dependency('libisal'), dependency('openssl')],
+  build_by_default: false,
+)
 executable('replica_floor', 'replica_floor.c',
   dependencies: dependency('libisal'),
   build_by_default: false,
