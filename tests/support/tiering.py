@@ -6,6 +6,7 @@ import glob
 from collections import defaultdict
 
 from support import codec
+from support.configs import Resource, alter
 from support.errors import Error
 from support.storage import SMALL_SEGMENTS, files
 from support.util import wait_until
@@ -65,6 +66,13 @@ def wait_until_remote(node, topic, partition=0):
         return len(paths) == 1 and int(paths[0].stem)
 
     return wait_until(only_segment, f"{node} to keep only the active segment of {topic}")
+
+
+def set_max_metadata_batch(client, size):
+    """Makes __remote_log_metadata refuse batches above size. A broker may describe a change before
+    its partitions have it, but not before they have the previous one."""
+    alter(client, Resource.TOPIC, METADATA_TOPIC, {"max.message.bytes": size})
+    alter(client, Resource.TOPIC, METADATA_TOPIC, {"delete.retention.ms": size})
 
 
 def metadata_records(leader_of, topic):

@@ -69,6 +69,19 @@ KL_MUST_USE enum kl_status kl_partition_raise_start(struct kl_partition *partiti
                                                     int32_t leader_epoch, int64_t offset,
                                                     struct kl_error *error);
 
+/* Notes that DeleteRecords, retention or turning tiering off has deleted the records below offset,
+ * so that their remote segments may go. A log start offset alone does not show that, because it
+ * also rises when the metadata is rolled back to before the topic was tiered. The note is not
+ * saved. A rise is reported as KL_CHANGE_LOW_WATERMARK. Threads: any, here and in the next two. */
+void kl_partition_allow_remote_deletion(struct kl_partition *partition, int64_t offset);
+
+/* The highest such offset, or 0. */
+int64_t kl_partition_remote_deletable_end(struct kl_partition *partition);
+
+/* Notes that __remote_log_metadata records the deletion of each remote segment that lies wholly
+ * below offset, so that any later leader will finish it. DeleteRecords waits for that. */
+void kl_partition_on_remote_deletion_recorded(struct kl_partition *partition, int64_t offset);
+
 /* Closes a leader's active segment, unless it is empty. KL_CANCELLED and threads as above. */
 KL_MUST_USE enum kl_status kl_partition_roll(struct kl_partition *partition, int32_t leader_epoch,
                                              struct kl_error *error);

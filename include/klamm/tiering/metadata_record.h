@@ -17,6 +17,12 @@ enum kl_segment_state {
     KL_SEGMENT_DELETE_FINISHED,
 };
 
+/* Two updates to KL_SEGMENT_DELETE_FINISHED have ids that no segment has, so Kafka ignores them. A
+ * purge notice says that the partition's segments which were recorded before it may be purged. A
+ * barrier says nothing: a broker that has replayed its own has replayed every earlier record. */
+#define KL_PURGE_NOTICE_ID ((struct kl_uuid){ "klamm-purge-note" })
+#define KL_BARRIER_ID ((struct kl_uuid){ "klamm-no-segment" })
+
 struct kl_segment_record {
     enum kl_segment_state state;
     /* An update has only the topic, topic id, partition, id, broker id, event timestamp and custom

@@ -15,6 +15,10 @@ struct kl_retention_input {
     bool is_new_leader;
     int64_t start_offset;
     int64_t local_start_offset;
+    /* The records below this offset are known to have been deleted on purpose. The log start does
+     * not show that: a replica takes its local start for it while the metadata, after a rollback,
+     * says that the topic is not tiered. */
+    int64_t deletable_end_offset;
     int64_t local_only_bytes; /* The size of the records that have not been copied. */
 
     int64_t retention_ms; /* Negative, here and in retention_bytes, for no limit. */
@@ -31,8 +35,13 @@ bool kl_retention_has_lost_epochs(const struct kl_retention_input *input);
  * local record that has not been copied. */
 int64_t kl_retention_start_offset(const struct kl_retention_input *input);
 
-/* Whether the deletion of the segment at position may start: it lies below the log start, or it is
- * an unfinished copy whose records other copies hold. */
+/* Where the finished copies end that are below the log start and past retention, or 0. A leader
+ * that raised the log start over them may have failed before it recorded their deletion. */
+int64_t kl_retention_expired_end_offset(const struct kl_retention_input *input);
+
+/* Whether the deletion of the segment at position may start. A finished copy must lie below both
+ * the log start and deletable_end_offset. An unfinished one must lie below the log start, or other
+ * copies must hold its records. */
 bool kl_retention_may_delete(const struct kl_retention_input *input, size_t position);
 
 /* Estimates the size of the records from from_offset up to until_offset, in a segment that has

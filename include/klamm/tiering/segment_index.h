@@ -64,7 +64,8 @@ bool kl_segment_index_next(const struct kl_segment_index *index, struct kl_epoch
 bool kl_segment_index_find_in_epoch(const struct kl_segment_index *index, struct kl_epoch_offset at,
                                     struct kl_arena *arena, struct kl_segment_match *match);
 
-/* The first offset of the log, at or above offset, that no finished copy holds. */
+/* The first offset of the log, at or above offset, that no finished copy holds. A copy that a
+ * purge notice has marked does not count, although it can still be read. */
 int64_t kl_segment_index_copied_end(const struct kl_segment_index *index,
                                     struct kl_epoch_view history, int64_t offset);
 
@@ -84,6 +85,8 @@ bool kl_segment_index_latest_run(const struct kl_segment_index *index, int32_t m
 struct kl_segment_index_stats {
     size_t count;            /* Of all segments whose deletion has not finished. */
     size_t unfinished_count; /* Of those whose copy or deletion has started and not finished. */
+    size_t deleting_count;   /* Of those whose deletion has started. */
+    size_t notice_count;     /* Of the purge notices that were applied. */
     int64_t copied_bytes;    /* The size of the finished copies. */
     /* The highest end_offset + 1 of a finished copy whose deletion has started, or 0. */
     int64_t deleted_end_offset;
@@ -101,6 +104,7 @@ struct kl_segment_summary {
     int64_t max_timestamp;
     int32_t size_bytes;
     int32_t last_epoch;
+    bool is_marked_for_purge; /* A purge notice has followed its first record. */
 };
 
 /* The segments have the positions 0 to count - 1, in the order of their start offsets. Applying a

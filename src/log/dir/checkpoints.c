@@ -40,6 +40,7 @@ static bool take_entry(void *arg, struct kl_str line)
         kl_map_put(&saved->by_name, kl_str_bytes(name), entry);
     }
     entry->offsets[reading->checkpoint] = KL_MAX(offset, 0);
+    entry->has_start |= reading->checkpoint == KL_CHECKPOINT_START;
     return true;
 }
 
@@ -83,9 +84,11 @@ static enum kl_status write_file(struct kl_log_dir *dir, enum kl_checkpoint chec
     struct kl_buf lines = { 0 };
     size_t count = 0;
     KL_EACH(log, logs) {
-        /* Kafka and Klamm both read a missing entry as 0. */
+        /* Kafka and Klamm both read a missing entry as 0. A start of 0 is still written if it is
+         * below the local start, to show that the records in between may be in the remote tier. */
         const int64_t offset = kl_log_checkpoint_offset(*log, checkpoint);
-        if (offset > 0) {
+        if (offset > 0 ||
+            (checkpoint == KL_CHECKPOINT_START && kl_log_offsets(*log).local_start > 0)) {
             kl_buf_printf(&lines, "%s %" PRId32 " %" PRId64 "\n", kl_log_identity(*log)->topic.data,
                           kl_log_identity(*log)->partition, offset);
             count++;

@@ -138,6 +138,7 @@ KL_MUST_USE enum kl_status kl_log_dir_mark_in_use(struct kl_log_dir *dir, struct
 struct kl_saved_offsets {
     struct kl_str name;
     int64_t offsets[KL_CHECKPOINT_COUNT];
+    bool has_start; /* log-start-offset-checkpoint has an entry, which may be 0. */
 };
 
 struct kl_dir_checkpoints {

@@ -108,6 +108,7 @@ static enum kl_status load_one(struct dir_loading *dir_load, struct kl_str name,
     const struct kl_saved_offsets *saved = kl_map_get(&dir_load->saved.by_name, kl_str_bytes(name));
     const struct kl_log_saved_state origin = {
         .saved = (saved ? saved : &nothing_saved)->offsets,
+        .has_start = saved && saved->has_start,
         .was_clean = kl_log_dir_was_clean(dir_load->dir),
         .knows_recovery_point = dir_load->saved.has_recovery_points,
     };

@@ -241,6 +241,7 @@ static enum kl_status load(struct kl_log *log, const struct kl_log_saved_state *
         KL_TRY(kl_log_add_segment(log, log->recovery_point, error));
     }
     check_clean_end(log, origin);
+    log->config.keeps_remote_start = origin->has_start && !log->is_metadata;
     return init_offsets(log, origin->saved, error);
 }
 

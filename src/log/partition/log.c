@@ -251,8 +251,9 @@ static void settle_start(struct kl_log *log, bool keeps_start)
     }
 }
 
-/* A low checkpointed start does not show that a loaded log was tiered, because the checkpoint of an
- * untiered log may have no entry for it. Leader epochs below its local start do. */
+/* A loaded log has keeps_remote_start set if the checkpoint has an entry for it. Without one, its
+ * start of 0 shows nothing, because Kafka writes none for most untiered logs. Leader epochs below
+ * the local start then show that it was tiered. */
 static bool may_have_remote_records(const struct kl_log *log)
 {
     return log->config.is_tiered || log->config.keeps_remote_start ||

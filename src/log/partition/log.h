@@ -13,6 +13,7 @@ struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t p
 /* What the log directory's checkpoints and clean-shutdown marker say about a log to be loaded. */
 struct kl_log_saved_state {
     const int64_t *saved; /* Indexed by enum kl_checkpoint. */
+    bool has_start;       /* The saved log start offset is an entry, and not the default of 0. */
     bool was_clean;
     /* The recovery point is reliable, so a gap in the offsets after it means that records were
      * lost. */

@@ -7,6 +7,7 @@
 #include "klamm/base/arena.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/properties.h"
+#include "klamm/replica/remote_tier.h"
 #include "manager/log_lifecycle.h"
 #include "manager/periodic_checks.h"
 #include "manager/table.h"
@@ -262,6 +263,10 @@ static void assign(const struct edit *edit, struct kl_partition *partition)
         partition->context->remote_tier && !config->remote_log_delete_on_disable;
     if (partition->log) {
         kl_log_configure(partition->log, &partition->log_config);
+        /* Tiering may be on again before the purge begins, which is then called off. */
+        if (!config->remote_storage_enable && config->remote_log_delete_on_disable) {
+            kl_partition_allow_remote_deletion(partition, kl_log_offsets(partition->log).start);
+        }
     }
     kl_partition_assign(partition, &assignment);
     kl_fetcher_manager_update(replicas->fetchers, partition);

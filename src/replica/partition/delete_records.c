@@ -3,6 +3,7 @@
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
+#include "klamm/replica/remote_tier.h"
 #include "partition/internal.h"
 
 #define HIGH_WATERMARK (-1)
@@ -33,8 +34,8 @@ static void finish(struct deletion *deletion)
     free(deletion);
 }
 
-/* Updates the low watermark. Returns true if it has reached the offset, or the request has
- * failed. */
+/* Updates the low watermark. Returns true if the request has failed, or if the low watermark has
+ * reached the offset and the deletion of any remote segments below it is recorded. */
 static bool is_complete(struct deletion *deletion)
 {
     struct kl_partition *partition = deletion->partition;
@@ -44,8 +45,12 @@ static bool is_complete(struct deletion *deletion)
         deletion->error == KL_WIRE_NONE
             ? kl_isr_low_watermark(&partition->guarded->isr, kl_log_offsets(partition->log).start)
             : -1;
+    const bool is_over = deletion->error != KL_WIRE_NONE ||
+                         (deletion->low_watermark >= deletion->offset &&
+                          (!kl_log_is_tiered(partition->log) ||
+                           partition->guarded->remote_deleted_end >= deletion->offset));
     kl_partition_unlock(partition);
-    return deletion->error != KL_WIRE_NONE || deletion->low_watermark >= deletion->offset;
+    return is_over;
 }
 
 static void on_event(void *arg, const struct kl_partition_event *event)
@@ -87,6 +92,8 @@ static void delete_locally(struct kl_job *job)
         KL_LOG_LIMITED(REPLICA, WARN, "cannot delete records of %s-%d: %s", partition->topic.data,
                        partition->index, error.message);
         deletion->error = KL_WIRE_KAFKA_STORAGE_ERROR;
+    } else {
+        kl_partition_allow_remote_deletion(partition, deletion->offset);
     }
     kl_partition_lock(partition);
     kl_partition_notify(partition, KL_CHANGE_COMMITTED | KL_CHANGE_LOW_WATERMARK);

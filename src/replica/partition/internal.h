@@ -25,6 +25,9 @@ struct kl_partition_guarded {
      * since this replica was elected uncleanly. See remote_check.c. */
     bool may_lack_committed;
     int32_t refused_epoch; /* The leader epoch in which requests no longer wait for that, or -1. */
+    /* See kl_partition_allow_remote_deletion and kl_partition_on_remote_deletion_recorded. */
+    int64_t remote_deletable_end;
+    int64_t remote_deleted_end;
     struct kl_isr isr;
     /* The time for which leadership is being confirmed. See read_index.c. */
     int64_t read_index_ns;

@@ -67,6 +67,34 @@ enum kl_status kl_partition_raise_start(struct kl_partition *partition, int32_t 
     return kl_log_delete_before(partition->log, 0, error);
 }
 
+static void raise_deletion_offset(struct kl_partition *partition, int64_t *field, int64_t offset)
+{
+    kl_partition_lock(partition);
+    if (offset > *field) {
+        *field = offset;
+        kl_partition_notify(partition, KL_CHANGE_LOW_WATERMARK);
+    }
+    kl_partition_unlock(partition);
+}
+
+void kl_partition_allow_remote_deletion(struct kl_partition *partition, int64_t offset)
+{
+    raise_deletion_offset(partition, &partition->guarded->remote_deletable_end, offset);
+}
+
+int64_t kl_partition_remote_deletable_end(struct kl_partition *partition)
+{
+    kl_partition_lock(partition);
+    const int64_t offset = partition->guarded->remote_deletable_end;
+    kl_partition_unlock(partition);
+    return offset;
+}
+
+void kl_partition_on_remote_deletion_recorded(struct kl_partition *partition, int64_t offset)
+{
+    raise_deletion_offset(partition, &partition->guarded->remote_deleted_end, offset);
+}
+
 enum kl_status kl_partition_roll(struct kl_partition *partition, int32_t leader_epoch,
                                  struct kl_error *error)
 {

@@ -35,6 +35,13 @@ static int64_t excess_bytes(const struct kl_retention_input *input)
     return size_bytes - input->retention_bytes;
 }
 
+static bool is_too_old(const struct kl_retention_input *input, size_t position)
+{
+    return input->retention_ms >= 0 &&
+           kl_segment_index_summary(input->index, position).max_timestamp <
+               input->now_ms - input->retention_ms;
+}
+
 bool kl_retention_has_lost_epochs(const struct kl_retention_input *input)
 {
     const int64_t known_from =
@@ -66,12 +73,8 @@ int64_t kl_retention_start_offset(const struct kl_retention_input *input)
         if (part.from_offset > KL_MAX(start, input->local_start_offset)) {
             return KL_MAX(start, input->local_start_offset);
         }
-        const int64_t max_timestamp =
-            kl_segment_index_summary(input->index, part.position).max_timestamp;
-        const bool is_too_old =
-            input->retention_ms >= 0 && max_timestamp < input->now_ms - input->retention_ms;
         excess -= size_of(input, part);
-        if (!is_too_old && excess < 0) {
+        if (!is_too_old(input, part.position) && excess < 0) {
             return part.from_offset;
         }
         start = part.until_offset;
@@ -79,6 +82,26 @@ int64_t kl_retention_start_offset(const struct kl_retention_input *input)
     /* The index may lag, so the lack of a segment proves nothing. A recorded deletion does. */
     const int64_t deleted_end = kl_segment_index_stats(input->index).deleted_end_offset;
     return KL_MAX(start, KL_MIN(deleted_end, input->local_start_offset));
+}
+
+int64_t kl_retention_expired_end_offset(const struct kl_retention_input *input)
+{
+    if (excess_bytes(input) >= 0) {
+        return input->start_offset;
+    }
+    int64_t end = 0;
+    for (size_t i = 0; i < kl_segment_index_stats(input->index).count; i++) {
+        const struct kl_segment_summary segment = kl_segment_index_summary(input->index, i);
+        if (segment.state != KL_SEGMENT_COPY_FINISHED) {
+            continue;
+        }
+        if (segment.end_offset >= input->start_offset || !is_too_old(input, i)) {
+            /* This one stays, so it must not lie wholly below the result. */
+            return KL_MIN(end, segment.end_offset);
+        }
+        end = KL_MAX(end, segment.end_offset + 1);
+    }
+    return end;
 }
 
 bool kl_retention_may_delete(const struct kl_retention_input *input, size_t position)
@@ -92,7 +115,8 @@ bool kl_retention_may_delete(const struct kl_retention_input *input, size_t posi
         return false;
     }
     if (segment.end_offset < input->start_offset) {
-        return true;
+        return segment.state == KL_SEGMENT_COPY_STARTED ||
+               segment.end_offset < input->deletable_end_offset;
     }
     /* The broker that started a copy may yet finish it, and replicas would then delete their local
      * segments. So an unfinished copy is deleted only when that could lose nothing. */

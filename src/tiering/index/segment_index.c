@@ -23,6 +23,7 @@ struct entry {
     int32_t broker_id;
     uint8_t state;
     bool is_txn_index_empty;
+    bool is_marked_for_purge;
 };
 
 static_assert(sizeof(struct entry) == 64, "the manual states the size of an entry");
@@ -233,17 +234,31 @@ static bool update(struct kl_segment_index *index, const struct kl_segment_recor
             KL_MAX(index->stats.deleted_end_offset, entry->end_offset + 1);
     }
     entry->state = (uint8_t)record->state;
+    index->stats.deleting_count += record->state == KL_SEGMENT_DELETE_STARTED;
     if (record->state == KL_SEGMENT_DELETE_FINISHED) {
+        index->stats.deleting_count--;
         index->stats.unfinished_count--;
         remove_at(index, position);
     }
     return true;
 }
 
+static bool mark_for_purge(struct kl_segment_index *index)
+{
+    for (size_t i = 0; i < index->stats.count; i++) {
+        index->entries[i].is_marked_for_purge = true;
+    }
+    index->stats.notice_count++;
+    return true;
+}
+
 bool kl_segment_index_apply(struct kl_segment_index *index, const struct kl_segment_record *record)
 {
-    return record->state == KL_SEGMENT_COPY_STARTED ? add(index, &record->segment)
-                                                    : update(index, record);
+    if (record->state == KL_SEGMENT_COPY_STARTED) {
+        return add(index, &record->segment);
+    }
+    return kl_uuid_equal(record->segment.id, KL_PURGE_NOTICE_ID) ? mark_for_purge(index)
+                                                                 : update(index, record);
 }
 
 struct kl_epoch_offset kl_epoch_view_at(struct kl_epoch_view epochs, int64_t offset)
@@ -286,8 +301,13 @@ static int64_t valid_end(const struct entry *entry, struct kl_epoch_view history
          (position)-- > 0 &&                           \
          (offset) - (index)->entries[position].start_offset <= (index)->max_span;)
 
+enum copies {
+    ALL_COPIES,
+    UNMARKED_COPIES,
+};
+
 static bool find_part(const struct kl_segment_index *index, struct kl_epoch_view history,
-                      int64_t offset, struct kl_segment_part *part)
+                      int64_t offset, enum copies copies, struct kl_segment_part *part)
 {
     *part = (struct kl_segment_part){ .from_offset = offset, .until_offset = offset };
     EACH_CANDIDATE(position, index, offset)
@@ -295,7 +315,7 @@ static bool find_part(const struct kl_segment_index *index, struct kl_epoch_view
         const struct entry *entry = &index->entries[position];
         const int64_t end =
             entry->end_offset >= part->until_offset ? valid_end(entry, history, offset) : offset;
-        if (end > part->until_offset) {
+        if (end > part->until_offset && (copies == ALL_COPIES || !entry->is_marked_for_purge)) {
             part->position = position;
             part->until_offset = end;
         }
@@ -306,7 +326,7 @@ static bool find_part(const struct kl_segment_index *index, struct kl_epoch_view
 bool kl_segment_index_locate(const struct kl_segment_index *index, struct kl_epoch_view history,
                              int64_t offset, struct kl_segment_part *part)
 {
-    while (!find_part(index, history, offset, part)) {
+    while (!find_part(index, history, offset, ALL_COPIES, part)) {
         const size_t next = count_up_to(index, offset);
         if (next == index->stats.count || offset >= history.end_offset) {
             return false;
@@ -351,7 +371,7 @@ bool kl_segment_index_find(const struct kl_segment_index *index, struct kl_epoch
                            int64_t offset, struct kl_arena *arena, struct kl_segment_match *match)
 {
     struct kl_segment_part part;
-    if (!find_part(index, history, offset, &part)) {
+    if (!find_part(index, history, offset, ALL_COPIES, &part)) {
         return false;
     }
     *match = match_of(index, part, arena);
@@ -400,7 +420,7 @@ bool kl_segment_index_find_in_epoch(const struct kl_segment_index *index, struct
 int64_t kl_segment_index_copied_end(const struct kl_segment_index *index,
                                     struct kl_epoch_view history, int64_t offset)
 {
-    for (struct kl_segment_part part; find_part(index, history, offset, &part);) {
+    for (struct kl_segment_part part; find_part(index, history, offset, UNMARKED_COPIES, &part);) {
         offset = part.until_offset;
     }
     return offset;
@@ -452,6 +472,7 @@ struct kl_segment_summary kl_segment_index_summary(const struct kl_segment_index
         .max_timestamp = entry->max_timestamp,
         .size_bytes = entry->size_bytes,
         .last_epoch = epochs.items[epochs.count - 1].epoch,
+        .is_marked_for_purge = entry->is_marked_for_purge,
     };
 }
 

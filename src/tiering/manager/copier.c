@@ -100,10 +100,7 @@ static void copy_in_turn(struct kl_tiered_partition *partition, const struct kl_
 void kl_copier_update(struct kl_tiered_partition *partition, const struct kl_tiered_log *tiered)
 {
     const struct kl_log_backlog *backlog = &tiered->backlog;
-    const int64_t retry_in_ms =
-        partition->copy_failures.retry_at_ms - kl_tiering_now_ms(partition->tiering);
-    if (retry_in_ms > 0) {
-        kl_tiered_partition_update_in(partition, retry_in_ms);
+    if (!kl_task_is_due(partition, &partition->copy_failures)) {
         return;
     }
     if (partition->copy) {

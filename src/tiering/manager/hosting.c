@@ -65,8 +65,14 @@ static void host_partition(const struct change *change, const struct kl_partitio
     if (partition) {
         kl_tiered_partition_drop(partition);
     }
-    if (replica) {
-        kl_replayer_add(kl_tiered_partition_add(tiering, change->topic->name, key, replica));
+    if (!replica) {
+        return;
+    }
+    partition = kl_tiered_partition_add(tiering, change->topic->name, key, replica);
+    kl_replayer_add(partition);
+    if (deletes_on_disable(
+            kl_image_config(tiering->image, KL_IMAGE_TOPIC_CONFIG, change->topic->name))) {
+        kl_purge_fence_raise(partition);
     }
 }
 
@@ -119,7 +125,7 @@ static void expect_purge(const struct change *change, int32_t index)
     const struct kl_tiered_key key = { change->topic->id, index };
     struct kl_tiered_partition *partition = kl_map_get(&tiering->partitions, KL_BYTES_OF(key));
     if (partition) {
-        partition->purge_possible_ms = kl_tiering_now_ms(tiering);
+        kl_purge_fence_raise(partition);
     }
 }
 

@@ -18,6 +18,9 @@
 
 #define SETTLING_INTERVALS 10
 
+/* The most segments in one batch of records. */
+#define MAX_RECORDED_SEGMENTS 500
+
 struct kl_tiering {
     struct kl_tiering_options options;
     int32_t node_id;
@@ -84,8 +87,13 @@ struct kl_tiered_partition {
     struct kl_partition *replica; /* NULL if it was never hosted. */
     struct kl_partition_watch *watch;
     struct kl_timer timer;
-    int64_t copied_end;        /* Where the search for the first uncopied offset resumes, or 0. */
+    int64_t copied_end;  /* Where the search for the first uncopied offset resumes, or 0. */
+    size_t notice_count; /* Of the purge notices that copied_end reflects. */
+
+    /* The purge fence's. */
     int64_t purge_possible_ms; /* When tiering may last have been off, or 0. */
+    bool needs_barrier;        /* None has been sent since then, or it has failed. */
+    bool is_writing_barrier;
 
     /* The replayer's. */
     struct kl_replay_source *source; /* NULL while __remote_log_metadata does not exist. */
@@ -103,11 +111,16 @@ struct kl_tiered_partition {
     int64_t unstable_backoff_ms;
     struct kl_task_failures copy_failures;
 
-    /* The expirer's. */
+    /* The expirer's, or the purge's if the partition is not hosted. */
     int64_t leader_since_ms;
     bool is_expiring;
     int64_t next_expiry_ms;
+    int64_t deletable_end; /* The kl_partition_remote_deletable_end that was last acted on. */
     struct kl_task_failures expiry_failures;
+
+    /* The deleter's. */
+    bool is_deleting;
+    struct kl_task_failures delete_failures;
 };
 
 /* A hosted partition's log and settings, read once for each update. */
@@ -160,6 +173,9 @@ void kl_tiered_partition_update(struct kl_tiered_partition *partition);
 /* Schedules an update within delay_ms. */
 void kl_tiered_partition_update_in(struct kl_tiered_partition *partition, int64_t delay_ms);
 
+/* Whether a task that has these failures may run now. If not, schedules an update for then. */
+bool kl_task_is_due(struct kl_tiered_partition *partition, const struct kl_task_failures *failures);
+
 /* Logs a task's failure, and delays its next attempt. action completes "cannot ...". */
 void kl_task_failures_add(struct kl_tiered_partition *partition, struct kl_task_failures *failures,
                           const char *action, const char *cause);
@@ -206,9 +222,42 @@ bool kl_copier_owns(const struct kl_tiered_partition *partition, struct kl_uuid 
 
 /* expirer.c */
 
-/* Starts the next step of retention and deletion, if one is due. tiered is NULL unless the
- * partition is hosted. */
+/* Starts a leader's next step of retention or of DeleteRecords, if one is due. */
 void kl_expirer_update(struct kl_tiered_partition *partition, const struct kl_tiered_log *tiered);
+
+/* purge.c */
+
+/* Takes the next step in purging a partition that is not hosted. It may drop the partition. */
+void kl_purge_update(struct kl_tiered_partition *partition);
+
+/* purge_fence.c */
+
+/* Notes that tiering may have been off a moment ago, so that a purge may be under way. */
+void kl_purge_fence_raise(struct kl_tiered_partition *partition);
+
+/* Whether local retention may rely on the copies that the index counts. If not, takes the next step
+ * towards that. */
+bool kl_purge_fence_pass(struct kl_tiered_partition *partition);
+
+/* deleter.c */
+
+/* Deletes the objects of the next segments whose deletion is recorded as started. */
+void kl_deleter_update(struct kl_tiered_partition *partition);
+
+/* As kl_task_failures_add, for a step of a deletion, which it also counts in the metrics. */
+void kl_deletion_failures_add(struct kl_tiered_partition *partition,
+                              struct kl_task_failures *failures, const char *action,
+                              const char *cause);
+
+/* Segments that were taken from a partition's index, which may change meanwhile. */
+struct kl_segment_list {
+    KL_VEC(struct kl_remote_segment) segments;
+    struct kl_arena arena;
+};
+
+void kl_segment_list_add(struct kl_segment_list *list, const struct kl_segment_index *index,
+                         size_t position);
+void kl_segment_list_fini(struct kl_segment_list *list);
 
 /* metrics.c */
 

@@ -122,13 +122,12 @@ void kl_leader_check_update(struct kl_tiered_partition *partition)
         kl_replayer_catch_up(partition);
     }
     const bool is_overdue = now_ms >= partition->check_deadline_ms;
-    const bool is_retry_due = now_ms >= partition->expiry_failures.retry_at_ms;
+    const bool may_start =
+        kl_task_is_due(partition, &partition->expiry_failures) && !partition->is_continuing;
     bool may_lead = false;
-    if (!is_retry_due) {
-        kl_tiered_partition_update_in(partition, partition->expiry_failures.retry_at_ms - now_ms);
-    } else if (!partition->is_continuing && kl_replayer_is_caught_up(partition)) {
+    if (may_start && kl_replayer_is_caught_up(partition)) {
         may_lead = !start_continuation(partition, check);
-    } else if (!partition->is_continuing && is_overdue) {
+    } else if (may_start && is_overdue) {
         may_lead = !check.suggests_loss && !partition->expiry_failures.cause;
         if (!may_lead) {
             kl_task_failures_add(partition, &partition->expiry_failures,

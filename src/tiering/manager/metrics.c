@@ -58,8 +58,9 @@ static void collect(void *arg, struct kl_scrape *scrape)
         const struct kl_segment_index_stats stats = kl_segment_index_stats(partition->index);
         segment_count += stats.count;
         memory_bytes += stats.memory_bytes;
-        const int64_t task_ms = KL_MAX(failing_ms(&partition->copy_failures, now_ms),
-                                       failing_ms(&partition->expiry_failures, now_ms));
+        const int64_t deletion_ms = KL_MAX(failing_ms(&partition->expiry_failures, now_ms),
+                                           failing_ms(&partition->delete_failures, now_ms));
+        const int64_t task_ms = KL_MAX(failing_ms(&partition->copy_failures, now_ms), deletion_ms);
         longest_failure_ms = KL_MAX(longest_failure_ms, task_ms + loading_ms(partition, now_ms));
         if (partition->leader_epoch < 0 || !partition->is_loaded) {
             continue;
@@ -109,7 +110,8 @@ static enum kl_status check_partition(const struct kl_tiered_partition *partitio
                        KL_REMOTE_METADATA_TOPIC);
     }
     const struct kl_task_failures *tasks[] = { &partition->copy_failures,
-                                               &partition->expiry_failures };
+                                               &partition->expiry_failures,
+                                               &partition->delete_failures };
     for (size_t i = 0; i < KL_COUNT_OF(tasks); i++) {
         if (failing_ms(tasks[i], now_ms) > tolerated_ms) {
             return kl_fail(error, KL_IO, "%s", tasks[i]->cause);

@@ -1,5 +1,5 @@
 /* Keeps one tiered partition: watches its replica, tells its log how far it has been copied, and
- * runs its copier and expirer. */
+ * runs its copier, expirer and deleter. */
 #include "klamm/base/backoff.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/random.h"
@@ -22,6 +22,7 @@ static void set_leader_epoch(struct kl_tiered_partition *partition, int32_t lead
     kl_copier_cancel(partition);
     kl_task_failures_clear(partition, &partition->copy_failures);
     kl_task_failures_clear(partition, &partition->expiry_failures);
+    kl_task_failures_clear(partition, &partition->delete_failures);
     partition->leader_since_ms = kl_tiering_now_ms(partition->tiering);
     partition->next_expiry_ms = 0;
 }
@@ -60,7 +61,8 @@ struct kl_tiered_partition *kl_tiered_partition_add(struct kl_tiering *tiering, 
     if (replica) {
         kl_partition_retain(replica);
         partition->watch = kl_partition_watch_open(
-            replica, KL_CHANGE_SEGMENTS | KL_CHANGE_REMOTE_CHECK, on_event, partition);
+            replica, KL_CHANGE_SEGMENTS | KL_CHANGE_REMOTE_CHECK | KL_CHANGE_LOW_WATERMARK,
+            on_event, partition);
     }
     pthread_mutex_lock(&tiering->mutex);
     kl_map_put(&tiering->partitions, KL_BYTES_OF(partition->key), partition);
@@ -90,7 +92,6 @@ void kl_tiered_partition_unhost(struct kl_tiered_partition *partition)
     if (log) {
         kl_log_set_copied_end(log, -1, -1);
     }
-    partition->next_expiry_ms = 0;
     kl_tiered_partition_update_in(partition, 0);
 }
 
@@ -121,6 +122,7 @@ void kl_tiered_partition_release(struct kl_tiered_partition *partition)
     }
     free(partition->copy_failures.cause);
     free(partition->expiry_failures.cause);
+    free(partition->delete_failures.cause);
     kl_segment_index_free(partition->index);
     kl_str_free(partition->topic);
     free(partition);
@@ -142,17 +144,16 @@ static int64_t update_copied_end(struct kl_tiered_partition *partition,
                                  const struct kl_tiered_log *tiered)
 {
     const int64_t local_start = KL_MAX(tiered->offsets.local_start, tiered->offsets.start);
-    if (kl_segment_index_stats(partition->index).deleted_end_offset > local_start) {
+    const struct kl_segment_index_stats stats = kl_segment_index_stats(partition->index);
+    if (stats.deleted_end_offset > local_start || stats.notice_count != partition->notice_count) {
         partition->copied_end = 0;
+        partition->notice_count = stats.notice_count;
     }
     const int64_t end = kl_segment_index_copied_end(partition->index, tiered->history,
                                                     KL_MAX(partition->copied_end, local_start));
     partition->copied_end = end;
-    const bool may_be_purged =
-        partition->purge_possible_ms != 0 &&
-        !kl_tiering_has_settled(partition->tiering, partition->purge_possible_ms);
-    if (!may_be_purged && end > 0 &&
-        kl_segment_index_copied_end(partition->index, tiered->history, end - 1) == end) {
+    if (end > 0 && kl_segment_index_copied_end(partition->index, tiered->history, end - 1) == end &&
+        kl_purge_fence_pass(partition)) {
         kl_log_set_copied_end(tiered->log, end, kl_epoch_view_at(tiered->history, end - 1).epoch);
     } else {
         kl_log_set_copied_end(tiered->log, -1, -1);
@@ -183,6 +184,7 @@ static void update_hosted(struct kl_tiered_partition *partition, struct kl_log *
     }
     if (tiered.config.remote_storage_enable) {
         kl_expirer_update(partition, &tiered);
+        kl_deleter_update(partition);
         kl_copier_update(partition, &tiered);
     }
     kl_epoch_history_fini(&history);
@@ -200,13 +202,23 @@ void kl_tiered_partition_update(struct kl_tiered_partition *partition)
                                   kl_config_long(kl_tiering_config(partition->tiering),
                                                  KL_SET_REMOTE_LOG_MANAGER_TASK_INTERVAL_MS));
     if (!partition->is_hosted) {
-        kl_expirer_update(partition, NULL);
+        kl_deleter_update(partition);
+        kl_purge_update(partition);
         return;
     }
     struct kl_log *log = log_of(partition);
     if (log) {
         update_hosted(partition, log);
     }
+}
+
+bool kl_task_is_due(struct kl_tiered_partition *partition, const struct kl_task_failures *failures)
+{
+    const int64_t delay_ms = failures->retry_at_ms - kl_tiering_now_ms(partition->tiering);
+    if (delay_ms > 0) {
+        kl_tiered_partition_update_in(partition, delay_ms);
+    }
+    return delay_ms <= 0;
 }
 
 void kl_task_failures_add(struct kl_tiered_partition *partition, struct kl_task_failures *failures,

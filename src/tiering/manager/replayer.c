@@ -133,7 +133,12 @@ static void reload_partitions(struct kl_tiering *tiering, const struct kl_replay
         kl_tiered_partition_retain(old);
         kl_tiered_partition_drop(old);
         if (was_hosted) {
-            kl_replayer_add(kl_tiered_partition_add(tiering, old->topic, old->key, old->replica));
+            struct kl_tiered_partition *fresh =
+                kl_tiered_partition_add(tiering, old->topic, old->key, old->replica);
+            kl_replayer_add(fresh);
+            if (old->purge_possible_ms != 0) {
+                kl_purge_fence_raise(fresh);
+            }
         }
         kl_tiered_partition_release(old);
     }

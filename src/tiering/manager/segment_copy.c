@@ -243,9 +243,7 @@ static void on_step_done(void *arg, const char *cause)
     } else if (copy->step == DISCARD && recorded_state(copy) == KL_SEGMENT_COPY_STARTED) {
         run(copy, RECORD_DISCARD);
     } else {
-        /* After RECORD_DISCARD, the leader's expirer finishes the deletion. */
-        copy->partition->next_expiry_ms =
-            copy->step == RECORD_DISCARD ? 0 : copy->partition->next_expiry_ms;
+        /* After RECORD_DISCARD, the leader's deleter finishes the deletion. */
         end(copy);
     }
 }

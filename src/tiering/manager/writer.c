@@ -127,3 +127,15 @@ void kl_metadata_write(struct kl_tiered_partition *partition, enum kl_segment_st
     };
     kl_client_send(client, &request);
 }
+
+void kl_metadata_write_marker(struct kl_tiered_partition *partition, struct kl_uuid id,
+                              kl_metadata_written_fn *on_written, void *arg)
+{
+    const struct kl_remote_segment marker = {
+        .topic = partition->topic,
+        .topic_id = partition->key.topic_id,
+        .partition = partition->key.index,
+        .id = id,
+    };
+    kl_metadata_write(partition, KL_SEGMENT_DELETE_FINISHED, &marker, 1, on_written, arg);
+}

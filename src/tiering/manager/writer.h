@@ -14,3 +14,7 @@ typedef void kl_metadata_written_fn(void *arg, const char *cause);
 void kl_metadata_write(struct kl_tiered_partition *partition, enum kl_segment_state state,
                        const struct kl_remote_segment *segments, size_t count,
                        kl_metadata_written_fn *on_written, void *arg);
+
+/* The same for the record with KL_PURGE_NOTICE_ID or KL_BARRIER_ID. */
+void kl_metadata_write_marker(struct kl_tiered_partition *partition, struct kl_uuid id,
+                              kl_metadata_written_fn *on_written, void *arg);

@@ -13,6 +13,7 @@ from support.storage import delete_records, files, fill, numbers, reconnect
 from support.tiering import (
     METADATA_TOPIC,
     TIERED,
+    set_max_metadata_batch,
     special_offset,
     stored_files,
     stored_starts,
@@ -67,9 +68,9 @@ def make_leader(cluster, topic, ids):
     return reconnect(cluster[ids[0]], topic)
 
 
-@pytest.mark.parametrize("is_follower_new", [False, True])
+@pytest.mark.parametrize("follower_is", ["old", "new", "new and restarted"])
 def test_remote_records_return_if_the_metadata_lost_only_that_the_topic_is_tiered(
-    new_tiered_cluster, store, tmp_path, topic, is_follower_new
+    new_tiered_cluster, store, tmp_path, topic, follower_is
 ):
     """The follower must not give up the records below the leader's local start either."""
     cluster = new_tiered_cluster(2, {"min.insync.replicas": 1})
@@ -97,11 +98,14 @@ def test_remote_records_return_if_the_metadata_lost_only_that_the_topic_is_tiere
     wait_for_isr(cluster, topic, [1, 2])
     client = make_leader(cluster, topic, [1, 2])
     wait_for_start(client, topic, local_start)
-    if is_follower_new:
+    if follower_is != "old":
         reassign(leader, topic, [1])
         wait_until(lambda: not (follower.data_dir / f"{topic}-0").exists(), "the replica to go")
         reassign(leader, topic, [1, 2])
         wait_until(lambda: (follower.data_dir / f"{topic}-0").exists(), "the new replica")
+        wait_for_isr(cluster, topic, [1, 2])
+    if follower_is == "new and restarted":
+        follower.restart()
         wait_for_isr(cluster, topic, [1, 2])
     delete_records(client, topic, 3)
     fill(client, topic, 1, first=30)
@@ -113,6 +117,61 @@ def test_remote_records_return_if_the_metadata_lost_only_that_the_topic_is_tiere
         wait_until(lambda client=client: client.fetch(topic, 3).records, "the remote records")
         assert numbers(client, topic, offset=3) == list(range(3, 31))
     assert set(stored) <= set(stored_files(store, topic))
+
+
+def test_no_segment_is_deleted_for_a_log_start_that_nobody_asked_for(
+    new_tiered_broker, store, topic
+):
+    """A follower takes such a start from a Kafka leader whose metadata was rolled back."""
+    node = new_tiered_broker()
+    client = node.connect()
+    client.create_topic(topic, config=TIERED)
+    fill(client, topic, 30)
+    local_start = wait_until_remote(node, topic)
+    starts = stored_starts(store, topic)
+
+    def restart_at(start):
+        node.stop()
+        (node.data_dir / "log-start-offset-checkpoint").write_text(f"0\n1\n{topic} 0 {start}\n")
+        client = reconnect(node.start(), topic)
+        wait_for_start(client, topic, start)
+        return client
+
+    restart_at(local_start)
+    warning = f"keeping {len(starts)} remote segments of {topic}-0 below its log start"
+    wait_until(lambda: warning in node.log or stored_starts(store, topic) != starts, "retention")
+    assert stored_starts(store, topic) == starts
+
+    client = restart_at(0)
+    wait_until(lambda: client.fetch(topic, 0).records, "the remote records")
+    assert numbers(client, topic) == list(range(30))
+
+    client = restart_at(local_start)
+    delete_records(client, topic, starts[1])
+    wait_until(lambda: stored_starts(store, topic) == starts[1:], "the requested deletion")
+    alter(client, Resource.TOPIC, topic, {"retention.bytes": 1})
+    wait_until(lambda: not stored_starts(store, topic), "the others to expire")
+
+
+def test_delete_records_succeeds_only_once_the_deletions_are_recorded(
+    new_tiered_broker, store, topic
+):
+    node = new_tiered_broker()
+    client = node.connect()
+    client.create_topic(topic, config=TIERED)
+    fill(client, topic, 30)
+    local_start = wait_until_remote(node, topic)
+
+    set_max_metadata_batch(client, 1)
+    wanted = {"name": topic, "partitions": [{"partition_index": 0, "offset": local_start}]}
+    reply = client.call("delete_records", 2, topics=[wanted], timeout_ms=300)
+    assert reply.topics[0].partitions[0].error_code == Error.REQUEST_TIMED_OUT
+
+    set_max_metadata_batch(client, 1 << 20)
+    delete_records(client, topic, local_start)
+    node.kill()
+    node.start()
+    wait_until(lambda: not stored_files(store, topic), "the remote segments to be deleted")
 
 
 def test_a_log_that_was_never_tiered_keeps_its_start_when_tiering_is_turned_on(

@@ -81,12 +81,54 @@ END_TEST
 START_TEST(a_segment_is_deleted_only_below_the_start_by_a_current_leader)
 {
     input.start_offset = 199;
+    input.deletable_end_offset = 300;
     ck_assert(kl_retention_may_delete(&input, 0));
     ck_assert(!kl_retention_may_delete(&input, 1));
     fixture_copy(segments, 3, EPOCHS(20, { 1, 10 }));
     ck_assert(!kl_retention_may_delete(&input, 1));
     input.leader_epoch = 1;
     ck_assert(kl_retention_may_delete(&input, 1));
+}
+END_TEST
+
+START_TEST(the_log_start_alone_deletes_no_segment)
+{
+    input.start_offset = 200;
+    ck_assert_int_eq(kl_retention_expired_end_offset(&input), 0);
+    input.deletable_end_offset = 99;
+    ck_assert(!kl_retention_may_delete(&input, 0));
+    input.deletable_end_offset = 100;
+    ck_assert(kl_retention_may_delete(&input, 0));
+    ck_assert(!kl_retention_may_delete(&input, 1));
+}
+END_TEST
+
+START_TEST(segments_below_the_log_start_still_expire)
+{
+    input.start_offset = 200;
+    input.retention_ms = 801;
+    ck_assert_int_eq(kl_retention_expired_end_offset(&input), 100);
+    input.retention_ms = 0;
+    ck_assert_int_eq(kl_retention_expired_end_offset(&input), 200);
+    input.retention_ms = -1;
+    input.retention_bytes = 2001;
+    ck_assert_int_eq(kl_retention_expired_end_offset(&input), 0);
+    input.retention_bytes = 2000;
+    ck_assert_int_eq(kl_retention_expired_end_offset(&input), 200);
+}
+END_TEST
+
+START_TEST(a_copy_from_before_a_purge_notice_is_readable_and_does_not_count)
+{
+    fixture_start(segments, 3, EPOCHS(380, { 0, 300 }));
+    const struct kl_segment_record notice = { KL_SEGMENT_DELETE_FINISHED,
+                                              { .id = KL_PURGE_NOTICE_ID } };
+    ck_assert(kl_segment_index_apply(segments, &notice));
+    fixture_update(segments, 3, KL_SEGMENT_COPY_FINISHED);
+    ck_assert_int_eq(kl_segment_index_copied_end(segments, input.history, 200), 200);
+    ck_assert_int_eq(kl_retention_start_offset(&input), 0);
+    fixture_copy(segments, 4, EPOCHS(300, { 0, 200 }));
+    ck_assert_int_eq(kl_segment_index_copied_end(segments, input.history, 200), 300);
 }
 END_TEST
 
@@ -111,5 +153,8 @@ UNIT_CASE(retention, tc)
     tcase_add_test(tc, a_new_leader_adopts_the_start_that_an_earlier_one_deleted_up_to);
     tcase_add_test(tc, missing_knowledge_raises_nothing);
     tcase_add_test(tc, a_segment_is_deleted_only_below_the_start_by_a_current_leader);
+    tcase_add_test(tc, the_log_start_alone_deletes_no_segment);
+    tcase_add_test(tc, segments_below_the_log_start_still_expire);
+    tcase_add_test(tc, a_copy_from_before_a_purge_notice_is_readable_and_does_not_count);
     tcase_add_test(tc, an_unfinished_copy_is_deleted_only_once_others_hold_its_records);
 }
