@@ -3,10 +3,9 @@
 #include "portability/zstd_fse.h"
 
 #define MIN_ACCURACY_LOG 5
-#define MAX_SYMBOLS 256
 
-void kl_fse_table_build(struct kl_fse_table *table, unsigned accuracy_log,
-                        const int16_t *probabilities, size_t symbol_count)
+void kl_fse_table_build(struct kl_fse_table *table, const struct kl_fse_alphabet *alphabet,
+                        unsigned accuracy_log, const int16_t *probabilities, size_t symbol_count)
 {
     const uint32_t size = 1U << accuracy_log;
     table->accuracy_log = accuracy_log;
@@ -14,7 +13,7 @@ void kl_fse_table_build(struct kl_fse_table *table, unsigned accuracy_log,
     /* Symbols with probability -1 ("less than 1") take the last states. The other symbols are
      * spread over the remaining states. */
     uint32_t spread_end = size;
-    uint16_t next_rank[MAX_SYMBOLS] = { 0 };
+    uint16_t next_rank[KL_FSE_MAX_SYMBOLS] = { 0 };
     for (size_t symbol = 0; symbol < symbol_count; symbol++) {
         next_rank[symbol] = probabilities[symbol] < 0 ? 1 : (uint16_t)probabilities[symbol];
         if (probabilities[symbol] < 0) {
@@ -36,6 +35,7 @@ void kl_fse_table_build(struct kl_fse_table *table, unsigned accuracy_log,
         const uint32_t rank = next_rank[state->symbol]++;
         state->bit_count = (uint8_t)(accuracy_log - kl_highest_bit(rank));
         state->baseline = (uint16_t)((rank << state->bit_count) - size);
+        state->extra_bits = alphabet->extra_bits[state->symbol];
     }
 }
 
@@ -61,18 +61,18 @@ static uint32_t read_up_to(struct kl_bytes bytes, size_t *bit_position, uint32_t
     return low < short_count || value == low ? low : value - short_count;
 }
 
-bool kl_fse_table_read(struct kl_fse_table *table, struct kl_bytes *rest, unsigned max_accuracy_log,
-                       size_t max_symbol_count)
+bool kl_fse_table_read(struct kl_fse_table *table, const struct kl_fse_alphabet *alphabet,
+                       struct kl_bytes *rest)
 {
     const unsigned accuracy_log = MIN_ACCURACY_LOG + peek(*rest, 0, 4);
-    if (accuracy_log > max_accuracy_log) {
+    if (accuracy_log > alphabet->max_accuracy_log) {
         return false;
     }
     size_t bit_position = 4;
-    int16_t probabilities[MAX_SYMBOLS] = { 0 };
+    int16_t probabilities[KL_FSE_MAX_SYMBOLS] = { 0 };
     size_t count = 0;
     uint32_t unassigned = 1U << accuracy_log;
-    while (unassigned > 0 && count < max_symbol_count) {
+    while (unassigned > 0 && count < alphabet->symbol_count) {
         const int probability = (int)read_up_to(*rest, &bit_position, unassigned + 1) - 1;
         probabilities[count++] = (int16_t)probability;
         unassigned -= probability < 0 ? 1 : (uint32_t)probability;
@@ -85,6 +85,6 @@ bool kl_fse_table_read(struct kl_fse_table *table, struct kl_bytes *rest, unsign
     if (unassigned > 0 || !kl_cursor_skip(rest, (bit_position + 7) / 8)) {
         return false;
     }
-    kl_fse_table_build(table, accuracy_log, probabilities, count);
+    kl_fse_table_build(table, alphabet, accuracy_log, probabilities, count);
     return true;
 }

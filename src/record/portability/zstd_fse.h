@@ -4,6 +4,7 @@
 #pragma once
 
 #include <endian.h>
+#include <stdalign.h>
 #include <string.h>
 
 #include "portability/cursor.h"
@@ -36,7 +37,9 @@ static inline bool kl_bitstream_init(struct kl_bitstream *stream, struct kl_byte
     return true;
 }
 
-/* Makes the next 57 bits readable. False if the stream has been overrun. */
+#define KL_BITSTREAM_REFILL_BITS 57
+
+/* Makes the next KL_BITSTREAM_REFILL_BITS readable. False if the stream has been overrun. */
 static inline bool kl_bitstream_refill(struct kl_bitstream *stream)
 {
     if (KL_UNLIKELY(stream->bits_left < 0)) {
@@ -63,11 +66,21 @@ static inline uint32_t kl_bitstream_read(struct kl_bitstream *stream, unsigned c
 }
 
 #define KL_FSE_MAX_ACCURACY_LOG 9
+#define KL_FSE_MAX_SYMBOLS 53
 
 struct kl_fse_state {
-    uint16_t baseline; /* The next state is this plus the next bit_count bits. */
+    alignas(8) uint16_t baseline; /* The next state is this plus the next bit_count bits. */
     uint8_t bit_count;
     uint8_t symbol;
+    uint8_t extra_bits; /* The symbol's, so that a decoder needs no second look-up. */
+};
+
+/* The symbols that one kind of table may hold. */
+struct kl_fse_alphabet {
+    size_t symbol_count;
+    unsigned max_accuracy_log;
+    /* For each symbol, how many bits follow it in the stream to complete its value. */
+    uint8_t extra_bits[KL_FSE_MAX_SYMBOLS];
 };
 
 struct kl_fse_table {
@@ -77,23 +90,23 @@ struct kl_fse_table {
 
 /* Builds a decoding table. The probabilities must add up to 1 << accuracy_log, with -1 counted as
  * 1. */
-void kl_fse_table_build(struct kl_fse_table *table, unsigned accuracy_log,
-                        const int16_t *probabilities, size_t symbol_count);
+void kl_fse_table_build(struct kl_fse_table *table, const struct kl_fse_alphabet *alphabet,
+                        unsigned accuracy_log, const int16_t *probabilities, size_t symbol_count);
 
 /* Builds a decoding table from the FSE table description at the front of rest. Returns false if the
  * description is malformed. */
-bool kl_fse_table_read(struct kl_fse_table *table, struct kl_bytes *rest, unsigned max_accuracy_log,
-                       size_t max_symbol_count);
+bool kl_fse_table_read(struct kl_fse_table *table, const struct kl_fse_alphabet *alphabet,
+                       struct kl_bytes *rest);
 
-static inline struct kl_fse_state kl_fse_first_state(const struct kl_fse_table *table,
-                                                     struct kl_bitstream *stream)
+static inline const struct kl_fse_state *kl_fse_first_state(const struct kl_fse_table *table,
+                                                            struct kl_bitstream *stream)
 {
-    return table->states[kl_bitstream_read(stream, table->accuracy_log)];
+    return &table->states[kl_bitstream_read(stream, table->accuracy_log)];
 }
 
-static inline struct kl_fse_state kl_fse_next_state(const struct kl_fse_table *table,
-                                                    struct kl_fse_state state,
-                                                    struct kl_bitstream *stream)
+static inline const struct kl_fse_state *kl_fse_next_state(const struct kl_fse_table *table,
+                                                           const struct kl_fse_state *state,
+                                                           struct kl_bitstream *stream)
 {
-    return table->states[state.baseline + kl_bitstream_read(stream, state.bit_count)];
+    return &table->states[state->baseline + kl_bitstream_read(stream, state->bit_count)];
 }

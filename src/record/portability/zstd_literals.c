@@ -25,19 +25,21 @@ typedef uint32_t weight_counts[16];
  * bits than the stream has left. */
 static bool count_compressed_weights(struct kl_bytes bytes, weight_counts counts)
 {
+    static const struct kl_fse_alphabet weights = { KL_HUFFMAN_MAX_BITS + 1,
+                                                    MAX_WEIGHT_ACCURACY_LOG };
     struct kl_fse_table table;
     struct kl_bitstream stream;
-    if (!kl_fse_table_read(&table, &bytes, MAX_WEIGHT_ACCURACY_LOG, KL_HUFFMAN_MAX_BITS + 1) ||
-        !kl_bitstream_init(&stream, bytes) || !kl_bitstream_refill(&stream)) {
+    if (!kl_fse_table_read(&table, &weights, &bytes) || !kl_bitstream_init(&stream, bytes) ||
+        !kl_bitstream_refill(&stream)) {
         return false;
     }
-    struct kl_fse_state state = kl_fse_first_state(&table, &stream);
-    struct kl_fse_state other = kl_fse_first_state(&table, &stream);
+    const struct kl_fse_state *state = kl_fse_first_state(&table, &stream);
+    const struct kl_fse_state *other = kl_fse_first_state(&table, &stream);
     for (int count = 1; count < MAX_WEIGHTS && kl_bitstream_refill(&stream); count++) {
-        counts[state.symbol]++;
-        const struct kl_fse_state next = kl_fse_next_state(&table, state, &stream);
+        counts[state->symbol]++;
+        const struct kl_fse_state *next = kl_fse_next_state(&table, state, &stream);
         if (stream.bits_left < 0) {
-            counts[other.symbol]++;
+            counts[other->symbol]++;
             return true;
         }
         state = other;

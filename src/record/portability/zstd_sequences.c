@@ -11,6 +11,9 @@ enum table_mode {
 
 #define RESERVED_MODE_BITS 3
 
+/* The most bits that one sequence uses to update its three FSE states. */
+#define MAX_STATE_BITS (3 * KL_FSE_MAX_ACCURACY_LOG)
+
 #define LITERALS_LENGTH_CODES 36
 #define OFFSET_CODES 32
 #define PREDEFINED_OFFSET_CODES 29
@@ -18,45 +21,40 @@ enum table_mode {
 
 /* The values in these tables are defined by RFC 8878. */
 static const struct field {
-    size_t code_count;
-    unsigned max_accuracy_log;
+    struct kl_fse_alphabet codes;
     size_t predefined_count;
     unsigned predefined_accuracy_log;
     int16_t predefined[MATCH_LENGTH_CODES];
 } fields[KL_ZSTD_FIELD_COUNT] = {
     [KL_ZSTD_LITERALS_LENGTH] = {
-        .code_count = LITERALS_LENGTH_CODES,
-        .max_accuracy_log = 9,
+        .codes.symbol_count = LITERALS_LENGTH_CODES,
+        .codes.max_accuracy_log = 9,
+        .codes.extra_bits = { [16] = 1, 1, 1, 1, 2, 2, 3, 3, 4, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16 },
         .predefined_count = LITERALS_LENGTH_CODES,
         .predefined_accuracy_log = 6,
         .predefined = { 4, 3, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 1, 1,  1,  2,  2,
                         2, 2, 2, 2, 2, 2, 2, 3, 2, 1, 1, 1, 1, 1, -1, -1, -1, -1 },
     },
     [KL_ZSTD_OFFSET] = {
-        .code_count = OFFSET_CODES,
-        .max_accuracy_log = 8,
+        .codes.symbol_count = OFFSET_CODES,
+        .codes.max_accuracy_log = 8,
+        .codes.extra_bits = { 0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,
+                              16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31 },
         .predefined_count = PREDEFINED_OFFSET_CODES,
         .predefined_accuracy_log = 5,
         .predefined = { 1, 1, 1, 1, 1, 1, 2, 2, 2, 1,  1,  1,  1,  1, 1,
                         1, 1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1 },
     },
     [KL_ZSTD_MATCH_LENGTH] = {
-        .code_count = MATCH_LENGTH_CODES,
-        .max_accuracy_log = 9,
+        .codes.symbol_count = MATCH_LENGTH_CODES,
+        .codes.max_accuracy_log = 9,
+        .codes.extra_bits = { [32] = 1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16 },
         .predefined_count = MATCH_LENGTH_CODES,
         .predefined_accuracy_log = 6,
         .predefined = { 1, 4, 3, 2, 2, 2, 2, 2, 2, 1, 1,  1,  1,  1,  1,  1,  1, 1,
                         1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,  1,  1,  1,  1,  1,  1, 1,
                         1, 1, 1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1, -1, -1 },
     },
-};
-
-static const uint8_t literals_length_bits[LITERALS_LENGTH_CODES] = {
-    [16] = 1, 1, 1, 1, 2, 2, 3, 3, 4, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16,
-};
-
-static const uint8_t match_length_bits[MATCH_LENGTH_CODES] = {
-    [32] = 1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16,
 };
 
 static const uint32_t match_length_baselines[MATCH_LENGTH_CODES] = {
@@ -98,18 +96,19 @@ static bool read_table(struct kl_zstd_sequences *sequences, enum kl_zstd_field i
     uint64_t code;
     switch (mode) {
     case MODE_PREDEFINED:
-        kl_fse_table_build(table, field->predefined_accuracy_log, field->predefined,
+        kl_fse_table_build(table, &field->codes, field->predefined_accuracy_log, field->predefined,
                            field->predefined_count);
         return true;
     case MODE_RLE:
-        if (!kl_cursor_take_number(rest, 1, &code) || code >= field->code_count) {
+        if (!kl_cursor_take_number(rest, 1, &code) || code >= field->codes.symbol_count) {
             return false;
         }
         table->accuracy_log = 0;
-        table->states[0] = (struct kl_fse_state){ .symbol = (uint8_t)code };
+        table->states[0] = (struct kl_fse_state){ .symbol = (uint8_t)code,
+                                                  .extra_bits = field->codes.extra_bits[code] };
         return true;
     case MODE_COMPRESSED:
-        return kl_fse_table_read(table, rest, field->max_accuracy_log, field->code_count);
+        return kl_fse_table_read(table, &field->codes, rest);
     default:
         return sequences->has_tables;
     }
@@ -146,24 +145,31 @@ static bool check_bitstream(struct kl_zstd_sequences *sequences, struct kl_bytes
     if (!kl_bitstream_init(&stream, bytes) || !kl_bitstream_refill(&stream)) {
         return false;
     }
-    struct kl_fse_state literals = kl_fse_first_state(&tables[KL_ZSTD_LITERALS_LENGTH], &stream);
-    struct kl_fse_state offset = kl_fse_first_state(&tables[KL_ZSTD_OFFSET], &stream);
-    struct kl_fse_state match = kl_fse_first_state(&tables[KL_ZSTD_MATCH_LENGTH], &stream);
+    const struct kl_fse_state *literals =
+        kl_fse_first_state(&tables[KL_ZSTD_LITERALS_LENGTH], &stream);
+    const struct kl_fse_state *offset = kl_fse_first_state(&tables[KL_ZSTD_OFFSET], &stream);
+    const struct kl_fse_state *match = kl_fse_first_state(&tables[KL_ZSTD_MATCH_LENGTH], &stream);
 
     uint64_t recent[3];
     memcpy(recent, sequences->recent_offsets, sizeof(recent));
     uint64_t matched_bytes = 0;
     while (kl_bitstream_refill(&stream)) {
+        /* The next states depend only on how many extra bits there are, so the values are read
+         * from a copy of the stream, and the CPU can work on both at once. */
+        struct kl_bitstream extra = stream;
+        const unsigned extra_bits = offset->extra_bits + match->extra_bits + literals->extra_bits;
+        kl_bitstream_skip(&stream, extra_bits);
+
         const uint64_t value =
-            ((uint64_t)1 << offset.symbol) + kl_bitstream_read(&stream, offset.symbol);
-        const uint64_t distance = resolve_offset(recent, value, literals.symbol != 0);
-        matched_bytes += match_length_baselines[match.symbol] +
-                         kl_bitstream_read(&stream, match_length_bits[match.symbol]);
-        stream.bits_left -= literals_length_bits[literals.symbol];
-        if (distance == 0 || distance > sequences->window_bytes) {
+            ((uint64_t)1 << offset->extra_bits) + kl_bitstream_read(&extra, offset->extra_bits);
+        const uint64_t distance = resolve_offset(recent, value, literals->symbol != 0);
+        matched_bytes +=
+            match_length_baselines[match->symbol] + kl_bitstream_read(&extra, match->extra_bits);
+        if (KL_UNLIKELY(distance == 0 || distance > sequences->window_bytes)) {
             return false;
         }
-        if (--count == 0 || !kl_bitstream_refill(&stream)) {
+        const bool needs_refill = extra_bits + MAX_STATE_BITS > KL_BITSTREAM_REFILL_BITS;
+        if (--count == 0 || (KL_UNLIKELY(needs_refill) && !kl_bitstream_refill(&stream))) {
             break;
         }
         literals = kl_fse_next_state(&tables[KL_ZSTD_LITERALS_LENGTH], literals, &stream);
