@@ -1,7 +1,7 @@
 """Measures the broker's CPU, latency and memory for the same work, on Klamm and on Kafka.
 
-The hot paths are also measured on the floor, a bare epoll loop. Klamm should need at most 1.2 times
-as much."""
+Most rows are also measured on the floor, a bare epoll loop. On the hot paths, Klamm should need at
+most 1.2 times as much. Where even the floor misses a row's target, the limit is 1.1 times."""
 
 import functools
 import sys
@@ -305,6 +305,7 @@ ROWS = {
     "replicated": (replicated_produce, ("CPU of three brokers per GB at acks=all, s", 1, 4)),
     "copy": (replica_copy, ("CPU of three brokers per GB copied to two new replicas, s", 1, 4)),
 }
+HOT_PATHS = ("small", "bulk", "fetch", "delivery", "connect")
 TLS_ROWS = ("tls-produce", "tls-fetch")
 CLUSTER_ROWS = ("replicated", "copy")
 
@@ -315,6 +316,7 @@ def measure(table, name, subjects, directory, options):
     if name in floor.ROUNDS:
         contenders["floor"] = floor.ROUNDS[name](directory)
     results = alternate(contenders, options.rounds, 0 if name == "start" else options.patience)
+    table.is_hot_path = name in HOT_PATHS
     for (title, scale, ratio), figures in zip(rows, results, strict=True):
         table.compare(title, figures, scale, ratio=ratio)
 

@@ -87,31 +87,52 @@ class Comparison(Table):
             is_met = min(figures.get("klamm", [math.inf])) * scale >= at_least
             self.add(title, *cells, target=f"{rounded(at_least)} or more", is_met=is_met)
         elif ratio is not None:
-            self.add(
-                title, *cells, target=f"{ratio}x", is_met=measured is None or measured >= ratio
-            )
+            target, is_met = self._judge(figures, ratio, measured)
+            self.add(title, *cells, target=target, is_met=is_met)
         else:
             self.add(title, *cells)
 
     def _extra_cells(self, _figures, _scale):
         return []
 
+    def _judge(self, _figures, ratio, measured):
+        """Returns the text of the target, and whether it is met."""
+        return f"{ratio}x", measured is None or measured >= ratio
+
 
 class FloorComparison(Comparison):
-    """Also compares Klamm with the floor, in the rows whose figures have one."""
+    """Also compares Klamm with the floor, in the rows whose figures have one. If the floor itself
+    misses a row's target, Klamm must come close to the floor instead."""
 
     MAX_OVER_FLOOR = 1.2
+    MAX_OVER_FLOOR_IF_OUT_OF_REACH = 1.1
 
     def __init__(self):
         super().__init__("Floor", "Klamm over the floor")
+        self.is_hot_path = False  # Whether the next rows must also be within MAX_OVER_FLOOR.
 
     def _extra_cells(self, figures, scale):
-        if "floor" not in figures or "klamm" not in figures:
+        over = _over_floor(figures, "klamm")
+        if over is None:
             return ["", ""]
-        over = statistics.median(figures["klamm"]) / statistics.median(figures["floor"])
-        is_met = over <= self.MAX_OVER_FLOOR
+        is_met = not self.is_hot_path or over <= self.MAX_OVER_FLOOR
         self._is_met = self._is_met and is_met
         return [spread(figures["floor"], scale), rounded(over) + ("" if is_met else ", **missed**")]
+
+    def _judge(self, figures, ratio, measured):
+        target, is_met = super()._judge(figures, ratio, measured)
+        best = _over_floor(figures, "kafka")
+        if is_met or best is None or best >= ratio:
+            return target, is_met
+        most = self.MAX_OVER_FLOOR_IF_OUT_OF_REACH
+        target += f"; the floor has {rounded(best)}x, so {most} times the floor"
+        return target, _over_floor(figures, "klamm") <= most
+
+
+def _over_floor(figures, kind):
+    if "floor" not in figures or kind not in figures:
+        return None
+    return statistics.median(figures[kind]) / statistics.median(figures["floor"])
 
 
 def _quotient(dividend, divisor):
