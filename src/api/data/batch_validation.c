@@ -50,7 +50,7 @@ static struct kl_batch_policy policy_of(struct kl_batch_validation *validation,
                                         const struct kl_topic_config *config)
 {
     const bool forces_compression = config->compression != KL_TOPIC_AS_PRODUCED;
-    const size_t max_expanded_bytes = decompressed_limit(validation->request);
+    const size_t max_expanded_bytes = validation->max_expanded_bytes;
     return (struct kl_batch_policy){
         .max_batch_bytes = (size_t)config->max_message_bytes,
         .max_compressed_record_bytes = (size_t)config->max_decompressed_message_bytes,
@@ -82,7 +82,7 @@ static void validate(struct kl_batch_validation *validation)
 {
     validation->error =
         kl_batch_validate((uint8_t *)validation->records.data, validation->records.size,
-                          &validation->policy, kl_wall_ms(), &validation->batch);
+                          &validation->policy, validation->wall_ms, &validation->batch);
     /* A rewritten batch stays in memory until its append is acknowledged, so it is charged to the
      * memory budget. */
     const size_t size = validation->batch.rewritten.size;
@@ -97,6 +97,7 @@ static void validate_on_decompressor(struct kl_job *job)
 {
     struct kl_batch_validation *validation = KL_CONTAINER_OF(job, struct kl_batch_validation, job);
     if (kl_monotonic_ms() <= validation->deadline_ms) {
+        validation->wall_ms = kl_wall_ms();
         validate(validation);
     } else {
         fail_retriably(validation,
@@ -124,7 +125,9 @@ void kl_batch_validation_init(struct kl_batch_validation *validation, struct kl_
 {
     validation->request = request;
     validation->on_validated = on_validated;
-    validation->decompression_budget_bytes = decompressed_limit(request);
+    validation->wall_ms = kl_wall_ms();
+    validation->max_expanded_bytes = decompressed_limit(request);
+    validation->decompression_budget_bytes = validation->max_expanded_bytes;
     validation->faulty_record_count = 0;
     validation->fault_arena = request->arena;
     renew_allowance(validation);

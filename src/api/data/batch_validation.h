@@ -18,6 +18,8 @@ struct kl_batch_validation {
     /* Private. */
     struct kl_request *request;
     void (*on_validated)(struct kl_batch_validation *validation);
+    int64_t wall_ms; /* Read for the request, and again after a wait for a decompressor thread. */
+    size_t max_expanded_bytes;
     size_t loop_budget_bytes;
     size_t decompression_budget_bytes;
     size_t faulty_record_count;
