@@ -20,6 +20,7 @@ base_dep = declare_dependency(
     'loop/executor.c',
     'loop/executors.c',
     'loop/loop.c',
+    'loop/time_slice.c',
     'loop/timer.c',
     'loop/watch.c',
     'loop/watchdog.c',

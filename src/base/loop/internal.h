@@ -39,6 +39,10 @@ struct kl_loop {
     void *iteration_arg;
     uint64_t iteration_began_ns; /* Zero while the loop is polling, or has no hook. */
 
+    /* See time_slice.h. */
+    int64_t sliced_ns;     /* Spent in time slices, in this iteration. */
+    int64_t other_work_ns; /* Spent outside them, in the previous iteration. */
+
     /* All timers, ordered by deadline. One libuv timer fires for the earliest. */
     struct kl_deadline_heap timers;
     uv_timer_t uv_timer;

@@ -101,7 +101,10 @@ static void on_before_sleep(uv_prepare_t *prepare)
     }
     kl_loop_arm_uv_timer(loop);
     if (loop->iteration_began_ns > 0) {
-        loop->on_iteration(loop->iteration_arg, (int64_t)(uv_hrtime() - loop->iteration_began_ns));
+        const int64_t busy_ns = (int64_t)(uv_hrtime() - loop->iteration_began_ns);
+        loop->on_iteration(loop->iteration_arg, busy_ns);
+        loop->other_work_ns = busy_ns - loop->sliced_ns;
+        loop->sliced_ns = 0;
         loop->iteration_began_ns = 0;
     }
 }

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "klamm/base/alloc.h"
-#include "klamm/base/clock.h"
 #include "klamm/base/loop.h"
+#include "klamm/base/time_slice.h"
 #include "loop/internal.h"
 
 static_assert((int)KL_READABLE == UV_READABLE && (int)KL_WRITABLE == UV_WRITABLE &&
@@ -20,9 +20,6 @@ static_assert((int)KL_READABLE == UV_READABLE && (int)KL_WRITABLE == UV_WRITABLE
 
 #define EVENTS_PER_POLL 8
 
-#define MIN_SLICE_NS 20000
-#define MAX_SLICE_NS 10000000
-
 struct kl_new_conn_queue {
     struct kl_loop *loop;
     /* The epoll set; -1 if it could not be created, in which case new connections get ordinary
@@ -33,8 +30,7 @@ struct kl_new_conn_queue {
      * so the loop returns to them in its next iteration. */
     struct epoll_event ready[EVENTS_PER_POLL];
     size_t ready_count;
-    bool has_unpolled;      /* The last poll filled the array, so the set may have more events. */
-    int64_t slice_ended_ns; /* When the last time slice ran out, if it left events in ready. */
+    bool has_unpolled; /* The last poll filled the array, so the set may have more events. */
 };
 
 struct kl_watch {
@@ -155,21 +151,15 @@ static void serve_queue(void *arg, unsigned events)
 {
     (void)events;
     struct kl_new_conn_queue *queue = arg;
-    const int64_t began_ns = kl_monotonic_ns();
-    const int64_t waited_ns = queue->ready_count > 0 ? began_ns - queue->slice_ended_ns : 0;
-    const int64_t ends_ns = began_ns + KL_MIN(KL_MAX(waited_ns, MIN_SLICE_NS), MAX_SLICE_NS);
-    if (queue->ready_count == 0) {
-        poll_queue(queue);
-    }
-    while (queue->ready_count > 0) {
-        serve_first(queue);
-        if (queue->ready_count == 0 && queue->has_unpolled) {
+    struct kl_time_slice slice = kl_time_slice_begin(queue->loop);
+    do {
+        if (queue->ready_count == 0) {
             poll_queue(queue);
         }
-        if (queue->ready_count > 0 && (queue->slice_ended_ns = kl_monotonic_ns()) >= ends_ns) {
-            return;
+        if (queue->ready_count > 0) {
+            serve_first(queue);
         }
-    }
+    } while (kl_time_slice_charge(&slice) && (queue->ready_count > 0 || queue->has_unpolled));
 }
 
 struct kl_new_conn_queue *kl_new_conn_queue_new(struct kl_loop *loop)

@@ -8,10 +8,10 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+#include "klamm/base/time_slice.h"
 #include "klamm/metrics/refusals.h"
 
-/* How many sockets each listener may accept in a row before the loop serves established
- * connections. */
+/* The most sockets that each listener accepts in one time slice. */
 #define ACCEPTS_PER_RUN 8
 
 #define RESOURCE_RETRY_MS 100
@@ -290,7 +290,8 @@ void kl_acceptor_run(struct kl_socket_server *server)
     if (server->is_unbound) {
         return;
     }
-    for (int round = 0; round < ACCEPTS_PER_RUN && accept_round(server); round++) {
+    struct kl_time_slice slice = kl_time_slice_begin(server->acceptor_loop);
+    while (accept_round(server) && kl_time_slice_charge(&slice)) {
     }
     int64_t next_ms = INT64_MAX;
     KL_EACH(listener_policy, server->policy->listeners) {
