@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <openssl/ssl.h>
+#include <stdalign.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -33,6 +34,7 @@ struct script {
 int64_t saturate(struct script *scripts, int64_t count, int64_t turns);
 int64_t probe(struct script *scripts, int64_t count, int64_t turns, int64_t pause_ns,
               int64_t *times_ns);
+int64_t probe_arrival(struct script *script, int64_t turns, int64_t pause_ns, int64_t *times_ns);
 int64_t deliver(struct script *scripts, int64_t turns, int64_t pause_ns, int64_t *times_ns);
 int64_t reconnect(struct script *script, int64_t port, int64_t turns);
 SSL *start_tls(int64_t fd);
@@ -40,11 +42,21 @@ void free_tls(SSL *tls);
 
 static _Thread_local int64_t received_bytes;
 
-static int64_t now_ns(void)
+static int64_t as_ns(struct timespec time)
+{
+    return time.tv_sec * NS_PER_SECOND + time.tv_nsec;
+}
+
+static int64_t clock_ns(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+    clock_gettime(clock, &now);
+    return as_ns(now);
+}
+
+static int64_t now_ns(void)
+{
+    return clock_ns(CLOCK_MONOTONIC);
 }
 
 static void sleep_ns(int64_t pause_ns)
@@ -160,6 +172,39 @@ int64_t probe(struct script *scripts, int64_t count, int64_t turns, int64_t paus
         const int64_t began_ns = now_ns();
         is_ok = send_next(&scripts[turn % count]) && receive_reply(&scripts[turn % count]);
         times_ns[turn] = now_ns() - began_ns;
+    }
+    return outcome(is_ok);
+}
+
+/* Waits for a response, and gets the wall-clock time at which its first byte reached the socket. */
+static bool peek_arrival(const struct script *script, int64_t *arrived_ns)
+{
+    struct timespec arrived;
+    alignas(struct cmsghdr) uint8_t control[CMSG_SPACE(sizeof(arrived))];
+    struct msghdr message = { .msg_iov = &(struct iovec){ &(uint8_t){ 0 }, 1 },
+                              .msg_iovlen = 1,
+                              .msg_control = control,
+                              .msg_controllen = sizeof(control) };
+    errno = ENODATA; /* Reported at end of stream, or if there is no timestamp. */
+    if (recvmsg((int)script->fd, &message, MSG_PEEK) != 1 || !CMSG_FIRSTHDR(&message)) {
+        return false;
+    }
+    memcpy(&arrived, CMSG_DATA(CMSG_FIRSTHDR(&message)), sizeof(arrived));
+    *arrived_ns = as_ns(arrived);
+    return true;
+}
+
+/* Like probe, but each time ends when the response reaches the socket, so it leaves out how long
+ * this thread then waits for a CPU. The socket must have SO_TIMESTAMPNS set. */
+int64_t probe_arrival(struct script *script, int64_t turns, int64_t pause_ns, int64_t *times_ns)
+{
+    bool is_ok = true;
+    for (int64_t turn = 0; is_ok && turn < turns; turn++) {
+        sleep_ns(pause_ns);
+        const int64_t began_ns = clock_ns(CLOCK_REALTIME);
+        int64_t arrived_ns = began_ns;
+        is_ok = send_next(script) && peek_arrival(script, &arrived_ns) && receive_reply(script);
+        times_ns[turn] = arrived_ns - began_ns;
     }
     return outcome(is_ok);
 }

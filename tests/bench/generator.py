@@ -14,6 +14,8 @@ from ctypes import c_int64
 from bench.measure import LIBRARIES
 from support.util import WAIT_SECONDS
 
+_SO_TIMESTAMPNS = 35  # The socket module does not name it.
+
 
 _tls_sessions = weakref.WeakKeyDictionary()
 
@@ -76,6 +78,18 @@ def probe(scripts, turns, pause):
     times = (c_int64 * turns)()
     with _as_c_scripts(scripts) as array:
         _call("probe", array, len(scripts), turns, int(pause * 1e9), times)
+    return [each / 1e9 for each in times]
+
+
+def stamp_arrivals(client):
+    """Prepares a client for probe_arrival. The kernel needs a moment to start the timestamps."""
+    client.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+
+
+def probe_arrival(script, turns, pause):
+    times = (c_int64 * turns)()
+    with _as_c_scripts([script]) as array:
+        _call("probe_arrival", array, turns, int(pause * 1e9), times)
     return [each / 1e9 for each in times]
 
 

@@ -2,10 +2,10 @@
 
 A producer with an established connection to that listener runs first without the storm and then
 during it. Meanwhile new connections keep arriving on the inter-broker listener, and each must evict
-a client. The broker has half of the CPUs and the clients the other half, so that time spent waiting
-for the storm's process to yield a CPU is not counted against the broker. The targets: the
-producer's p99 stays within 2x of its value without the storm, and a new inter-broker connection is
-served within 50 ms."""
+a client. The broker has half of the CPUs and the clients the other half, and a Produce is timed
+until its response reaches the producer's socket. So time spent waiting for the storm's process to
+yield a CPU is not counted against the broker. The targets: the producer's p99 stays within 2x of
+its value without the storm, and a new inter-broker connection is served within 50 ms."""
 
 import collections
 import contextlib
@@ -109,7 +109,7 @@ def measure(node, script, seconds):
     produces, peers = [], []
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        produces += generator.probe([script], PRODUCES_PER_PEER, PRODUCE_INTERVAL)
+        produces += generator.probe_arrival(script, PRODUCES_PER_PEER, PRODUCE_INTERVAL)
         peers.append(time_new_peer(node))
     return produces, peers
 
@@ -117,6 +117,7 @@ def measure(node, script, seconds):
 def prepare(node, options):
     producer = node.connect("CLIENTS")
     producer.create_topic("steady")
+    generator.stamp_arrivals(producer)
     script = producer, produce_frame("steady", 0, build_batch(SMALL))
     generator.saturate([script], 50_000)
 
