@@ -27,6 +27,13 @@ void *kl_calloc(size_t count, size_t size)
     return checked(calloc(KL_MAX(count, 1), KL_MAX(size, 1)));
 }
 
+void *kl_calloc_cache_lines(size_t size)
+{
+    const size_t lines = (KL_MAX(size, 1) + KL_CACHE_LINE_BYTES - 1) / KL_CACHE_LINE_BYTES;
+    size = lines * KL_CACHE_LINE_BYTES;
+    return memset(checked(aligned_alloc(KL_CACHE_LINE_BYTES, size)), 0, size);
+}
+
 void *kl_realloc(void *memory, size_t count, size_t size)
 {
     return checked(reallocarray(memory, KL_MAX(count, 1), KL_MAX(size, 1)));

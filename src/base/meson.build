@@ -17,6 +17,7 @@ base_dep = declare_dependency(
     'file/path.c',
     'json.c',
     'logging.c',
+    'loop/batched_counters.c',
     'loop/executor.c',
     'loop/executors.c',
     'loop/loop.c',

@@ -9,8 +9,6 @@
 #include "klamm/base/assert.h"
 #include "klamm/base/vec.h"
 
-#define CACHE_LINE_BYTES 64
-
 struct thread_table {
     struct kl_counter_table table;
     bool is_taken;
@@ -70,11 +68,7 @@ _Atomic int64_t *kl_counters_allocate_page(size_t page)
     }
     _Atomic int64_t *counters = atomic_load(&kl_local_counters->pages[page]);
     if (!counters) {
-        counters = aligned_alloc(CACHE_LINE_BYTES, KL_COUNTERS_PER_PAGE * sizeof(*counters));
-        KL_ASSERT(counters);
-        for (size_t i = 0; i < KL_COUNTERS_PER_PAGE; i++) {
-            atomic_init(&counters[i], 0);
-        }
+        counters = kl_calloc_cache_lines(KL_COUNTERS_PER_PAGE * sizeof(*counters));
         atomic_store(&kl_local_counters->pages[page], counters);
     }
     return counters;

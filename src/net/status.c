@@ -92,7 +92,7 @@ void kl_socket_server_summarise(struct kl_socket_server *server, struct kl_arena
         .ip_override_count = policy->ip_overrides.count,
         .ip_rate_count = kl_conn_quota_ip_rate_count(server->quota),
         .max_creation_rate = policy->limits.max_rate,
-        .buffered_bytes = server->budget.used_bytes + server->budget.exempt_bytes,
+        .buffered_bytes = kl_budget_used_bytes(&server->budget),
         .max_buffered_bytes = server->budget.limit_bytes,
         .listeners.items =
             KL_ARENA_ARRAY(arena, struct kl_listener_status, policy->listeners.count),

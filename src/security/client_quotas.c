@@ -2,14 +2,24 @@
 #include "klamm/security/client_quotas.h"
 
 #include <pthread.h>
+#include <stdalign.h>
+#include <stdatomic.h>
 
 #include "klamm/base/list.h"
+#include "klamm/base/loop.h"
 #include "klamm/base/map.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/image.h"
 
 #define STRIPE_COUNT 64
 #define NS_PER_MS 1e6
+
+/* While a bucket is at least half full, a loop puts off charging it for up to this long, and up to
+ * this part of its capacity. All loops together then hold back at most an eighth of the capacity,
+ * so the client cannot be over its quota. */
+#define MAX_DEFERRAL_MS 100
+#define DEFERRALS_PER_BURST (8 * KL_MAX_LOOPS)
+#define DEFERRALS_PER_LOOP 64
 
 static const struct {
     const char *key;
@@ -37,8 +47,24 @@ struct bucket {
     struct kl_list link;
 };
 
+struct limit {
+    struct bucket_key key;
+    double per_ms;
+};
+
+/* What one loop has not charged to a bucket yet. */
+struct deferral {
+    struct limit limit;
+    int64_t amount;
+    double tokens; /* The bucket's balance after the loop's last charge. */
+    int64_t until_ms;
+    uint64_t low_charges; /* The stripe's, before that charge. */
+};
+
 struct stripe {
-    pthread_mutex_t mutex;
+    /* Counts the charges that left a bucket under half full. Each ends the stripe's deferrals. */
+    alignas(KL_CACHE_LINE_BYTES) _Atomic uint64_t low_charges;
+    alignas(KL_CACHE_LINE_BYTES) pthread_mutex_t mutex;
     struct kl_map buckets;
     struct kl_list lru; /* Least recently used first. */
 };
@@ -46,6 +72,7 @@ struct stripe {
 struct kl_client_quotas {
     double window_ms[KL_QUOTA_KIND_COUNT];
     double burst_ms[KL_QUOTA_KIND_COUNT];
+    struct deferral *deferrals[KL_MAX_LOOPS]; /* Each loop allocates and uses its own. */
     struct stripe stripes[STRIPE_COUNT];
 };
 
@@ -56,7 +83,7 @@ const char *kl_quota_kind_key(enum kl_quota_kind kind)
 
 struct kl_client_quotas *kl_client_quotas_new(const struct kl_config *config)
 {
-    struct kl_client_quotas *quotas = KL_NEW(struct kl_client_quotas);
+    struct kl_client_quotas *quotas = kl_calloc_cache_lines(sizeof(*quotas));
     for (enum kl_quota_kind kind = 0; kind < KL_QUOTA_KIND_COUNT; kind++) {
         /* Kafka averages rates over one window fewer than the configured number, except for
          * controller_mutation_rate. */
@@ -89,6 +116,9 @@ void kl_client_quotas_free(struct kl_client_quotas *quotas)
         kl_map_fini(&stripe->buckets);
         pthread_mutex_destroy(&stripe->mutex);
     }
+    for (size_t i = 0; i < KL_MAX_LOOPS; i++) {
+        free(quotas->deferrals[i]);
+    }
     free(quotas);
 }
 
@@ -97,11 +127,6 @@ enum match_kind {
     BY_NAME,
     BY_DEFAULT,
     NOT_AT_ALL
-};
-
-struct limit {
-    struct bucket_key key;
-    double per_ms;
 };
 
 static void set_entity_part(struct kl_quota_entity *entity, enum kl_quota_dimension dimension,
@@ -163,13 +188,23 @@ static void evict_buckets(struct stripe *stripe, int64_t now_ms)
     }
 }
 
+static struct stripe *stripe_of(struct kl_client_quotas *quotas, struct bucket_key key)
+{
+    return &quotas->stripes[(key.user + 3 * key.client_id) % STRIPE_COUNT];
+}
+
+static double burst_of(const struct kl_client_quotas *quotas, const struct limit *limit)
+{
+    return limit->per_ms * quotas->burst_ms[limit->key.kind];
+}
+
 /* Refills the bucket and subtracts amount. Returns the balance, which may be negative. */
 static double consume_tokens(struct kl_client_quotas *quotas, const struct limit *limit,
                              int64_t now_ms, int64_t amount)
 {
     const struct bucket_key key = limit->key;
-    const double burst = limit->per_ms * quotas->burst_ms[key.kind];
-    struct stripe *stripe = &quotas->stripes[(key.user + 3 * key.client_id) % STRIPE_COUNT];
+    const double burst = burst_of(quotas, limit);
+    struct stripe *stripe = stripe_of(quotas, key);
 
     pthread_mutex_lock(&stripe->mutex);
     struct bucket *bucket = kl_map_get(&stripe->buckets, KL_BYTES_OF(key));
@@ -190,6 +225,9 @@ static double consume_tokens(struct kl_client_quotas *quotas, const struct limit
          * broker itself does not throttle a client for long. */
         tokens = KL_MAX(tokens, -limit->per_ms * quotas->window_ms[key.kind]);
     }
+    if (tokens < burst / 2) {
+        stripe->low_charges++;
+    }
     bucket->tokens = tokens;
     bucket->updated_at_ms = now_ms;
     bucket->full_at_ms = now_ms + 1 + clamp((burst - tokens) / limit->per_ms, INT32_MAX);
@@ -197,6 +235,48 @@ static double consume_tokens(struct kl_client_quotas *quotas, const struct limit
     kl_list_push_back(&stripe->lru, &bucket->link);
     pthread_mutex_unlock(&stripe->mutex);
     return tokens;
+}
+
+static struct deferral *deferral_of(struct kl_client_quotas *quotas, const struct kl_loop *loop,
+                                    struct bucket_key key)
+{
+    struct deferral **deferrals = &quotas->deferrals[kl_loop_index(loop)];
+    if (!*deferrals) {
+        *deferrals = kl_calloc_cache_lines(DEFERRALS_PER_LOOP * sizeof(**deferrals));
+    }
+    return &(*deferrals)[(key.user + 3 * key.client_id + key.kind) % DEFERRALS_PER_LOOP];
+}
+
+/* Like consume_tokens, but a loop collects the small charges of a client that is far from its
+ * quota. Otherwise one user with many connections would have every loop take one mutex for each
+ * request. */
+static double consume_or_defer(struct kl_client_quotas *quotas, const struct limit *limit,
+                               int64_t now_ms, int64_t amount)
+{
+    const struct kl_loop *loop = kl_loop_current();
+    struct deferral *deferral = loop ? deferral_of(quotas, loop, limit->key) : NULL;
+    const bool is_own =
+        deferral && memcmp(&deferral->limit.key, &limit->key, sizeof(limit->key)) == 0;
+    if (!deferral || (!is_own && now_ms < deferral->until_ms)) {
+        return consume_tokens(quotas, limit, now_ms, amount);
+    }
+    const uint64_t low_charges = stripe_of(quotas, limit->key)->low_charges;
+    if (is_own) {
+        amount += deferral->amount;
+        if (now_ms < deferral->until_ms && low_charges == deferral->low_charges &&
+            limit->per_ms == deferral->limit.per_ms &&
+            (double)amount < burst_of(quotas, limit) / DEFERRALS_PER_BURST) {
+            deferral->amount = amount;
+            return deferral->tokens - (double)amount;
+        }
+    } else if (deferral->amount > 0) {
+        consume_tokens(quotas, &deferral->limit, now_ms, deferral->amount);
+    }
+    *deferral = (struct deferral){ .limit = *limit,
+                                   .tokens = consume_tokens(quotas, limit, now_ms, amount),
+                                   .until_ms = now_ms + MAX_DEFERRAL_MS,
+                                   .low_charges = low_charges };
+    return deferral->tokens;
 }
 
 int32_t kl_client_quotas_charge(struct kl_client_quotas *quotas,
@@ -207,7 +287,7 @@ int32_t kl_client_quotas_charge(struct kl_client_quotas *quotas,
     if (!find_limit(client, kind, &limit)) {
         return 0;
     }
-    const double debt = -consume_tokens(quotas, &limit, client->now_ms, amount);
+    const double debt = -consume_or_defer(quotas, &limit, client->now_ms, amount);
     return (int32_t)clamp(debt / limit.per_ms + 0.5, INT32_MAX);
 }
 
@@ -218,6 +298,6 @@ int64_t kl_client_quotas_allowance(struct kl_client_quotas *quotas,
     if (!find_limit(client, kind, &limit)) {
         return INT64_MAX;
     }
-    const double tokens = consume_tokens(quotas, &limit, client->now_ms, 0);
+    const double tokens = consume_or_defer(quotas, &limit, client->now_ms, 0);
     return clamp(tokens + limit.per_ms * quotas->window_ms[kind], INT64_MAX);
 }

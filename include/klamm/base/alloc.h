@@ -17,6 +17,11 @@ KL_ALLOCATES void *kl_realloc(void *memory, size_t count, size_t size);
 KL_ALLOCATES void *kl_memdup(const void *memory, size_t size);
 KL_ALLOCATES char *kl_format(const char *format, ...) KL_PRINTF(1, 2);
 
+#define KL_CACHE_LINE_BYTES 64
+
+/* Zeroed memory that shares no cache line with any other allocation. */
+KL_ALLOCATES void *kl_calloc_cache_lines(size_t size);
+
 /* Returns NULL if text is NULL. */
 KL_MUST_USE char *kl_strdup(const char *text);
 

@@ -11,7 +11,7 @@ KL_METRIC(evictions, "klamm_log_file_evictions_total", KL_COUNTER,
 void kl_file_cache_init(struct kl_file_cache *cache, size_t limit)
 {
     atomic_init(&cache->limit, limit);
-    atomic_init(&cache->pinned_count, 0);
+    cache->pinned_count = kl_batched_counters_new(1);
     pthread_mutex_init(&cache->mutex, NULL);
     kl_list_init(&cache->handles);
     cache->count = 0;
@@ -20,6 +20,7 @@ void kl_file_cache_init(struct kl_file_cache *cache, size_t limit)
 void kl_file_cache_fini(struct kl_file_cache *cache)
 {
     KL_ASSERT(cache->count == 0);
+    kl_batched_counters_free(cache->pinned_count);
     pthread_mutex_destroy(&cache->mutex);
 }
 
@@ -46,10 +47,15 @@ void kl_cached_file_release(struct kl_cached_file *handle)
     }
 }
 
+static void count_pinned(struct kl_file_cache *cache, int64_t change)
+{
+    kl_batched_counters_add(cache->pinned_count, 0, change, cache->limit);
+}
+
 static void on_unpinned(struct kl_pin *pin)
 {
     struct kl_cached_file *handle = KL_CONTAINER_OF(pin, struct kl_cached_file, pin);
-    atomic_fetch_sub_explicit(&handle->cache->pinned_count, 1, memory_order_relaxed);
+    count_pinned(handle->cache, -1);
     kl_cached_file_release(handle);
 }
 
@@ -58,7 +64,7 @@ struct kl_pin *kl_cached_file_pin(struct kl_cached_file *handle)
     handle->was_used = true;
     if (atomic_fetch_add(&handle->pin.ref.count, 1) == 0) {
         kl_ref_acquire(&handle->ref);
-        atomic_fetch_add_explicit(&handle->cache->pinned_count, 1, memory_order_relaxed);
+        count_pinned(handle->cache, 1);
     }
     return &handle->pin;
 }
@@ -66,7 +72,8 @@ struct kl_pin *kl_cached_file_pin(struct kl_cached_file *handle)
 bool kl_cached_file_may_pin(const struct kl_cached_file *handle)
 {
     const struct kl_file_cache *cache = handle->cache;
-    return handle->pin.ref.count > 0 || cache->pinned_count < cache->limit / 2;
+    return handle->pin.ref.count > 0 ||
+           kl_batched_counters_estimate(cache->pinned_count, 0) < cache->limit / 2;
 }
 
 static bool try_to_evict(struct kl_cached_file *handle)

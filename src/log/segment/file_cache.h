@@ -12,6 +12,7 @@
 
 #include <pthread.h>
 
+#include "klamm/base/batched_counters.h"
 #include "klamm/base/chain.h"
 #include "klamm/base/executor.h"
 #include "klamm/base/file.h"
@@ -19,7 +20,8 @@
 
 struct kl_file_cache {
     atomic_size_t limit;
-    atomic_size_t pinned_count; /* Includes files that have since been deleted. */
+    /* One counter. It includes files that have since been deleted. */
+    struct kl_batched_counters *pinned_count;
 
     pthread_mutex_t mutex;
     struct kl_list handles; /* The next eviction candidate is first. */

@@ -1,23 +1,50 @@
 /* Accounts for a socket server's buffer memory, and wakes the connections that wait for it. */
 #include "connection/memory_budget.h"
 
+/* The counters that follow those of the addresses' accounts. */
+enum {
+    SHARED_COUNTER = KL_IP_BUCKETS,
+    TOTAL_COUNTER,
+    COUNTER_COUNT,
+};
+
 void kl_budget_init(struct kl_budget *budget, size_t limit_bytes)
 {
-    *budget = (struct kl_budget){ .limit_bytes = limit_bytes };
+    *budget = (struct kl_budget){ .limit_bytes = limit_bytes,
+                                  .used_bytes = kl_batched_counters_new(COUNTER_COUNT) };
     pthread_mutex_init(&budget->mutex, NULL);
     for (size_t i = 0; i < KL_BUDGET_TIER_COUNT; i++) {
         kl_list_init(&budget->waiters[i]);
     }
     for (size_t i = 0; i < KL_IP_BUCKETS; i++) {
-        budget->accounts[i].budget = budget;
+        budget->accounts[i] = (struct kl_budget_account){ budget, i };
     }
-    budget->shared.budget = budget;
+    budget->shared = (struct kl_budget_account){ budget, SHARED_COUNTER };
 }
 
 void kl_budget_fini(struct kl_budget *budget)
 {
-    KL_ASSERT(budget->used_bytes == 0 && !budget->is_exemption_taken);
+    KL_ASSERT(kl_budget_used_bytes(budget) == 0 && !budget->is_exemption_taken);
+    kl_batched_counters_free(budget->used_bytes);
     pthread_mutex_destroy(&budget->mutex);
+}
+
+size_t kl_budget_used_bytes(const struct kl_budget *budget)
+{
+    return kl_batched_counters_sum(budget->used_bytes, TOTAL_COUNTER) + budget->exempt_bytes;
+}
+
+static size_t estimated_bytes(const struct kl_budget *budget)
+{
+    return kl_batched_counters_estimate(budget->used_bytes, TOTAL_COUNTER);
+}
+
+/* Returns whether estimated_bytes has changed. */
+static bool add_bytes(const struct kl_budget_account *account, int64_t amount)
+{
+    const struct kl_budget *budget = account->budget;
+    kl_batched_counters_add(budget->used_bytes, account->counter, amount, budget->limit_bytes);
+    return kl_batched_counters_add(budget->used_bytes, TOTAL_COUNTER, amount, budget->limit_bytes);
 }
 
 static size_t threshold_of(const struct kl_budget *budget, enum kl_budget_tier tier)
@@ -53,15 +80,16 @@ static void unlock(struct kl_budget *budget)
 
 void kl_budget_charge(struct kl_budget_account *account, size_t size)
 {
-    account->used_bytes += size;
-    account->budget->used_bytes += size;
+    add_bytes(account, (int64_t)size);
 }
 
 void kl_budget_refund(struct kl_budget_account *account, size_t size)
 {
     struct kl_budget *budget = account->budget;
-    account->used_bytes -= size;
-    const size_t used_bytes = atomic_fetch_sub(&budget->used_bytes, size) - size;
+    if (!add_bytes(account, -(int64_t)size)) {
+        return;
+    }
+    const size_t used_bytes = estimated_bytes(budget);
     if (used_bytes >= budget->wake_below) {
         return;
     }
@@ -77,22 +105,23 @@ void kl_budget_refund(struct kl_budget_account *account, size_t size)
 
 bool kl_budget_is_half_used(const struct kl_budget *budget)
 {
-    return budget->used_bytes >= threshold_of(budget, KL_BUDGET_HUGE);
+    return estimated_bytes(budget) >= threshold_of(budget, KL_BUDGET_HUGE);
 }
 
 bool kl_budget_is_exhausted(const struct kl_budget *budget)
 {
-    return budget->used_bytes >= budget->limit_bytes;
+    return estimated_bytes(budget) >= budget->limit_bytes;
 }
 
 bool kl_budget_others_reach_twice_limit(const struct kl_budget *budget, size_t own_bytes)
 {
-    return (budget->used_bytes - own_bytes) / 2 >= budget->limit_bytes;
+    const size_t used_bytes = estimated_bytes(budget);
+    return (used_bytes - KL_MIN(own_bytes, used_bytes)) / 2 >= budget->limit_bytes;
 }
 
 bool kl_budget_reaches_three_times_limit(const struct kl_budget *budget)
 {
-    return budget->used_bytes / 3 >= budget->limit_bytes;
+    return estimated_bytes(budget) / 3 >= budget->limit_bytes;
 }
 
 bool kl_budget_has_waiters(const struct kl_budget *budget)
@@ -104,10 +133,10 @@ bool kl_budget_has_waiters(const struct kl_budget *budget)
 static bool is_held_by_another(const struct kl_budget_account *account)
 {
     const struct kl_budget *budget = account->budget;
-    const size_t used_bytes = budget->used_bytes;
+    const size_t used_bytes = estimated_bytes(budget);
     for (size_t i = 0; i < KL_IP_BUCKETS; i++) {
-        if (&budget->accounts[i] != account &&
-            budget->accounts[i].used_bytes + budget->limit_bytes / 4 > used_bytes) {
+        const size_t held_bytes = kl_batched_counters_estimate(budget->used_bytes, i);
+        if (i != account->counter && held_bytes + budget->limit_bytes / 4 > used_bytes) {
             return true;
         }
     }
@@ -119,15 +148,15 @@ enum kl_budget_result kl_budget_request(struct kl_budget_account *account,
 {
     struct kl_budget *budget = account->budget;
     const size_t threshold = threshold_of(budget, tier);
-    if (budget->used_bytes < threshold || is_held_by_another(account)) {
+    if (estimated_bytes(budget) < threshold || is_held_by_another(account)) {
         return KL_BUDGET_AVAILABLE;
     }
     pthread_mutex_lock(&budget->mutex);
-    /* Raise wake_below before reading used_bytes again, so that a concurrent refund either is
+    /* Raise wake_below before reading the usage again, so that a concurrent refund either is
      * seen here or sees the new threshold. */
     budget->wake_below = KL_MAX(budget->wake_below, threshold);
     enum kl_budget_result result = KL_BUDGET_WAIT;
-    if (budget->used_bytes < threshold) {
+    if (estimated_bytes(budget) < threshold) {
         result = KL_BUDGET_AVAILABLE;
     } else if (!budget->is_exemption_taken) {
         budget->is_exemption_taken = true;

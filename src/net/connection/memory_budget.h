@@ -10,6 +10,9 @@
  * Every charge also goes to the account of the client's address. While one address holds nearly all
  * that is in use, only its own connections wait.
  *
+ * Nearly every request is charged, so usage is kept in batched counters, and the thresholds are
+ * compared with their estimates.
+ *
  * Threads: any. The mutex is taken only when memory is short. */
 #pragma once
 
@@ -19,6 +22,7 @@
 #include <stddef.h>
 
 #include "klamm/base/address.h"
+#include "klamm/base/batched_counters.h"
 #include "klamm/base/list.h"
 #include "klamm/base/loop.h"
 
@@ -32,12 +36,12 @@ enum kl_budget_tier {
 
 struct kl_budget_account {
     struct kl_budget *budget;
-    atomic_size_t used_bytes;
+    size_t counter; /* Its index in budget->used_bytes. */
 };
 
 struct kl_budget {
     size_t limit_bytes;
-    atomic_size_t used_bytes;
+    struct kl_batched_counters *used_bytes; /* One for each account, and one for their total. */
     atomic_size_t exempt_bytes;
     atomic_size_t wake_below; /* The highest threshold of any waiter; zero if there is none. */
     struct kl_budget_account accounts[KL_IP_BUCKETS];
@@ -68,6 +72,9 @@ void kl_budget_fini(struct kl_budget *budget);
 
 void kl_budget_charge(struct kl_budget_account *account, size_t size);
 void kl_budget_refund(struct kl_budget_account *account, size_t size);
+
+/* The exact usage, with the exempt frame. It is costlier than the checks below. */
+size_t kl_budget_used_bytes(const struct kl_budget *budget);
 
 /* Whether usage has reached half of the limit (the threshold of KL_BUDGET_HUGE), or the whole
  * limit. */

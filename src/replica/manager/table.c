@@ -47,7 +47,8 @@ void kl_table_note_peer(const struct kl_replica_table *table, int32_t id,
 {
     /* heard_ms is the only field that changes after a table is published. */
     struct kl_peer_broker *peer = (struct kl_peer_broker *)kl_table_peer(table, id);
-    if (peer) {
+    /* Every loop reads this cache line, so write it at most once a millisecond. */
+    if (peer && atomic_load_explicit(&peer->heard_ms[contact], memory_order_relaxed) < now_ms) {
         atomic_store_explicit(&peer->heard_ms[contact], now_ms, memory_order_relaxed);
     }
 }

@@ -1,5 +1,6 @@
 test('base', executable('test_base',
   'test_address.c',
+  'test_batched_counters.c',
   'test_containers.c',
   'test_executor.c',
   'test_file.c',

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "images.h"
+#include "klamm/base/loop.h"
 #include "klamm/config/config.h"
 #include "klamm/security/client_quotas.h"
 #include "unit.h"
@@ -125,6 +126,30 @@ START_TEST(too_many_client_ids_evict_the_least_recently_used_bucket)
 }
 END_TEST
 
+/* The charges are small enough for the loops to put them off while the bucket is fairly full. */
+START_TEST(small_charges_on_several_loops_add_up_to_the_quota)
+{
+    struct kl_loop *loops[] = { kl_loop_new("a"), kl_loop_new("b"), kl_loop_new("c") };
+    set_quota("u", NULL, "producer_byte_rate", 1000);
+    for (int i = 0; i < 1000 * BURST_S; i++) {
+        kl_loop_step(loops[i % KL_COUNT_OF(loops)], 0);
+        ck_assert_int_eq(produce("u", "c", 1), 0);
+    }
+    ck_assert_int_eq(produce("u", "c", 500), 500);
+
+    /* One loop's large charge takes effect on the others at once. */
+    now_ms += 2000 * BURST_S;
+    ck_assert_int_eq(produce("u", "c", 1), 0);
+    kl_loop_step(loops[1], 0);
+    ck_assert_int_eq(produce("u", "c", 1000 * (BURST_S + 1)), 1001);
+    kl_loop_step(loops[0], 0);
+    ck_assert_int_eq(produce("u", "c", 1), 1002);
+    for (size_t i = 0; i < KL_COUNT_OF(loops); i++) {
+        kl_loop_free(loops[i]);
+    }
+}
+END_TEST
+
 UNIT_CASE(client_quotas, tc)
 {
     tcase_add_checked_fixture(tc, image_setup, image_teardown);
@@ -132,6 +157,7 @@ UNIT_CASE(client_quotas, tc)
     tcase_add_test(tc, a_burst_is_allowed_and_the_excess_is_throttled);
     tcase_add_test(tc, a_client_that_waits_as_told_gets_its_rate);
     tcase_add_loop_test(tc, the_most_specific_quota_applies, 0, KL_COUNT_OF(by_precedence));
+    tcase_add_test(tc, small_charges_on_several_loops_add_up_to_the_quota);
     tcase_add_test(tc, a_default_quota_is_for_each_client_alone);
     tcase_add_test(tc, request_time_never_costs_more_than_one_window);
     tcase_add_test(tc, too_many_client_ids_evict_the_least_recently_used_bucket);
