@@ -5,7 +5,7 @@
  *   reconfigure.c    dynamic configuration changes
  *   status.c         the snapshot for the status page
  *   accept/          listeners, connection quotas and the acceptor
- *   connection/      processors, accepted connections, authentication and LRU eviction
+ *   connection/      processors, accepted connections, authentication, LRU eviction and moves
  *
  * The acceptor loop is the first of the server's loops.
  * Threads: as each group of fields says. */
@@ -19,6 +19,7 @@
 #include "policy.h"
 
 struct kl_acceptor;
+struct kl_loop_balancer;
 struct kl_processor;
 
 struct kl_socket_server {
@@ -26,6 +27,7 @@ struct kl_socket_server {
     struct kl_socket_server_options options;
     struct kl_loop *acceptor_loop;
     struct kl_acceptor *acceptor;
+    struct kl_loop_balancer *loop_balancer;
     struct kl_collector *collector;
 
     struct kl_budget budget;

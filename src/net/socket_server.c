@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "accept/acceptor.h"
+#include "connection/loop_balancer.h"
 #include "connection/processor.h"
 #include "klamm/base/alloc.h"
 #include "klamm/config/budget.h"
@@ -85,6 +86,7 @@ enum kl_status kl_socket_server_new(const struct kl_socket_server_options *optio
     pthread_cond_init(&created->operations_done, NULL);
     kl_budget_init(&created->budget, kl_config_budget_bytes(config));
     created->acceptor = kl_acceptor_new(created);
+    created->loop_balancer = kl_loop_balancer_new(created);
     kl_socket_server_load_quota(created);
     set_processor_loops(created, options->loops, options->loop_count);
     created->collector = kl_socket_server_collector_new(created);
@@ -107,7 +109,11 @@ int kl_socket_server_port(struct kl_socket_server *server, const char *listener)
 
 static void on_start(void *arg)
 {
-    kl_acceptor_run(arg);
+    struct kl_socket_server *server = arg;
+    kl_acceptor_run(server);
+    if (!server->is_unbound) {
+        kl_loop_balancer_start(server->loop_balancer);
+    }
 }
 
 enum kl_status kl_socket_server_start(struct kl_socket_server *server, struct kl_error *error)
@@ -202,7 +208,9 @@ void kl_socket_server_set_loops(struct kl_socket_server *server, struct kl_loop 
 
 static void on_stop_accepting(void *arg)
 {
-    kl_acceptor_stop(arg);
+    struct kl_socket_server *server = arg;
+    kl_acceptor_stop(server);
+    kl_loop_balancer_stop(server->loop_balancer);
 }
 
 void kl_socket_server_stop_accepting(struct kl_socket_server *server)
@@ -243,6 +251,7 @@ void kl_socket_server_free(struct kl_socket_server *server)
     KL_EACH(listener_policy, server->policy->listeners) {
         kl_quota_listener_retire(listener_policy->listener->quota);
     }
+    kl_loop_balancer_free(server->loop_balancer);
     kl_acceptor_free(server->acceptor);
     kl_conn_quota_free(server->quota);
     kl_policy_release(server->policy);

@@ -36,6 +36,9 @@ void kl_loop_free(struct kl_loop *loop);
 void kl_loop_set_iteration_hook(struct kl_loop *loop,
                                 void (*on_iteration)(void *arg, int64_t busy_ns), void *arg);
 
+/* The total time that the loop has been busy, up to its last poll. Threads: any. */
+int64_t kl_loop_busy_ns(const struct kl_loop *loop);
+
 /* Runs the loop on a new thread. */
 void kl_loop_start(struct kl_loop *loop);
 

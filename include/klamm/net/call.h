@@ -126,6 +126,9 @@ void kl_call_on_next_request(struct kl_call *call, void (*on_next_request)(void 
  * the struct and set on_closed before use. */
 struct kl_conn_watch {
     void (*on_closed)(struct kl_conn_watch *watch);
+    /* The connection may move to another loop, and on_closed then runs on the old one as if it had
+     * closed. Without this, the watch keeps the connection on its loop. */
+    bool ends_on_move;
     struct kl_list link; /* Private. */
 };
 

@@ -24,7 +24,7 @@ struct kl_loop_meters {
     size_t live_count;
     struct kl_list changed;
     size_t batches_left; /* In this round, which must end even if meters keep changing. */
-    /* The meters whose connection has closed, or now uses another client id. */
+    /* The meters whose connection has closed or moved, or now uses another client id. */
     struct kl_list retired;
     size_t retired_count;
 };
@@ -116,7 +116,7 @@ static struct kl_loop_meters *meters_of(struct kl_usage *usage, struct kl_loop *
 static struct meter *add_meter(const struct kl_request *request)
 {
     struct meter *meter = KL_NEW(struct meter);
-    meter->watch.on_closed = on_connection_closed;
+    meter->watch = (struct kl_conn_watch){ on_connection_closed, .ends_on_move = true };
     if (!kl_call_watch_connection(request->call, &meter->watch)) {
         free(meter);
         return NULL;

@@ -37,7 +37,8 @@ struct kl_loop {
 
     void (*on_iteration)(void *arg, int64_t busy_ns);
     void *iteration_arg;
-    uint64_t iteration_began_ns; /* Zero while the loop is polling, or has no hook. */
+    uint64_t iteration_began_ns; /* Zero while the loop is polling. */
+    _Atomic int64_t busy_ns;
 
     /* See time_slice.h. */
     int64_t sliced_ns;     /* Spent in time slices, in this iteration. */
@@ -79,7 +80,7 @@ void kl_loop_arm_uv_timer(struct kl_loop *loop);
  * idle-time metric is not used, because it costs a second poll per iteration. */
 static inline void kl_loop_begin_iteration(struct kl_loop *loop)
 {
-    if (loop->iteration_began_ns == 0 && loop->on_iteration) {
+    if (loop->iteration_began_ns == 0) {
         loop->iteration_began_ns = uv_hrtime();
     }
 }

@@ -92,6 +92,23 @@ void kl_loop_set_iteration_hook(struct kl_loop *loop, void (*on_iteration)(void 
     loop->iteration_arg = arg;
 }
 
+int64_t kl_loop_busy_ns(const struct kl_loop *loop)
+{
+    return atomic_load_explicit(&loop->busy_ns, memory_order_relaxed);
+}
+
+static void end_iteration(struct kl_loop *loop)
+{
+    const int64_t busy_ns = (int64_t)(uv_hrtime() - loop->iteration_began_ns);
+    loop->iteration_began_ns = 0;
+    loop->other_work_ns = busy_ns - loop->sliced_ns;
+    loop->sliced_ns = 0;
+    atomic_store_explicit(&loop->busy_ns, kl_loop_busy_ns(loop) + busy_ns, memory_order_relaxed);
+    if (loop->on_iteration) {
+        loop->on_iteration(loop->iteration_arg, busy_ns);
+    }
+}
+
 static void on_before_sleep(uv_prepare_t *prepare)
 {
     struct kl_loop *loop = prepare->data;
@@ -101,11 +118,7 @@ static void on_before_sleep(uv_prepare_t *prepare)
     }
     kl_loop_arm_uv_timer(loop);
     if (loop->iteration_began_ns > 0) {
-        const int64_t busy_ns = (int64_t)(uv_hrtime() - loop->iteration_began_ns);
-        loop->on_iteration(loop->iteration_arg, busy_ns);
-        loop->other_work_ns = busy_ns - loop->sliced_ns;
-        loop->sliced_ns = 0;
-        loop->iteration_began_ns = 0;
+        end_iteration(loop);
     }
 }
 

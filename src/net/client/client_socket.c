@@ -3,9 +3,10 @@
 
 #include "klamm/base/endian.h"
 #include "klamm/protocol/frame.h"
+#include "transport/traffic.h"
 
-#define SPILL_BYTES (16 * KL_KIB)
-#define ENCRYPTED_SPILL_BYTES (96 * KL_KIB)
+/* A response up to this size takes one read. */
+#define SPILL_BYTES (96 * KL_KIB)
 
 /* The limit on the memory of a decoded response, relative to the frame's size. It suffices for
  * the densest valid response. */
@@ -93,6 +94,7 @@ enum kl_status kl_client_socket_send(struct kl_client_socket *sock, struct kl_er
     const enum kl_status status = kl_stream_is_handshaking(&sock->stream)
                                       ? kl_stream_flush(&sock->stream, error)
                                       : kl_output_send(&sock->output, &sock->stream, &size, error);
+    kl_traffic_count(size);
     kl_watch_set(sock->watch, KL_READABLE | (status == KL_AGAIN ? KL_WRITABLE : 0));
     return status == KL_AGAIN ? KL_OK : status;
 }
@@ -127,10 +129,8 @@ enum kl_status kl_client_socket_receive(struct kl_client_socket *sock,
                                         void *arg, struct kl_error *error)
 {
     /* Once a plaintext response has begun, its remaining bytes are read directly into its frame. */
-    uint8_t spill[ENCRYPTED_SPILL_BYTES + KL_TLS_RECORD_BYTES];
-    struct kl_stream_read_buffers read = { .spill = spill,
-                                           .spill_size = sock->stream.tls ? ENCRYPTED_SPILL_BYTES
-                                                                          : SPILL_BYTES };
+    uint8_t spill[SPILL_BYTES + KL_TLS_RECORD_BYTES];
+    struct kl_stream_read_buffers read = { .spill = spill, .spill_size = SPILL_BYTES };
     if (sock->partial) {
         read.direct = sock->partial->data + sock->partial_size;
         read.direct_size = sock->partial->size - sock->partial_size;
@@ -139,6 +139,7 @@ enum kl_status kl_client_socket_receive(struct kl_client_socket *sock,
     if (status != KL_OK) {
         return status == KL_AGAIN ? KL_OK : status;
     }
+    kl_traffic_count(read.direct_size + read.spill_size);
     sock->partial_size += read.direct_size;
     struct kl_bytes rest = { spill, read.spill_size };
     while (status == KL_OK) {

@@ -139,7 +139,7 @@ static void log_close(const struct kl_conn *conn, enum kl_close_reason reason, c
 
 void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, const char *cause)
 {
-    if (conn->state == KL_CONN_OPEN) {
+    if (conn->state == KL_CONN_OPEN || conn->state == KL_CONN_MOVING) {
         conn->state = KL_CONN_CLOSING;
         conn->closing_reason = reason;
         log_close(conn, reason, cause);
@@ -173,6 +173,14 @@ static void release_resources(struct kl_conn *conn)
     }
 }
 
+void kl_conn_end_watches(struct kl_conn *conn)
+{
+    for (struct kl_list *link; (link = kl_list_pop_front(&conn->watches)) != NULL;) {
+        struct kl_conn_watch *watch = KL_CONTAINER_OF(link, struct kl_conn_watch, link);
+        watch->on_closed(watch);
+    }
+}
+
 void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char *format, ...)
 {
     if (kl_conn_is_closed(conn)) {
@@ -194,14 +202,11 @@ void kl_conn_close(struct kl_conn *conn, enum kl_close_reason reason, const char
     conn->conn_set = NULL;
     kl_list_remove(&conn->link);
     release_resources(conn);
-    kl_processor_on_conn_closed(conn->processor);
+    kl_processor_remove_load(conn->processor);
 
     kl_call_abandon_all(conn);
     kl_call_charge_all_open(conn);
-    for (struct kl_list *link; (link = kl_list_pop_front(&conn->watches)) != NULL;) {
-        struct kl_conn_watch *watch = KL_CONTAINER_OF(link, struct kl_conn_watch, link);
-        watch->on_closed(watch);
-    }
+    kl_conn_end_watches(conn);
     kl_conn_release(conn);
 }
 

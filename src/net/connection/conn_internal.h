@@ -15,6 +15,8 @@
 
 enum kl_conn_state {
     KL_CONN_OPEN,
+    /* No more calls start until the connection has moved to another processor; see conn_move.h. */
+    KL_CONN_MOVING,
     /* No more calls start. The socket closes once the replies to earlier calls are sent. */
     KL_CONN_CLOSING,
     /* The socket is closed. The struct stays until its open calls and posted tasks have ended. */
@@ -57,6 +59,8 @@ struct kl_conn {
     struct kl_list link;          /* In conn_set->conns. */
     int64_t active_ns;            /* The last activity, for LRU eviction and idle expiry. */
     int64_t read_ns;              /* The last successful read. */
+    uint64_t traffic;             /* Since conn_move.c last reset it; see traffic.h. */
+    int64_t stays_until_ms;       /* It does not move to another processor before this time. */
     unsigned references; /* One until it closes, one per open call, and one per pending task. */
 
     struct kl_stream stream;
@@ -139,6 +143,9 @@ void kl_conn_close_later(struct kl_conn *conn, enum kl_close_reason reason, cons
 
 /* Closes the connection and returns true, if the broker is still over max.connections. */
 bool kl_conn_evict(struct kl_conn *conn);
+
+/* Detaches each struct kl_conn_watch of the connection, and runs its callback. */
+void kl_conn_end_watches(struct kl_conn *conn);
 
 void kl_conn_release(struct kl_conn *conn);
 

@@ -1,9 +1,11 @@
 /* Connection I/O: reads requests, starts calls, sends replies, and closes connections that stall
  * or hold too much memory. */
 #include "connection/conn_internal.h"
+#include "connection/conn_move.h"
 #include "connection/sasl_authenticator.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/endian.h"
+#include "transport/traffic.h"
 
 /* Replies to pipelined requests are batched into one write, up to these limits. */
 #define WRITE_BATCH_BYTES (64 * KL_KIB)
@@ -46,6 +48,7 @@ static void mark_recently_used(struct kl_conn *conn)
 
 static void count_progress(struct kl_conn *conn, size_t size)
 {
+    conn->traffic += kl_traffic_count(size);
     conn->bytes_since_progress += size;
     if (conn->bytes_since_progress >= PROGRESS_BYTES) {
         conn->progress_ms = 0;
@@ -410,6 +413,9 @@ static void process_events(struct kl_conn *conn, unsigned events)
         start_file_send(conn);
     } else if (!kl_conn_is_closed(conn)) {
         update_watch_and_timer(conn);
+    }
+    if (conn->state == KL_CONN_MOVING) {
+        kl_conn_move_continue(conn->processor);
     }
     conn->is_running = false;
     kl_conn_release(conn);

@@ -3,6 +3,7 @@
 
 #include "accept/acceptor.h"
 #include "connection/conn_internal.h"
+#include "connection/conn_move.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 
@@ -72,8 +73,8 @@ static void start_idle_timer(struct kl_conn_set *conn_set)
     }
 }
 
-static struct kl_conn_set *conn_set_for(struct kl_processor *processor,
-                                        const struct kl_listener *listener)
+static struct kl_conn_set *find_or_add_conn_set(struct kl_processor *processor,
+                                                const struct kl_listener *listener)
 {
     KL_LIST_EACH(link, &processor->conn_sets) {
         if (kl_conn_set_of(link)->listener_policy->listener == listener) {
@@ -90,6 +91,14 @@ static struct kl_conn_set *conn_set_for(struct kl_processor *processor,
     return conn_set;
 }
 
+struct kl_conn_set *kl_processor_conn_set(struct kl_processor *processor,
+                                          const struct kl_listener *listener)
+{
+    struct kl_conn_set *conn_set = find_or_add_conn_set(processor, listener);
+    start_idle_timer(conn_set);
+    return conn_set;
+}
+
 static void close_conn_set(struct kl_conn_set *conn_set, const char *cause)
 {
     KL_LIST_EACH(link, &conn_set->conns) {
@@ -103,10 +112,8 @@ static void close_conn_set(struct kl_conn_set *conn_set, const char *cause)
 static void on_accepted(struct kl_task *task)
 {
     const struct message message = receive_message(task);
-    struct kl_processor *processor = message.processor;
-    struct kl_conn_set *conn_set = conn_set_for(processor, message.accepted.listener);
-    kl_conn_open(conn_set, &message.accepted);
-    start_idle_timer(conn_set);
+    kl_conn_open(kl_processor_conn_set(message.processor, message.accepted.listener),
+                 &message.accepted);
 }
 
 void kl_processor_assign(struct kl_processor *processor, struct kl_accepted_socket *accepted)
@@ -170,6 +177,7 @@ static void on_drain(struct kl_task *task)
     const struct message message = receive_message(task);
     struct kl_processor *processor = message.processor;
     processor->state = KL_PROCESSOR_DRAINING;
+    kl_conn_move_cancel(processor);
     kl_timer_start(&processor->drain_timer, processor->load > 0 ? message.drain_ms : 0);
     KL_LIST_EACH(set_link, &processor->conn_sets) {
         KL_LIST_EACH(link, &kl_conn_set_of(set_link)->conns) {
@@ -183,7 +191,7 @@ void kl_processor_drain(struct kl_processor *processor, int64_t drain_ms)
     send_message((struct message){ { on_drain }, processor, .drain_ms = drain_ms });
 }
 
-void kl_processor_on_conn_closed(struct kl_processor *processor)
+void kl_processor_remove_load(struct kl_processor *processor)
 {
     if (--processor->load == 0 && processor->state == KL_PROCESSOR_DRAINING) {
         kl_timer_start(&processor->drain_timer, 0);

@@ -35,12 +35,19 @@ struct kl_processor {
     struct kl_new_conn_queue *new_conns;
     struct kl_tls_handshake_queue tls_handshakes;
 
+    struct kl_conn_move *move; /* NULL unless connections are being moved from here. */
+
     enum kl_processor_state state;
     struct kl_timer drain_timer;
 };
 
-/* Decrements the load after a connection has closed, and ends draining if none is left. */
-void kl_processor_on_conn_closed(struct kl_processor *processor);
+/* The set for a connection of the listener to join. The processor's policy must have the listener.
+ */
+struct kl_conn_set *kl_processor_conn_set(struct kl_processor *processor,
+                                          const struct kl_listener *listener);
+
+/* Decrements the load after a connection has closed or moved, and ends draining if none is left. */
+void kl_processor_remove_load(struct kl_processor *processor);
 
 static inline struct kl_conn_set *kl_conn_set_of(struct kl_list *link)
 {
