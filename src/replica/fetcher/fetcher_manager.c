@@ -5,9 +5,14 @@
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
 #include "klamm/base/map.h"
+#include "klamm/config/budget.h"
 #include "klamm/config/config.h"
 #include "manager/table.h"
 #include "partition/partition.h"
+
+/* By default, the fetchers take at most this part of max.connections.per.ip on a leader, which is
+ * assumed to have the same limit as this broker. */
+#define PER_IP_DIVISOR 8
 
 /* The control loop's record of one fetcher. */
 struct kl_fetcher_handle {
@@ -15,6 +20,7 @@ struct kl_fetcher_handle {
     enum kl_fetcher_kind kind;
     int32_t leader_id;
     size_t slot;
+    size_t processor_index;
     struct kl_str host;
     uint16_t port;
     size_t partition_count;
@@ -24,6 +30,7 @@ struct kl_fetcher_handle {
 struct kl_fetcher_manager {
     struct kl_replica_manager *replicas;
     KL_VEC(struct kl_fetcher_handle *) handles;
+    size_t fetcher_counts[KL_MAX_LOOPS]; /* For each processor. */
 };
 
 struct kl_fetcher_manager *kl_fetcher_manager_new(struct kl_replica_manager *replicas)
@@ -40,6 +47,40 @@ void kl_fetcher_manager_free(struct kl_fetcher_manager *manager)
     free(manager);
 }
 
+/* The processor with the fewest fetchers. The first processor loses a tie, because it also accepts
+ * connections and keeps the short ones. */
+static size_t choose_processor(const struct kl_fetcher_manager *manager)
+{
+    size_t chosen = 0;
+    for (size_t i = 1; i < manager->replicas->options.processor_count; i++) {
+        if (manager->fetcher_counts[i] <= manager->fetcher_counts[chosen]) {
+            chosen = i;
+        }
+    }
+    return chosen;
+}
+
+/* By default, a broker has about one fetcher for each processor in all, shared out among the other
+ * brokers. So in a large cluster a leader has one connection and one fetch session for each
+ * follower, as with Kafka's default. Each fetcher may hold a full response, and together those must
+ * fit in as much memory as requests may take. */
+static size_t fetchers_per_leader(const struct kl_replica_manager *replicas,
+                                  const struct kl_config *config)
+{
+    size_t count = (size_t)kl_config_int(config, KL_SET_NUM_REPLICA_FETCHERS);
+    if (kl_config_is_set(config, KL_SET_NUM_REPLICA_FETCHERS)) {
+        return count;
+    }
+    const size_t response_bytes =
+        (size_t)kl_config_int(config, KL_SET_REPLICA_FETCH_RESPONSE_MAX_BYTES);
+    const size_t by_memory = kl_config_budget_bytes(config) / KL_MAX(response_bytes, KL_MIB);
+    const size_t total = KL_MIN(replicas->options.processor_count, by_memory);
+    const size_t leaders = KL_MAX(replicas->table->image->brokers.count, 2) - 1;
+    const size_t per_ip = (size_t)kl_config_int(config, KL_SET_MAX_CONNECTIONS_PER_IP);
+    count = KL_MIN(count, KL_MIN(total / leaders, per_ip / PER_IP_DIVISOR));
+    return KL_MAX(count, 1);
+}
+
 static struct kl_fetcher_handle *find_or_create(struct kl_fetcher_manager *manager,
                                                 enum kl_fetcher_kind kind, int32_t leader_id,
                                                 size_t slot,
@@ -51,15 +92,16 @@ static struct kl_fetcher_handle *find_or_create(struct kl_fetcher_manager *manag
             return *known;
         }
     }
-    const struct kl_replica_manager_options *options = &manager->replicas->options;
-    struct kl_loop *loop =
-        options->processors[((size_t)leader_id + slot) % options->processor_count];
+    const size_t processor_index = choose_processor(manager);
+    struct kl_loop *loop = manager->replicas->options.processors[processor_index];
+    manager->fetcher_counts[processor_index]++;
     struct kl_fetcher_handle *handle = kl_alloc(sizeof(*handle));
     *handle = (struct kl_fetcher_handle){
         .fetcher = kl_fetcher_new(manager->replicas, loop, kind, leader_id, endpoint),
         .kind = kind,
         .leader_id = leader_id,
         .slot = slot,
+        .processor_index = processor_index,
         .host = kl_str_dup(endpoint->host),
         .port = endpoint->port,
     };
@@ -94,7 +136,7 @@ static struct kl_fetcher_handle *choose_fetcher(struct kl_fetcher_manager *manag
         return is_needed ? find_or_create(manager, kind, leader_id, 0, endpoint) : NULL;
     }
     const size_t spread = kl_hash(kl_str_bytes(partition->topic)) + (size_t)partition->index;
-    const size_t slot = spread % (size_t)kl_config_int(config, KL_SET_NUM_REPLICA_FETCHERS);
+    const size_t slot = spread % fetchers_per_leader(replicas, config);
     return find_or_create(manager, kind, leader_id, slot, endpoint);
 }
 
@@ -136,6 +178,7 @@ void kl_fetcher_manager_flush(struct kl_fetcher_manager *manager)
         if (handle->partition_count > 0) {
             manager->handles.items[kept++] = handle;
         } else {
+            manager->fetcher_counts[handle->processor_index]--;
             kl_str_free(handle->host);
             free(handle);
         }
