@@ -1,19 +1,24 @@
-/* An LD_PRELOAD library that counts how often each thread of a broker locks each mutex. At exit it
- * writes one "thread address count" line per pair to the file that $LOCK_COUNTS names. */
+/* An LD_PRELOAD library that counts how often each thread of a broker locks each mutex. The counts
+ * are in a shared mapping of the file that $LOCK_COUNTS names, where
+ * counts.py reads them while the broker runs. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-#define MAX_THREADS 64
+#define MAX_THREADS 128
 #define SLOTS_PER_THREAD 8191
 
-static struct slot {
+struct slot {
     const void *mutex;
     uint64_t count;
-} tables[MAX_THREADS][SLOTS_PER_THREAD];
+};
+
+static struct slot (*tables)[SLOTS_PER_THREAD];
 static atomic_size_t thread_count;
 
 static struct slot *slot_for(const void *mutex)
@@ -42,24 +47,23 @@ int pthread_mutex_lock(pthread_mutex_t *mutex)
     if (!lock) {
         lock = (int (*)(pthread_mutex_t *))dlsym(RTLD_NEXT, "pthread_mutex_lock");
     }
-    slot_for(mutex)->count++;
+    if (tables) { /* Other libraries' constructors may run first. */
+        slot_for(mutex)->count++;
+    }
     return lock(mutex);
 }
 
-__attribute__((destructor)) static void write_counts(void)
+__attribute__((constructor)) static void map_tables(void)
 {
+    const size_t size = MAX_THREADS * sizeof(*tables);
     const char *path = getenv("LOCK_COUNTS");
-    FILE *file = path ? fopen(path, "w") : NULL;
-    if (!file) {
+    const int file = path ? open(path, O_RDWR | O_CREAT | O_TRUNC, 0600) : -1;
+    if (file < 0 || ftruncate(file, (off_t)size) != 0) {
         abort();
     }
-    for (size_t thread = 0; thread < thread_count; thread++) {
-        for (size_t i = 0; i < SLOTS_PER_THREAD; i++) {
-            const struct slot *slot = &tables[thread][i];
-            if (slot->mutex) {
-                (void)fprintf(file, "%zu %p %ju\n", thread, slot->mutex, (uintmax_t)slot->count);
-            }
-        }
+    tables = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (tables == MAP_FAILED) {
+        abort();
     }
-    (void)fclose(file);
+    close(file);
 }

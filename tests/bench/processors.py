@@ -1,72 +1,165 @@
-"""Measures how a second network thread (a processor) changes Klamm's CPU cost per request.
+"""Measures what more network threads (processors) cost for each request.
 
-Each of 32 connections produces to its own partition, and fetches from it in a fetch session. The
-targets: CPU per request grows by under 25% from one processor to two; and no shared mutex is locked
-for more than half of the requests, which would indicate a global lock."""
+The first table has the CPU time with one processor and with two. The second has counts that do not
+depend on the number of cores, with one processor and with 16: the acquisitions of the busiest mutex
+that several threads use, the hand-offs that wake another thread, and the system calls. A mutex that
+is locked for half of the requests would be a global lock.
 
-import collections
+Each of 32 connections has its own partition or group. For the counts, only one request is in flight
+at a time, so none shares a hand-off or a system call with another."""
+
 import statistics
 import sys
 
-from bench import generator, traffic
-from bench.measure import LIBRARIES, alternate, cpu_during, new_node_manager
+from bench import counts, generator, traffic
+from bench.measure import alternate, cpu_during, new_node_manager
 from bench.report import Table, new_parser, spread
+from support.configs import set_quotas
 from support.records import build_batch
+from support.util import unique
+from support.wire import encode_request, frame
 
-CONNECTIONS, TURNS = 32, 2500
-REQUESTS = CONNECTIONS * TURNS * 2
+CONNECTIONS, TIMED_TURNS, FIRST_TURNS, COUNTED_TURNS = 32, 2500, 2, 40
+MANY_PROCESSORS = 16
 MAX_GROWTH = 1.25
 MAX_LOCK_SHARE = 0.5
+BATCH = build_batch(traffic.SMALL)
 
 
-def prepare(node):
-    topic, batch = traffic.new_topic(node, CONNECTIONS), build_batch(traffic.SMALL)
-    sessions = [traffic.Session(node.connect(), topic, [p]) for p in range(CONNECTIONS)]
+def new_sessions(node):
+    topic = traffic.new_topic(node, CONNECTIONS)
+    return [traffic.Session(node.connect(), topic, [p]) for p in range(CONNECTIONS)]
+
+
+def timed_load(node):
+    sessions = new_sessions(node)
 
     def one_round():
-        scripts = [session.script(batch, TURNS) for session in sessions]
-        seconds, _ = cpu_during(lambda: generator.saturate(scripts, 2 * TURNS), node)
+        scripts = [session.script(BATCH, TIMED_TURNS) for session in sessions]
+        seconds, _ = cpu_during(lambda: generator.saturate(scripts, 2 * TIMED_TURNS), node)
         for session in sessions:
             session.check()
-        return (seconds / REQUESTS,)
+        return (seconds / (CONNECTIONS * TIMED_TURNS * 2),)
 
     return one_round
 
 
-def busiest_shared_mutex(manager, directory):
-    """Returns the locks per request of the busiest mutex that several threads use."""
-    path = directory / "lock-counts"
-    wrapper = ["env", f"LD_PRELOAD={LIBRARIES}/locks.so", f"LOCK_COUNTS={path}"]
-    node = manager.broker({"num.network.threads": 2}, wrapper=wrapper)
-    prepare(node)()
-    node.stop()
-    by_mutex = collections.defaultdict(list)
-    for _thread, mutex, count in map(str.split, path.read_text().splitlines()):
-        by_mutex[mutex].append(int(count))
-    assert sum(map(sum, by_mutex.values())) > REQUESTS, "the mutexes were not counted"
-    # A mutex does not count as shared if one thread takes 99% of its locks.
-    shared = (counts for counts in by_mutex.values() if max(counts) < 0.99 * sum(counts))
-    return max(map(sum, shared)) / REQUESTS
-
-
-def main():
-    options = new_parser(__doc__, rounds=5, compares=False).parse_args()
-    with new_node_manager() as (manager, directory):
-        loads = {count: prepare(manager.broker({"num.network.threads": count})) for count in (1, 2)}
+def report_growth(options):
+    with new_node_manager() as (manager, _):
+        loads = {n: timed_load(manager.broker({"num.network.threads": n})) for n in (1, 2)}
         (costs,) = alternate(loads, options.rounds, patience=1)
-        share = busiest_shared_mutex(manager, directory)
     growth = statistics.median(costs[2]) / statistics.median(costs[1])
     table = Table("Figure", "Klamm")
     table.add("CPU per request with one network thread, µs", spread(costs[1], 1e6))
     table.add("CPU per request with two, µs", spread(costs[2], 1e6))
     table.add("Growth", f"{growth:.2f}x", target=f"under {MAX_GROWTH}x", is_met=growth < MAX_GROWTH)
-    table.add(
-        "Acquisitions of the busiest shared mutex, per request",
-        spread([share]),
-        target=f"under {MAX_LOCK_SHARE}",
-        is_met=share < MAX_LOCK_SHARE,
-    )
     return table.exit_status
+
+
+def count(scripts_for, *nodes):
+    """scripts_for(turns) returns a script with that many requests for each connection. The first
+    turns open the files and start the fetchers, and are not counted."""
+    generator.saturate(scripts_for(FIRST_TURNS), FIRST_TURNS)
+    scripts, requests = scripts_for(COUNTED_TURNS), CONNECTIONS * COUNTED_TURNS
+    return counts.count_during(lambda: generator.probe(scripts, requests, 0), requests, *nodes)
+
+
+# Each of the following functions runs a load, checks its result, and returns its Counts.
+
+
+def produce(leader, *followers):
+    topic, partitions, nodes = unique("bench"), range(CONNECTIONS), [leader, *followers]
+    with leader.connect() as client:
+        client.create_topic(topic, assignment=[[node.node_id for node in nodes]] * CONNECTIONS)
+    scripts = [(leader.connect(), traffic.produce_frame(topic, p, BATCH, -1)) for p in partitions]
+    result = count(lambda _: scripts, *nodes)
+    stored = traffic.stored(scripts[0][0], topic, partitions)
+    assert stored == CONNECTIONS * (FIRST_TURNS + COUNTED_TURNS)
+    return result
+
+
+def produce_and_fetch(node):
+    sessions = new_sessions(node)
+    result = count(lambda turns: [each.script(BATCH, turns // 2) for each in sessions], node)
+    for session in sessions:
+        session.check()
+    return result
+
+
+def commit(node):
+    topic, groups = traffic.new_topic(node), [unique() for _ in range(CONNECTIONS)]
+    topics = [{"name": topic, "partitions": [{"partition_index": 0, "committed_offset": 1}]}]
+    scripts = []
+    for group in groups:
+        client = node.connect()
+        client.wait_for_group_coordinator(group)
+        request = encode_request("offset_commit", 8, {"group_id": group, "topics": topics})
+        scripts.append((client, frame(request)))
+    result = count(lambda _: scripts, node)
+    assert all(client.committed_offset(group, topic).committed_offset == 1 for group in groups)
+    return result
+
+
+def produce_under_quotas(node):
+    with node.connect() as client:
+        set_quotas(client, {"user": None}, {"producer_byte_rate": 1e9, "request_percentage": 3200})
+    return produce(node)
+
+
+# Each load's title, function and number of brokers, and its targets for hand-offs and system calls.
+# A load with a quota comes last, because the quota stays.
+LOADS = [
+    ("Produce", produce, 1, 0.1, 4.5),
+    ("Produce, and a Fetch in a session", produce_and_fetch, 1, 0.1, 5),
+    ("Offset commit", commit, 1, 2.1, 11),
+    ("Produce under one user's quotas", produce_under_quotas, 1, 0.1, 4.5),
+    ("Produce at acks=all, on three brokers", produce, 3, 3.1, 33),
+]
+
+
+def count_loads(processors):
+    """Returns the Counts of each load."""
+    results = []
+    with new_node_manager() as (manager, _):
+        clusters = {}
+        for _, load, brokers, *_ in LOADS:
+            if brokers not in clusters:
+                cluster = manager.cluster(brokers, {"num.network.threads": processors}, start=False)
+                for node in cluster.brokers:
+                    counts.instrument(node)
+                clusters[brokers] = cluster.start()
+            results.append(load(*clusters[brokers].brokers))
+            clusters[brokers][1].close_clients()
+    return results
+
+
+def report_counts():
+    table = Table("For each request", "One network thread", f"{MANY_PROCESSORS} network threads")
+    for (title, _, _, hand_offs, system_calls), *results in zip(
+        LOADS, count_loads(1), count_loads(MANY_PROCESSORS), strict=True
+    ):
+        for name, figures, limit in [
+            ("busiest shared mutex", [r.busiest_shared_mutex for r in results], MAX_LOCK_SHARE),
+            ("hand-offs", [r.hand_offs for r in results], hand_offs),
+            ("system calls", [r.system_calls for r in results], system_calls),
+        ]:
+            cells = [f"{figure:.2f}" for figure in figures]
+            table.add(
+                f"{title}: {name}", *cells, target=f"under {limit}", is_met=max(figures) < limit
+            )
+    return table.exit_status
+
+
+ROWS = {"cpu": report_growth, "counts": lambda _: report_counts()}
+
+
+def main():
+    options = new_parser(__doc__, rows=ROWS, rounds=5, compares=False).parse_args()
+    status = 0
+    for name in options.rows:
+        status |= ROWS[name](options)
+        print()
+    return status
 
 
 if __name__ == "__main__":
