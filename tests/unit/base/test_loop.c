@@ -7,6 +7,7 @@
 #include "klamm/base/executor.h"
 #include "klamm/base/loop.h"
 #include "klamm/base/rcu.h"
+#include "klamm/base/time_slice.h"
 #include "unit.h"
 
 static struct kl_loop *loop;
@@ -206,6 +207,36 @@ START_TEST(an_iteration_counts_work_and_not_sleep)
 }
 END_TEST
 
+static void work_in_a_slice(struct kl_timer *timer)
+{
+    struct kl_time_slice slice = kl_time_slice_begin(loop);
+    work_a_while(timer);
+    ck_assert(!kl_time_slice_charge(&slice));
+}
+
+/* Returns the length of a time slice in the iteration after work. */
+static int64_t slice_ns_after(void (*work)(struct kl_timer *), struct iterations *iterations)
+{
+    *iterations = (struct iterations){ 0 };
+    kl_timer_init(&iterations->timer, loop, work);
+    kl_timer_start(&iterations->timer, 0);
+    while (iterations->busy_ns < 20000000 || !iterations->has_worked) {
+        kl_loop_step(loop, 0);
+    }
+    const struct kl_time_slice slice = kl_time_slice_begin(loop);
+    return slice.ends_ns - slice.charged_until_ns;
+}
+
+START_TEST(only_work_outside_time_slices_lengthens_the_next_slice)
+{
+    struct iterations iterations;
+    kl_loop_set_iteration_hook(loop, add_iteration, &iterations);
+    const int64_t short_ns = slice_ns_after(work_in_a_slice, &iterations);
+    ck_assert_int_le(short_ns, KL_MAX(iterations.busy_ns - 20000000, 20000));
+    ck_assert_int_eq(slice_ns_after(work_a_while, &iterations), 10000000);
+}
+END_TEST
+
 struct ordered_task {
     struct kl_task task;
     struct ordered_task *posts_first;
@@ -347,6 +378,7 @@ UNIT_CASE(loop, tc)
     tcase_add_test(tc, a_task_that_keeps_posting_does_not_starve_sockets);
     tcase_add_test(tc, an_rcu_value_outlives_the_callback_that_read_it);
     tcase_add_test(tc, an_iteration_counts_work_and_not_sleep);
+    tcase_add_test(tc, only_work_outside_time_slices_lengthens_the_next_slice);
     tcase_add_test(tc, many_new_connections_do_not_delay_an_established_one);
     tcase_add_test(tc, a_watch_in_the_new_conn_queue_can_be_set_to_other_events);
 }
