@@ -146,7 +146,7 @@ void kl_watch_close(struct kl_watch *watch);
 
 /* A new-connection queue polls the sockets of new connections separately, so that a burst of
  * them cannot delay established connections. In each loop iteration, the queue gets a time slice
- * as long as the loop's other work took since the last slice, within a minimum and a maximum.
+ * as long as the loop's other work took in the previous one; see time_slice.h.
  * Threads: any, for these two. If a watch was ever added, close the queue before freeing it. */
 struct kl_new_conn_queue *kl_new_conn_queue_new(struct kl_loop *loop);
 void kl_new_conn_queue_free(struct kl_new_conn_queue *queue);

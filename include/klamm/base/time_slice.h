@@ -2,8 +2,7 @@
  *
  * A slice is as long as the loop's other work took in its previous iteration, within a minimum and
  * a maximum. So it adds little delay on a quiet loop, and gets a fair share of a busy one. Time
- * spent in slices is not other work, or two users would lengthen each other's slices. Only a loop
- * with an iteration hook times its work; any other gives the minimum.
+ * spent in slices is not other work, or two users would lengthen each other's slices.
  * Threads: owner only. */
 #pragma once
 
