@@ -91,20 +91,61 @@ static enum kl_status check_heartbeat_interval(struct kl_config *config, struct 
     return KL_OK;
 }
 
-/* An unknown key of the plug-in may be a misspelt one, such as the one that turns encryption on. A
- * dynamic key is left alone, since another broker may have stored it. */
+/* An unknown key of the plug-in may be a misspelt one, such as the one that turns encryption on, or
+ * the one for the replicas of __remote_log_metadata. A dynamic key is left alone, since another
+ * broker may have stored it. */
 static enum kl_status check_plugin_keys(struct kl_config *config, struct kl_error *error)
 {
     KL_EACH(given, config->properties) {
         if (given->key.id == KL_SET_NONE && !given->key.kafka &&
             given->value.source == KL_SOURCE_STATIC &&
-            kl_str_starts_with(given->property.key, KL_STR("rsm.config."))) {
+            (kl_str_starts_with(given->property.key, KL_STR("rsm.config.")) ||
+             kl_str_starts_with(given->property.key, KL_STR("rlmm.config.")))) {
             const char *nearest = kl_key_nearest(given->key.name);
             return kl_fail(error, KL_UNSUPPORTED,
                            "%s: %s: Klamm does not support this setting of the plug-in%s%s",
                            kl_config_location(config, KL_SOURCE_STATIC, given->property.line),
                            given->property.key.data, nearest ? "; the nearest is " : "",
                            nearest ? nearest : "");
+        }
+    }
+    return KL_OK;
+}
+
+static bool has_tls(enum kl_security_protocol protocol)
+{
+    return protocol == KL_PROTOCOL_SSL || protocol == KL_PROTOCOL_SASL_SSL;
+}
+
+static bool asks_for_metadata_tls(const struct kl_config *config, struct kl_property property)
+{
+    const struct kl_str value = kl_str_trim(property.value);
+    if (kl_str_is(property.key, "remote.log.metadata.manager.listener.name")) {
+        KL_EACH(listener, config->node.listeners) {
+            if (kl_str_is_nocase(value, listener->name)) {
+                return has_tls(listener->protocol);
+            }
+        }
+    }
+    return kl_str_starts_with(property.key, KL_STR("rlmm.config.")) &&
+           kl_str_ends_with(property.key, KL_STR(".security.protocol")) &&
+           (kl_str_is_nocase(value, "SSL") || kl_str_is_nocase(value, "SASL_SSL"));
+}
+
+/* Klamm reaches __remote_log_metadata over the inter-broker listener, whatever Kafka's clients of
+ * that topic are told to use. That must not turn their encryption off. */
+static enum kl_status check_metadata_tls(struct kl_config *config, struct kl_error *error)
+{
+    const struct kl_listener_config *listener = config->node.inter_broker_listener;
+    KL_EACH(given, config->properties) {
+        if (listener && !has_tls(listener->protocol) && given->value.source == KL_SOURCE_STATIC &&
+            asks_for_metadata_tls(config, given->property)) {
+            return kl_fail(error, KL_UNSUPPORTED,
+                           "%s: %s: this asks for TLS, but Klamm reads and writes "
+                           "__remote_log_metadata over the inter-broker listener, %s, which has "
+                           "none; give that listener TLS, or remove this setting",
+                           kl_config_location(config, KL_SOURCE_STATIC, given->property.line),
+                           given->property.key.data, listener->name);
         }
     }
     return KL_OK;
@@ -135,6 +176,7 @@ enum kl_status kl_config_cross_check(struct kl_config *config, struct kl_error *
     }
     if (kl_config_has_object_store(config)) {
         KL_TRY(check_plugin_keys(config, error));
+        KL_TRY(check_metadata_tls(config, error));
     }
     KL_TRY(check_local_retention(config, KL_SET_LOG_LOCAL_RETENTION_MS, KL_SET_LOG_RETENTION_MS,
                                  error));

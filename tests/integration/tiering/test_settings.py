@@ -5,6 +5,7 @@ import pytest
 from support.client import EARLIEST, text_of
 from support.configs import Resource, alter, entries, try_alter
 from support.errors import Error
+from support.pki import new_authority
 from support.startup import assert_refused
 from support.storage import files, fill, numbers
 from support.tiering import (
@@ -153,3 +154,20 @@ def test_kafkas_metadata_settings_work_or_are_named(new_broker, tmp_path):
     node.stop()
     node.config["remote.log.metadata.manager.class.name"] = "com.example.Manager"
     assert_refused(node, "remote.log.metadata.manager.class.name")
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("rlmm.config.remote.log.metadata.topic.replicas", 3, "does not support this setting"),
+        ("rlmm.config.remote.log.metadata.common.client.security.protocol", "SSL", "asks for TLS"),
+        ("rlmm.config.remote.log.metadata.producer.security.protocol", "sasl_ssl", "asks for TLS"),
+        ("remote.log.metadata.manager.listener.name", "tls", "asks for TLS"),
+    ],
+)
+def test_metadata_settings_that_are_unsafe_to_ignore_are_refused(
+    new_broker, tmp_path, key, value, cause
+):
+    config = store_config(tmp_path / "store") | new_authority(tmp_path).issue().broker_config()
+    listeners = {"PLAINTEXT": "PLAINTEXT", "TLS": "SSL"}
+    assert_refused(new_broker(config | {key: value}, listeners=listeners, start=False), key, cause)
