@@ -15,6 +15,7 @@ backup_dep = declare_dependency(
     'restore/segments.c',
     'save/lost_metadata.c',
     'save/offsets.c',
+    'save/owner.c',
     'save/saver.c',
     include_directories: include_directories('.'),
     dependencies: backup_needs,

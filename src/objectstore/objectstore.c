@@ -26,6 +26,8 @@ KL_METRIC(written, "klamm_objectstore_written_bytes_total", KL_COUNTER,
 KL_METRIC(read_back, "klamm_objectstore_read_bytes_total", KL_COUNTER,
           .help = "Bytes that were read from the object store.");
 
+#define MAX_OWNER_BYTES 4096
+
 struct kl_objectstore {
     struct kl_arena arena;
     struct kl_object_backend *backend;
@@ -38,7 +40,8 @@ struct kl_objectstore {
     struct kl_list calls;
     size_t call_count;
     bool is_shut_down;
-    bool are_deletes_suspended;
+    const char *owner_key; /* NULL unless deletes require an owner. */
+    const char *owner;
     bool is_read_only;
     struct kl_error why_read_only;
 };
@@ -126,10 +129,11 @@ void kl_objectstore_set_read_only(struct kl_objectstore *store, const char *reas
     pthread_mutex_unlock(&store->mutex);
 }
 
-void kl_objectstore_suspend_deletes(struct kl_objectstore *store, bool is_suspended)
+void kl_objectstore_require_owner(struct kl_objectstore *store, const char *key, const char *owner)
 {
     pthread_mutex_lock(&store->mutex);
-    store->are_deletes_suspended = is_suspended;
+    store->owner_key = kl_arena_str(&store->arena, kl_str_from(key)).data;
+    store->owner = kl_arena_str(&store->arena, kl_str_from(owner)).data;
     pthread_mutex_unlock(&store->mutex);
 }
 
@@ -203,7 +207,9 @@ void kl_object_call_finish(struct kl_object_call *call, enum kl_status status)
     pthread_mutex_unlock(&store->mutex);
 }
 
-static enum kl_status admit(struct kl_objectstore *store, struct kl_object_call *call)
+/* owner_status is the result of check_owner, for a delete. */
+static enum kl_status admit(struct kl_objectstore *store, struct kl_object_call *call,
+                            enum kl_status owner_status)
 {
     struct kl_object_op *op = call->op;
     enum kl_status status = KL_OK;
@@ -218,14 +224,16 @@ static enum kl_status admit(struct kl_objectstore *store, struct kl_object_call 
     } else if (store->is_read_only && !op->ignores_read_only &&
                (op->verb == KL_OBJECT_PUT || op->verb == KL_OBJECT_DELETE)) {
         status = kl_fail(&op->error, KL_DENIED, "%s", store->why_read_only.message);
-    } else if (store->are_deletes_suspended && op->verb == KL_OBJECT_DELETE) {
-        status = kl_fail(&op->error, KL_IO, "the store could not be reached to check who owns it");
+    } else if (store->owner_key && op->verb == KL_OBJECT_DELETE) {
+        KL_ASSERT(call->latch);
+        status = owner_status;
     }
     pthread_mutex_unlock(&store->mutex);
     return status;
 }
 
-static void start(struct kl_objectstore *store, struct kl_object_call *call)
+static void start(struct kl_objectstore *store, struct kl_object_call *call,
+                  enum kl_status owner_status)
 {
     const struct kl_object_range *range = &call->op->range;
     KL_ASSERT(call->op->verb != KL_OBJECT_GET || (range->size > 0 && range->position >= 0));
@@ -233,7 +241,7 @@ static void start(struct kl_objectstore *store, struct kl_object_call *call)
     call->store = store;
     call->started_ns = kl_monotonic_ns();
     kl_metric_add(&pending, 1);
-    const enum kl_status status = admit(store, call);
+    const enum kl_status status = admit(store, call, owner_status);
     if (status == KL_OK) {
         store->backend->start(store->backend, call);
     } else {
@@ -247,7 +255,7 @@ void kl_objectstore_start(struct kl_objectstore *store, struct kl_object_op *op,
     op->call = KL_NEW(struct kl_object_call);
     op->call->op = op;
     op->call->loop = loop;
-    start(store, op->call);
+    start(store, op->call, KL_OK);
 }
 
 void kl_objectstore_cancel(struct kl_objectstore *store, struct kl_object_op *op)
@@ -256,14 +264,45 @@ void kl_objectstore_cancel(struct kl_objectstore *store, struct kl_object_op *op
     tell_backend_of_cancellation(store);
 }
 
-enum kl_status kl_objectstore_run(struct kl_objectstore *store, struct kl_object_op *op)
+static enum kl_status run(struct kl_objectstore *store, struct kl_object_op *op,
+                          enum kl_status owner_status)
 {
     struct kl_latch latch;
     kl_latch_init(&latch);
     struct kl_object_call call = { .op = op, .latch = &latch };
-    start(store, &call);
+    start(store, &call, owner_status);
     kl_latch_wait(&latch);
     return op->status;
+}
+
+static enum kl_status check_owner(struct kl_objectstore *store, struct kl_object_op *deletion)
+{
+    pthread_mutex_lock(&store->mutex);
+    const char *key = store->owner_key;
+    pthread_mutex_unlock(&store->mutex);
+    if (!key) {
+        return KL_OK;
+    }
+    struct kl_object_op op = {
+        .verb = KL_OBJECT_GET,
+        .key = key,
+        .range = { .size = MAX_OWNER_BYTES, .is_whole_object = true },
+        .retry_ms = deletion->retry_ms,
+    };
+    enum kl_status status = run(store, &op, KL_OK);
+    if (status != KL_OK) {
+        status = kl_fail(&deletion->error, status == KL_NOT_FOUND ? KL_DENIED : status,
+                         "cannot check who owns the store: %s", op.error.message);
+    } else if (!kl_str_is(kl_str_trim(kl_buf_str(&op.data)), store->owner)) {
+        status = kl_fail(&deletion->error, KL_DENIED, "the store now belongs to another cluster");
+    }
+    kl_object_op_fini(&op);
+    return status;
+}
+
+enum kl_status kl_objectstore_run(struct kl_objectstore *store, struct kl_object_op *op)
+{
+    return run(store, op, op->verb == KL_OBJECT_DELETE ? check_owner(store, op) : KL_OK);
 }
 
 void kl_object_op_fini(struct kl_object_op *op)

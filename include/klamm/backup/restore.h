@@ -16,6 +16,9 @@ struct kl_config;
 struct kl_restore_options {
     /* The brokers over which the replicas are spread. If empty, each stays on its old broker id. */
     struct kl_broker_ids brokers;
+    /* The metadata and the groups' offsets are taken as they were at this time, on the wall clock,
+     * as far as the kept backups allow. INT64_MAX takes the newest. */
+    int64_t as_of_ms;
     bool is_dry_run;    /* Report, and write nothing. */
     bool is_forced;     /* Go on even if the old cluster seems to be running. */
     bool starts_over;   /* Make a new plan even if there is one that no node has started on. */
@@ -39,8 +42,9 @@ struct kl_restored_partition {
 struct kl_restore_report {
     struct kl_arena arena;
     const char *store_url;
-    const char *cluster_id; /* The new one. */
-    bool follows_plan;      /* An earlier run made the plan. */
+    const char *cluster_id;          /* The new one. */
+    bool follows_plan;               /* An earlier run made the plan. */
+    KL_VEC(int64_t) backup_times_ms; /* Of the kept backups of the metadata, newest first. */
     KL_VEC(int32_t) brokers;
     KL_VEC(struct kl_restored_partition) partitions;
     KL_VEC(const char *) notes;

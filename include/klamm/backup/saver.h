@@ -4,7 +4,7 @@
  * Threads: any but a loop or a worker. */
 #pragma once
 
-#include "klamm/config/findings.h"
+#include "klamm/base/status.h"
 
 struct kl_backup_saver;
 struct kl_config;
@@ -35,7 +35,3 @@ void kl_backup_saver_start(struct kl_backup_saver *saver);
 /* Stops and frees the saver, while the loops still run. Call kl_objectstore_shutdown first, to end
  * a request that is under way. Accepts NULL. */
 void kl_backup_saver_free(struct kl_backup_saver *saver);
-
-/* Adds a blocker if a cluster other than cluster_id owns the store. Writes nothing. */
-void kl_backup_check_owner(const struct kl_config *config, struct kl_objectstore *store,
-                           const char *cluster_id, struct kl_findings *findings);

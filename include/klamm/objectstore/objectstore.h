@@ -55,8 +55,9 @@ void kl_objectstore_check(struct kl_objectstore *store, struct kl_findings *find
  * is NULL. */
 void kl_objectstore_set_read_only(struct kl_objectstore *store, const char *reason);
 
-/* While this is set, deletes fail with KL_IO, because the store's owner is in doubt. */
-void kl_objectstore_suspend_deletes(struct kl_objectstore *store, bool is_suspended);
+/* Makes each later delete first read the object at key, and fail with KL_DENIED unless that holds
+ * owner, apart from white space around it. Copies both. Call it at most once. */
+void kl_objectstore_require_owner(struct kl_objectstore *store, const char *key, const char *owner);
 
 enum kl_object_verb {
     /* Stores an object, whole or not at all. Success means that it is durable, and that S3 has
@@ -134,7 +135,8 @@ struct kl_object_op {
     struct kl_object_call *call;
 };
 
-/* Starts op. Its on_done runs exactly once, on loop, and never inside this call. */
+/* Starts op, which must not be a delete if the store requires an owner. Its on_done runs exactly
+ * once, on loop, and never inside this call. */
 void kl_objectstore_start(struct kl_objectstore *store, struct kl_object_op *op,
                           struct kl_loop *loop);
 

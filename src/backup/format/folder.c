@@ -101,7 +101,7 @@ enum kl_status kl_backup_load(struct kl_backup_folder folder, const char *key,
 }
 
 enum kl_status kl_backup_load_metadata(struct kl_backup_folder folder,
-                                       const struct kl_backup_listing *listing,
+                                       const struct kl_backup_listing *listing, int64_t until_ms,
                                        struct kl_arena *arena, struct kl_loaded_archive *archive,
                                        size_t *damaged_count, struct kl_error *error)
 {
@@ -109,7 +109,7 @@ enum kl_status kl_backup_load_metadata(struct kl_backup_folder folder,
                                     kl_objectstore_url(folder.store), folder.name);
     *damaged_count = 0;
     KL_EACH(id, listing->backups) {
-        if (id->broker_id == KL_METADATA_BACKUP &&
+        if (id->broker_id == KL_METADATA_BACKUP && id->time_ms <= until_ms &&
             (status == KL_NOT_FOUND || status == KL_CORRUPT)) {
             status =
                 kl_backup_load(folder, kl_backup_key(folder, *id, arena), arena, archive, error);
@@ -152,4 +152,31 @@ enum kl_status kl_backup_set_owner(struct kl_backup_folder folder, const char *c
     const enum kl_status status = kl_objectstore_run(folder.store, &op);
     kl_arena_fini(&scratch);
     return status == KL_OK ? KL_OK : kl_fail(error, status, "%s", op.error.message);
+}
+
+enum kl_status kl_backup_check_owner(struct kl_backup_folder folder, const char *cluster_id,
+                                     struct kl_error *error)
+{
+    struct kl_arena scratch = { 0 };
+    const char *owner = NULL;
+    enum kl_status status = kl_backup_get_owner(folder, &scratch, &owner, error);
+    if (status == KL_OK && !owner) {
+        status = KL_NOT_FOUND;
+    } else if (status == KL_OK && strcmp(owner, cluster_id) != 0) {
+        status = kl_fail(error, KL_EXISTS,
+                         "the store %s belongs to cluster %s, and this is cluster %s. Give this "
+                         "cluster a prefix of its own or, to replace the other, run `klamm "
+                         "restore` on empty directories",
+                         kl_objectstore_url(folder.store), owner, cluster_id);
+    }
+    kl_arena_fini(&scratch);
+    return status;
+}
+
+void kl_backup_require_owner(struct kl_backup_folder folder, const char *cluster_id)
+{
+    struct kl_arena scratch = { 0 };
+    kl_objectstore_require_owner(
+        folder.store, kl_backup_folder_key(folder, KL_BACKUP_OWNER, &scratch), cluster_id);
+    kl_arena_fini(&scratch);
 }

@@ -58,11 +58,11 @@ KL_MUST_USE enum kl_status kl_backup_load(struct kl_backup_folder folder, const 
                                           struct kl_arena *arena, struct kl_loaded_archive *archive,
                                           struct kl_error *error);
 
-/* Loads the newest backup of the metadata that is not damaged, and counts the newer ones.
- * KL_NOT_FOUND if there is none. */
+/* Loads the newest backup of the metadata that is not damaged and not from after until_ms, and
+ * counts the damaged ones that it passes over. KL_NOT_FOUND if there is none. */
 KL_MUST_USE enum kl_status kl_backup_load_metadata(struct kl_backup_folder folder,
                                                    const struct kl_backup_listing *listing,
-                                                   struct kl_arena *arena,
+                                                   int64_t until_ms, struct kl_arena *arena,
                                                    struct kl_loaded_archive *archive,
                                                    size_t *damaged_count, struct kl_error *error);
 
@@ -73,3 +73,11 @@ KL_MUST_USE enum kl_status kl_backup_get_owner(struct kl_backup_folder folder,
 
 KL_MUST_USE enum kl_status kl_backup_set_owner(struct kl_backup_folder folder,
                                                const char *cluster_id, struct kl_error *error);
+
+/* KL_EXISTS if another cluster is the owner, and KL_NOT_FOUND if none is. */
+KL_MUST_USE enum kl_status kl_backup_check_owner(struct kl_backup_folder folder,
+                                                 const char *cluster_id, struct kl_error *error);
+
+/* Makes each delete check that cluster_id is still the owner, so that a cluster which a restore has
+ * replaced deletes nothing that the new one uses. */
+void kl_backup_require_owner(struct kl_backup_folder folder, const char *cluster_id);

@@ -17,12 +17,19 @@ struct kl_restore {
     struct kl_backup_cipher cipher;
     struct kl_arena arena;
     struct kl_backup_listing listing;
+
+    struct kl_backup_header newest;    /* Of the newest backup of the metadata. */
+    struct kl_loaded_archive metadata; /* The one to restore. */
+    size_t damaged_count;              /* Of the backups that were passed over to find it. */
+    bool may_be_running;               /* The old cluster has just saved a backup, or saves none. */
 };
 
 /* Orders the records about one partition or shard: the one from the backed-up cluster itself, with
  * the highest leader epoch, and then with the latest time is the newest. */
 struct kl_backup_rank {
     bool is_same_cluster;
+    bool is_late; /* It is from after as_of_ms. Such a one is the last choice, and the earliest
+                     wins. */
     int32_t leader_epoch;
     int64_t time_ms;
 };
@@ -73,7 +80,6 @@ struct kl_saved_shards {
 
 struct kl_planner {
     struct kl_restore *restore;
-    const struct kl_loaded_archive *metadata;
     const struct kl_image *image; /* The old cluster's. */
     struct kl_archive_writer plan;
     int64_t time_ms;
@@ -89,10 +95,10 @@ struct kl_planner {
 KL_MUST_USE enum kl_status kl_planner_load_offsets(struct kl_planner *planner,
                                                    struct kl_error *error);
 
-/* plan.c. The plan's memory belongs to the restore's arena. */
-KL_MUST_USE enum kl_status
-kl_restore_make_plan(struct kl_restore *restore, const struct kl_loaded_archive *metadata,
-                     size_t damaged_count, struct kl_loaded_archive *plan, struct kl_error *error);
+/* plan.c. Makes the plan of a cluster with that id. Its memory belongs to the restore's arena. */
+KL_MUST_USE enum kl_status kl_restore_make_plan(struct kl_restore *restore, const char *cluster_id,
+                                                struct kl_loaded_archive *plan,
+                                                struct kl_error *error);
 void kl_planner_note(struct kl_planner *planner, const char *format, ...) KL_PRINTF(2, 3);
 
 /* NULL if the backup has no such partition of a user's topic. */

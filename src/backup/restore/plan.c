@@ -76,7 +76,7 @@ static enum kl_status load_image(struct kl_planner *planner, struct kl_error *er
     };
     struct kl_error cause;
     const enum kl_status status =
-        kl_backup_read_image(planner->metadata->bytes, &reading, &planner->image, &cause);
+        kl_backup_read_image(planner->restore->metadata.bytes, &reading, &planner->image, &cause);
     if (status != KL_OK) {
         return kl_fail(error, status, "cannot read the backup: %s%s", cause.message,
                        status == KL_DENIED ? "; give the key, or use --without-secrets" : "");
@@ -92,31 +92,63 @@ static enum kl_status load_image(struct kl_planner *planner, struct kl_error *er
     return KL_OK;
 }
 
+static const char *format_time(int64_t time_ms, struct kl_arena *arena)
+{
+    const time_t seconds = time_ms / 1000;
+    struct tm parts = { 0 };
+    char text[32];
+    gmtime_r(&seconds, &parts);
+    (void)strftime(text, sizeof(text), "%F %T UTC", &parts);
+    return kl_arena_str(arena, kl_str_from(text)).data;
+}
+
+static int64_t latest_late_ms(struct kl_saved_shards shards)
+{
+    int64_t latest_ms = 0;
+    KL_EACH(shard, shards) {
+        latest_ms = shard->rank.is_late ? KL_MAX(latest_ms, shard->rank.time_ms) : latest_ms;
+    }
+    return latest_ms;
+}
+
+static void note_older_backup(struct kl_planner *planner)
+{
+    struct kl_restore *restore = planner->restore;
+    kl_planner_note(planner, "The metadata is from %s.",
+                    format_time(restore->metadata.header.time_ms, &restore->arena));
+    const int64_t group_ms = latest_late_ms(planner->group_shards);
+    const int64_t share_ms = latest_late_ms(planner->share_shards);
+    if (group_ms > 0 || share_ms > 0) {
+        kl_planner_note(planner,
+                        "Some groups' offsets are from as late as %s, because no older ones are "
+                        "kept.",
+                        format_time(KL_MAX(group_ms, share_ms), &restore->arena));
+    }
+}
+
 static enum kl_status check_age(struct kl_planner *planner, struct kl_error *error)
 {
-    const struct kl_restore *restore = planner->restore;
-    const struct kl_backup_header *header = &planner->metadata->header;
+    struct kl_restore *restore = planner->restore;
+    const struct kl_backup_header *header = &restore->newest;
     const int64_t saved_ms = KL_MAX(planner->newest_offsets_ms, header->time_ms);
     const int64_t age_ms = planner->time_ms - saved_ms;
     const int64_t interval_ms = kl_config_long(restore->config, KL_SET_BACKUP_INTERVAL_MS);
     /* With backups off, their age does not show that the cluster has stopped. */
-    if ((interval_ms == 0 || age_ms < 2 * interval_ms) && !restore->options->is_forced &&
-        !restore->options->is_dry_run) {
+    restore->may_be_running = interval_ms == 0 || age_ms < 2 * interval_ms;
+    if (restore->may_be_running && !restore->options->is_forced && !restore->options->is_dry_run) {
         return kl_fail(error, KL_BUSY,
                        "cluster %s saved a backup %lld s ago, and may still be running. A restore "
                        "takes the store away from it. If it has stopped, use --force. To add a "
                        "node to it, just start the node",
                        header->cluster_id.data, (long long)KL_MAX(age_ms, 0) / 1000);
     }
-    const time_t seconds = saved_ms / 1000;
-    struct tm parts = { 0 };
-    char time_text[32];
-    gmtime_r(&seconds, &parts);
-    (void)strftime(time_text, sizeof(time_text), "%F %T UTC", &parts);
     kl_planner_note(planner,
                     "The last backup of cluster %s is from %s. Records that were written after it "
                     "and not copied are missing too.",
-                    header->cluster_id.data, time_text);
+                    header->cluster_id.data, format_time(saved_ms, &restore->arena));
+    if (restore->options->as_of_ms != INT64_MAX) {
+        note_older_backup(planner);
+    }
     return KL_OK;
 }
 
@@ -181,27 +213,23 @@ static void planner_fini(struct kl_planner *planner)
     kl_image_release(planner->image);
 }
 
-enum kl_status kl_restore_make_plan(struct kl_restore *restore,
-                                    const struct kl_loaded_archive *metadata, size_t damaged_count,
+enum kl_status kl_restore_make_plan(struct kl_restore *restore, const char *cluster_id,
                                     struct kl_loaded_archive *plan, struct kl_error *error)
 {
-    /* The cluster id is new even if the settings name one, so that a node of the old cluster can
-     * neither join nor write to the store. */
     plan->header = (struct kl_backup_header){
-        .cluster_id = kl_arena_format(&restore->arena, "%s", kl_uuid_format(kl_uuid_random()).text),
+        .cluster_id = kl_str_from(cluster_id),
         .broker_id = kl_config_node(restore->config)->id,
         .time_ms = kl_wall_ms(),
     };
     struct kl_planner planner = {
         .restore = restore,
-        .metadata = metadata,
         .time_ms = plan->header.time_ms,
     };
     kl_archive_writer_init(&planner.plan, &plan->header);
-    if (damaged_count > 0) {
+    if (restore->damaged_count > 0) {
         kl_planner_note(&planner,
                         "An older backup of the metadata was used, because of damaged ones: %zu.",
-                        damaged_count);
+                        restore->damaged_count);
     }
     const enum kl_status status = fill_plan(&planner, error);
     const enum kl_status finished = kl_archive_writer_finish(&planner.plan, error);

@@ -10,6 +10,9 @@ static bool is_newer(struct kl_backup_rank a, struct kl_backup_rank b)
     if (a.is_same_cluster != b.is_same_cluster) {
         return a.is_same_cluster;
     }
+    if (a.is_late || b.is_late) {
+        return b.is_late && (!a.is_late || a.time_ms < b.time_ms);
+    }
     return a.leader_epoch != b.leader_epoch ? a.leader_epoch > b.leader_epoch
                                             : a.time_ms > b.time_ms;
 }
@@ -51,6 +54,8 @@ static void keep_shard(struct offsets_reader *reader, const struct kl_backup_sha
         saved->is_share ? reader->planner->share_shards : reader->planner->group_shards;
     reader->pending.rank = reader->rank;
     reader->pending.rank.leader_epoch = saved->leader_epoch;
+    reader->pending.rank.is_late =
+        reader->rank.time_ms > reader->planner->restore->options->as_of_ms;
     if (saved->is_complete && saved->index >= 0 && (size_t)saved->index < shards.count &&
         is_newer(reader->pending.rank, shards.items[saved->index].rank)) {
         const struct kl_saved_shard older = shards.items[saved->index];
@@ -97,8 +102,7 @@ static enum kl_status load_offsets(struct kl_planner *planner, struct kl_backup_
     planner->newest_offsets_ms = KL_MAX(planner->newest_offsets_ms, archive.header.time_ms);
     struct offsets_reader reader = {
         .planner = planner,
-        .rank.is_same_cluster =
-            kl_str_equal(archive.header.cluster_id, planner->metadata->header.cluster_id),
+        .rank.is_same_cluster = kl_str_equal(archive.header.cluster_id, restore->newest.cluster_id),
         .rank.time_ms = id.time_ms,
     };
     const enum kl_status read = kl_archive_read(archive.bytes, read_message, &reader, error);

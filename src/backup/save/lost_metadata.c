@@ -2,7 +2,6 @@
 #include "save/lost_metadata.h"
 
 #include "format/metadata.h"
-#include "klamm/base/rcu.h"
 
 static bool is_on_known_directory(const struct kl_partition_image *saved,
                                   const struct kl_image *image)
@@ -44,7 +43,8 @@ static enum kl_status load_image(struct kl_backup_folder folder, const char *clu
     struct kl_loaded_archive archive;
     size_t damaged_count;
     KL_TRY(kl_backup_list(folder, scratch, &listing, error));
-    KL_TRY(kl_backup_load_metadata(folder, &listing, scratch, &archive, &damaged_count, error));
+    KL_TRY(kl_backup_load_metadata(folder, &listing, INT64_MAX, scratch, &archive, &damaged_count,
+                                   error));
     const struct kl_image_reading reading = { .skips_secrets = true };
     return kl_str_is(archive.header.cluster_id, cluster_id)
                ? kl_backup_read_image(archive.bytes, &reading, saved, error)
@@ -53,7 +53,7 @@ static enum kl_status load_image(struct kl_backup_folder folder, const char *clu
 
 enum kl_status kl_backup_check_for_lost_metadata(struct kl_backup_folder folder,
                                                  const char *cluster_id,
-                                                 struct kl_rcu_pointer *images,
+                                                 const struct kl_image *image,
                                                  struct kl_error *error)
 {
     struct kl_arena scratch = { 0 };
@@ -66,9 +66,7 @@ enum kl_status kl_backup_check_for_lost_metadata(struct kl_backup_folder folder,
                                    status == KL_UNSUPPORTED || status == KL_INVALID;
         return is_unreadable ? KL_OK : status;
     }
-    const struct kl_image *image = kl_rcu_acquire(images);
     const bool is_same = is_same_cluster(saved, image);
-    kl_image_release(image);
     kl_image_release(saved);
     return is_same
                ? KL_OK

@@ -6,11 +6,11 @@
 
 #include "format/folder.h"
 
-struct kl_rcu_pointer;
+struct kl_image;
 
 /* KL_EXISTS if the newest backup is from this cluster id and has topics, but has neither a topic
- * nor a log directory in common with the current image. Any other failure is the store's. */
+ * nor a log directory in common with image. Any other failure is the store's. */
 KL_MUST_USE enum kl_status kl_backup_check_for_lost_metadata(struct kl_backup_folder folder,
                                                              const char *cluster_id,
-                                                             struct kl_rcu_pointer *images,
+                                                             const struct kl_image *image,
                                                              struct kl_error *error);

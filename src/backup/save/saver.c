@@ -58,58 +58,28 @@ struct kl_backup_saver {
     bool is_stopping; /* Guarded by the mutex. */
 };
 
-/* KL_EXISTS if another cluster is the owner, and KL_NOT_FOUND if none is. */
-static enum kl_status check_owner(struct kl_backup_folder folder, const char *cluster_id,
-                                  struct kl_error *error)
-{
-    struct kl_arena scratch = { 0 };
-    const char *owner = NULL;
-    enum kl_status status = kl_backup_get_owner(folder, &scratch, &owner, error);
-    if (status == KL_OK && !owner) {
-        status = KL_NOT_FOUND;
-    } else if (status == KL_OK && strcmp(owner, cluster_id) != 0) {
-        status = kl_fail(error, KL_EXISTS,
-                         "the store %s belongs to cluster %s, and this is cluster %s. Give this "
-                         "cluster a prefix of its own or, to replace the other, run `klamm "
-                         "restore` on empty directories",
-                         kl_objectstore_url(folder.store), owner, cluster_id);
-    }
-    kl_arena_fini(&scratch);
-    return status;
-}
-
-void kl_backup_check_owner(const struct kl_config *config, struct kl_objectstore *store,
-                           const char *cluster_id, struct kl_findings *findings)
-{
-    struct kl_error error;
-    if (check_owner(kl_backup_folder_of(config, store), cluster_id, &error) == KL_EXISTS) {
-        kl_findings_record(findings, KL_EXISTS, &error);
-    }
-}
-
-/* While the owner cannot be read, deletes are suspended: this cluster may be cut off from the store
- * and replaced by a restore, and its retention must not act first when it reaches the store again.
- * Puts go on, because they only add objects. */
+/* Puts go on while the owner cannot be read, because they only add objects. */
 static enum kl_status claim_store(struct kl_backup_saver *saver, struct kl_error *error)
 {
-    enum kl_status status = check_owner(saver->folder, saver->cluster_id, error);
+    enum kl_status status = kl_backup_check_owner(saver->folder, saver->cluster_id, error);
     if (status == KL_NOT_FOUND) {
         status = kl_backup_set_owner(saver->folder, saver->cluster_id, error);
         /* Of brokers that put the object at once, some may fail. */
-        if (status != KL_OK && check_owner(saver->folder, saver->cluster_id, NULL) == KL_OK) {
+        if (status != KL_OK &&
+            kl_backup_check_owner(saver->folder, saver->cluster_id, NULL) == KL_OK) {
             status = KL_OK;
         }
     }
     if (status == KL_OK && !saver->has_checked_backups) {
-        status = kl_backup_check_for_lost_metadata(saver->folder, saver->cluster_id,
-                                                   saver->broker.images, error);
+        const struct kl_image *image = kl_rcu_acquire(saver->broker.images);
+        status = kl_backup_check_for_lost_metadata(saver->folder, saver->cluster_id, image, error);
+        kl_image_release(image);
         saver->has_checked_backups = status == KL_OK;
     }
     if (status == KL_OK || status == KL_EXISTS) {
         kl_objectstore_set_read_only(saver->folder.store, status == KL_OK ? NULL : error->message);
         kl_series_set(kl_metric_series(&foreign_owner), status == KL_EXISTS);
     }
-    kl_objectstore_suspend_deletes(saver->folder.store, status != KL_OK);
     return status;
 }
 
@@ -313,6 +283,7 @@ enum kl_status kl_backup_saver_new(const struct kl_backup_saver_options *options
     };
     kl_objectstore_set_read_only(options->store,
                                  "the store has not yet been reached to check who owns it");
+    kl_backup_require_owner(saver->folder, saver->cluster_id);
     struct kl_error cause;
     if (claim_store(saver, &cause) == KL_EXISTS) {
         free(saver);

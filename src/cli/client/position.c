@@ -43,22 +43,29 @@ static bool parse_date(const char *text, int64_t *timestamp)
     return end && *end == '\0' && parts.tm_mday == day && *timestamp >= 0;
 }
 
+bool kl_time_parse(const char *text, int64_t *timestamp)
+{
+    int64_t age_ms;
+    if (!kl_duration_parse(kl_str_from(text), &age_ms)) {
+        return parse_date(text, timestamp);
+    }
+    const int64_t then_ms = kl_wall_ms() - age_ms;
+    *timestamp = KL_MAX(then_ms, 0);
+    return true;
+}
+
 struct kl_cli_position kl_position_parse(struct kl_cli *cli, const char *option, bool allows_shift)
 {
     const char *text = kl_cli_value(cli, option);
     const bool is_signed = *text == '+' || *text == '-';
     struct kl_cli_position position = { KL_POSITION_TIME };
-    int64_t age_ms;
     if (strcmp(text, "earliest") == 0) {
         position.number = KL_EARLIEST_OFFSET;
     } else if (strcmp(text, "latest") == 0) {
         position.number = KL_LATEST_OFFSET;
     } else if ((allows_shift || !is_signed) && kl_str_to_i64(kl_str_from(text), &position.number)) {
         position.kind = is_signed ? KL_POSITION_SHIFT : KL_POSITION_OFFSET;
-    } else if (kl_duration_parse(kl_str_from(text), &age_ms)) {
-        const int64_t then_ms = kl_wall_ms() - age_ms;
-        position.number = KL_MAX(then_ms, 0);
-    } else if (!parse_date(text, &position.number)) {
+    } else if (!kl_time_parse(text, &position.number)) {
         kl_cli_die(cli, KL_EXIT_USAGE, "--%s takes %s" KL_POSITION_FORMS ", not '%s'", option,
                    allows_shift ? "a shift such as -100, " : "", text);
     }

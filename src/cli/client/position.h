@@ -13,13 +13,17 @@ struct kl_cli_position {
     int64_t number; /* A time may be KL_EARLIEST_OFFSET or KL_LATEST_OFFSET. */
 };
 
+#define KL_TIME_FORMS \
+    "an age such as 90s, 15m, 2h or 7d, or a time with its zone such as 2026-01-31T09:00:00Z"
+
 /* The forms other than a shift, for an option's help. */
-#define KL_POSITION_FORMS                                                                      \
-    "earliest, latest, an offset, an age such as 90s, 15m, 2h or 7d, or a time with its zone " \
-    "such as 2026-01-31T09:00:00Z"
+#define KL_POSITION_FORMS "earliest, latest, an offset, " KL_TIME_FORMS
 
 /* Parses the value of an option that was given. Exits with a usage error if it is malformed. */
 struct kl_cli_position kl_position_parse(struct kl_cli *cli, const char *option, bool allows_shift);
+
+/* Parses one of KL_TIME_FORMS. */
+bool kl_time_parse(const char *text, int64_t *timestamp);
 
 /* Parses a duration such as "90s", "15m", "2h" or "7d". */
 bool kl_duration_parse(struct kl_str text, int64_t *duration_ms);

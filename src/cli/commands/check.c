@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "commands/broker.h"
-#include "klamm/backup/saver.h"
+#include "klamm/backup/owner.h"
 #include "klamm/base/endian.h"
 #include "klamm/config/config.h"
 #include "klamm/log/inspect.h"
@@ -31,7 +31,8 @@ struct check {
     struct kl_cli *cli;
     const struct kl_config *config;
     const struct kl_node_config *node;
-    const char *cluster_id; /* From the first directory that has one. */
+    const char *cluster_id;       /* From the first directory that has one. */
+    const struct kl_image *image; /* NULL if the metadata cannot be read. */
     size_t partition_count;
     size_t blocker_count;
     struct kl_findings settings; /* What the checks that a start also runs have found. */
@@ -241,7 +242,7 @@ static void check_metadata(struct check *check, const struct kl_config *config)
                "%s holds no metadata, so the cluster's features and topics were not checked",
                node->metadata_log_dir);
     }
-    kl_image_release(image);
+    check->image = image;
 }
 
 static void check_store(struct check *check)
@@ -259,8 +260,8 @@ static void check_store(struct check *check)
         kl_remote_storage_free(storage);
         kl_objectstore_check(store, &findings);
     }
-    if (findings.list.count == 0 && check->cluster_id) {
-        kl_backup_check_owner(check->config, store, check->cluster_id, &findings);
+    if (findings.list.count == 0 && check->image) {
+        kl_store_owner_predict(check->config, store, check->cluster_id, check->image, &findings);
     }
     if (findings.list.count == 0) {
         report(check, FINE, "the store %s can be written, read and listed",
@@ -291,6 +292,7 @@ static void run(struct kl_cli *cli)
         check_dirs(&check);
         check_metadata(&check, config);
         check_store(&check);
+        kl_image_release(check.image);
         kl_config_release(config);
     } else {
         report(&check, NOTE,

@@ -3,14 +3,26 @@
 
 #include <sys/stat.h>
 
+#include "client/position.h"
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 #include "klamm/metadata/records.h"
 #include "output.h"
 
+static int64_t parse_as_of(struct kl_cli *cli)
+{
+    const char *text = kl_cli_value(cli, "as-of");
+    int64_t time_ms = INT64_MAX;
+    if (text && !kl_time_parse(text, &time_ms)) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "--as-of takes " KL_TIME_FORMS ", not '%s'", text);
+    }
+    return time_ms;
+}
+
 static struct kl_restore_options parse_options(struct kl_cli *cli)
 {
     struct kl_restore_options options = {
+        .as_of_ms = parse_as_of(cli),
         .is_dry_run = kl_cli_has(cli, "dry-run"),
         .is_forced = kl_cli_has(cli, "force"),
         .starts_over = kl_cli_has(cli, "start-over"),
@@ -37,6 +49,15 @@ static void print_report(struct kl_cli *cli, const struct kl_restore_report *rep
         json_object_set_new(facts, "new_cluster_id", kl_json_text(kl_str_from(report->cluster_id)));
     }
     kl_output_key_values(cli, facts);
+
+    if (is_dry_run) {
+        json_t *backups = json_array();
+        KL_EACH(time_ms, report->backup_times_ms) {
+            KL_JSON_PUSH(backups,
+                         { "backup", kl_json_text(kl_timestamp_format(cli->arena, *time_ms)) });
+        }
+        kl_output_table(cli, "backups", backups, 1, NULL);
+    }
 
     json_t *rows = json_array();
     KL_EACH(partition, report->partitions) {
@@ -108,6 +129,7 @@ const struct kl_command kl_restore_commands[] = {
                    "end, as of the last backup. The store then belongs to the new cluster.",
         .options = {
             { "dry-run", NULL, "Show what would be restored, and write nothing." },
+            { "as-of", "TIME", "Take the metadata and the offsets from the last backup up to TIME." },
             { "brokers", "ID,...", "Spread the replicas over these brokers, instead of the old ids." },
             { "force", NULL, "Go on even if the old cluster has just saved a backup." },
             { "without-secrets", NULL, "Go on without the encrypted secrets, if the key is lost." },

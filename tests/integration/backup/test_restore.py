@@ -1,6 +1,7 @@
 """The procedures of docs/guides/back-up-and-restore.md for a cluster with a store."""
 
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 
@@ -15,7 +16,7 @@ from support.backups import (
     try_restore,
     wait_for_backup,
 )
-from support.cli import DENIED, FAILED, NOT_FOUND, Cli
+from support.cli import DENIED, FAILED, NOT_FOUND, USAGE, Cli
 from support.client import EARLIEST
 from support.errors import Error
 from support.pki import new_authority
@@ -351,6 +352,49 @@ def test_damage_and_gaps_in_the_store_are_reported_and_never_served(new_broker, 
     assert f"unbroken only from offset {starts[2]}" in notes
     assert "left in the store: 2, of which damaged: 1" in notes
     assert read_when_served(node.start(), topic, starts[2]) == list(range(starts[2], starts[-1]))
+
+
+def test_an_older_backup_gives_its_settings_and_offsets_and_all_the_records(new_broker, store):
+    node = new_broker(backup_config(store))
+    tiered_topic(node, "orders")
+    client = node.connect()
+    client.wait_for_group_coordinator("group")
+    assert client.commit_offset("group", "orders", 5) == Error.NONE
+    wait_for_backup(node)
+    node.stop()
+    # They are put back later, so that it does not matter how many the broker saves and prunes.
+    paths = [*(store / FOLDER).glob("metadata/*"), *(store / FOLDER).glob("offsets/1/*")]
+    older = {path: path.read_bytes() for path in paths if path.name.isdigit()}
+    then = datetime.fromtimestamp((max(int(path.name) for path in older) + 1) / 1000, UTC)
+    as_of = ("--as-of", then.isoformat(timespec="milliseconds"))
+
+    client = reconnect(node.start(), "orders")
+    configs.alter(client, configs.Resource.TOPIC, "orders", {"retention.ms": 987654321})
+    client.wait_for_group_coordinator("group")
+    assert client.commit_offset("group", "orders", 9) == Error.NONE
+    fill(client, "orders", 30, first=50)
+    copied = wait_until_remote(node, "orders")
+    wait_for_backup(node)
+    destroy(node)
+    for path in older:
+        if path.parent.name != "metadata":
+            path.unlink(missing_ok=True)
+    assert "no older ones are kept" in try_restore(node, "--dry-run", *as_of).stdout
+    for path, contents in older.items():
+        path.write_bytes(contents)
+
+    kept = [path for path in (store / FOLDER / "metadata").iterdir() if path.name.isdigit()]
+    assert len(restore(node, "--dry-run")["backups"]) == len(kept)
+    assert "is kept from that time" in try_restore(node, "--as-of", "7d", status=NOT_FOUND).stderr
+    assert "--as-of takes an age" in try_restore(node, "--as-of", "noon", status=USAGE).stderr
+    restore(node, *as_of)
+    assert "--start-over" in try_restore(node, "--dry-run", *as_of, status=FAILED).stderr
+    assert read_when_served(node.start(), "orders") == list(range(copied))
+    client = node.connect()
+    entry = configs.entries(client, configs.Resource.TOPIC, "orders")["retention.ms"]
+    assert entry.value != "987654321"
+    client.wait_for_group_coordinator("group")
+    assert client.committed_offset("group", "orders").committed_offset == 5
 
 
 def test_secrets_need_the_key_that_they_were_saved_with(new_broker, store):

@@ -1,10 +1,12 @@
 """Brokers prune their backups, and write only to a store that their cluster owns."""
 
+import re
 import shutil
 
 import pytest
 
 from support.backups import FOLDER, QUICK_BACKUPS, backup_config, destroy, restore, wait_for_backup
+from support.cli import UNHEALTHY, klamm
 from support.node import new_cluster_id
 from support.startup import assert_refused
 from support.storage import fill
@@ -76,6 +78,55 @@ def test_a_cluster_that_was_replaced_deletes_nothing_and_cannot_start(new_broker
     assert stored_files(store, topic) == objects
     old.stop()
     assert_refused(old, f"belongs to cluster {new_id}")
+
+
+def test_a_replaced_cluster_deletes_nothing_even_before_its_next_round(new_broker, store, topic):
+    old = new_broker(backup_config(store) | {"klamm.backup.interval.ms": 0})
+    client = old.connect()
+    client.create_topic(topic, config=TIERED)
+    fill(client, topic, 30)
+    wait_until_remote(old, topic)
+    objects = stored_files(store, topic)
+
+    swapped = store / "swapped"
+    swapped.write_text(new_cluster_id())
+    swapped.rename(store / FOLDER / "owner")
+    client.delete_topic(topic)
+    wait_until(
+        lambda: (
+            old.metrics().value("klamm_objectstore_failures_total", operation="delete")
+            or stored_files(store, topic) != objects
+        )
+    )
+    assert stored_files(store, topic) == objects
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [({}, "belongs to cluster"), ({"klamm.cluster.id": "A" * 20 + "QA"}, "an earlier cluster")],
+)
+def test_check_predicts_that_a_wiped_cluster_is_refused(new_broker, store, config, cause):
+    node = new_broker(backup_config(store) | config)
+    node.connect().create_topic("orders")
+    wait_for_backup(node)
+    node.stop()
+    klamm("check", node.config_path)
+    destroy(node)
+
+    for _ in range(2):  # The refused start leaves the directories of a new cluster.
+        assert re.search(
+            f"blocker .*{cause}", klamm("check", node.config_path, status=UNHEALTHY).stdout
+        )
+        assert node.start(wait=False).wait_exit() == 1
+        assert cause in node.log
+
+
+def test_check_lets_an_empty_broker_join_the_cluster_that_owns_the_store(new_cluster, store):
+    cluster = new_cluster(2, backup_config(store))
+    cluster[2].stop()
+    destroy(cluster[2])
+    found = klamm("check", cluster[2].config_path).stdout
+    assert re.search("note .*unless the controllers have kept their metadata", found)
 
 
 def test_nothing_is_deleted_while_the_owner_cannot_be_read(new_broker, store, topic):
