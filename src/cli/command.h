@@ -58,7 +58,8 @@ extern const struct kl_command kl_broker_commands[], kl_topic_commands[], kl_rec
     kl_acl_commands[], kl_quota_commands[], kl_user_commands[], kl_cluster_commands[],
     kl_disk_commands[], kl_feature_commands[], kl_top_commands[], kl_balance_commands[],
     kl_replicate_commands[], kl_reassign_commands[], kl_quorum_commands[], kl_dump_commands[],
-    kl_check_commands[], kl_debug_commands[], kl_migrate_commands[], kl_restore_commands[];
+    kl_check_commands[], kl_debug_commands[], kl_migrate_commands[], kl_restore_commands[],
+    kl_store_commands[];
 
 /* The command at index, in the order of the help, or NULL past the last. Index 0 is the broker
  * itself. */

@@ -7,7 +7,7 @@ static const struct kl_command *const families[] = {
     kl_acl_commands,      kl_quota_commands,   kl_user_commands,      kl_cluster_commands,
     kl_disk_commands,     kl_feature_commands, kl_top_commands,       kl_balance_commands,
     kl_reassign_commands, kl_quorum_commands,  kl_dump_commands,      kl_check_commands,
-    kl_debug_commands,    kl_migrate_commands, kl_restore_commands,
+    kl_debug_commands,    kl_migrate_commands, kl_restore_commands,   kl_store_commands,
 };
 
 /* The indexes in kl_shared_options at which the options of offline commands, and those of the

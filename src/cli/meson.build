@@ -69,6 +69,8 @@ cli_sources = files(
   'records/record_printer.c',
   'records/retry.c',
   'records/trim.c',
+  'store/commands.c',
+  'store/orphans.c',
   'top/rates.c',
   'top/top.c',
   'txn/commands.c',

@@ -20,6 +20,7 @@ tiering_dep = declare_dependency(
     'manager/deleter.c',
     'manager/expirer.c',
     'manager/hosting.c',
+    'manager/late_uploads.c',
     'manager/leader_check.c',
     'manager/lookup.c',
     'manager/metrics.c',

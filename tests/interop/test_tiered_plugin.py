@@ -186,7 +186,9 @@ def test_a_new_replica_starts_from_the_other_brokers_segments(new_cluster, confi
     cluster.start()
     for old, new in ((cluster[1], cluster[2]), (cluster[2], cluster[1])):
         topic = unique()
-        cluster.create_topic(topic, config=TOPIC_CONFIG, assignment=[[old.node_id]])
+        # This makes Klamm write a barrier, which Kafka's replay must pass over.
+        purgeable = TOPIC_CONFIG | {"remote.log.delete.on.disable": True}
+        cluster.create_topic(topic, config=purgeable, assignment=[[old.node_id]])
         with old.connect() as client:
             producer = {"producer_id": client.new_producer_id(), "producer_epoch": 0}
             batch = build_batch([b"0"], base_sequence=0, **producer)

@@ -3,6 +3,7 @@ __remote_log_metadata."""
 
 import enum
 import glob
+import shutil
 from collections import defaultdict
 
 from support import codec
@@ -66,6 +67,13 @@ def wait_until_remote(node, topic, partition=0):
         return len(paths) == 1 and int(paths[0].stem)
 
     return wait_until(only_segment, f"{node} to keep only the active segment of {topic}")
+
+
+def roll_metadata_back(node, backup):
+    for name in ("__cluster_metadata-0", "raft"):
+        if (backup / name).exists():
+            shutil.rmtree(node.data_dir / name)
+            shutil.copytree(backup / name, node.data_dir / name)
 
 
 def set_max_metadata_batch(client, size):

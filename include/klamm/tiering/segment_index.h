@@ -87,6 +87,7 @@ struct kl_segment_index_stats {
     size_t unfinished_count; /* Of those whose copy or deletion has started and not finished. */
     size_t deleting_count;   /* Of those whose deletion has started. */
     size_t notice_count;     /* Of the purge notices that were applied. */
+    size_t abandoned_count;  /* Of the copies that were deleted without having finished. */
     int64_t copied_bytes;    /* The size of the finished copies. */
     /* The highest end_offset + 1 of a finished copy whose deletion has started, or 0. */
     int64_t deleted_end_offset;
@@ -113,6 +114,14 @@ struct kl_segment_summary kl_segment_index_summary(const struct kl_segment_index
                                                    size_t position);
 struct kl_remote_segment kl_segment_index_get(const struct kl_segment_index *index, size_t position,
                                               struct kl_arena *arena);
+
+#define KL_MAX_ABANDONED_COPIES 16
+
+/* The key fields of one of the latest KL_MAX_ABANDONED_COPIES copies that were deleted without
+ * having finished. position is below both that limit and abandoned_count. The topic points into
+ * index. */
+struct kl_remote_segment kl_segment_index_abandoned(const struct kl_segment_index *index,
+                                                    size_t position);
 
 /* The state of a segment. An unknown one counts as KL_SEGMENT_DELETE_FINISHED. */
 enum kl_segment_state kl_segment_index_state(const struct kl_segment_index *index,

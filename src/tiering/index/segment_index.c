@@ -28,6 +28,11 @@ struct entry {
 
 static_assert(sizeof(struct entry) == 64, "the manual states the size of an entry");
 
+struct abandoned_copy {
+    struct kl_uuid id;
+    int64_t start_offset;
+};
+
 struct kl_segment_index {
     struct kl_str topic;
     struct kl_uuid topic_id;
@@ -38,6 +43,7 @@ struct kl_segment_index {
     struct entry *entries; /* Points into block, past the room that deletions have left. */
     size_t last_updated;   /* The position of the latest update, where the next search starts. */
     int64_t max_span;      /* No segment's end offset is further than this from its start. */
+    struct abandoned_copy *abandoned; /* A ring of KL_MAX_ABANDONED_COPIES, or NULL. */
     struct kl_segment_index_stats stats;
 };
 
@@ -58,6 +64,7 @@ void kl_segment_index_free(struct kl_segment_index *index)
         free(index->entries[i].extra);
     }
     free(index->block);
+    free(index->abandoned);
     kl_str_free(index->topic);
     free(index);
 }
@@ -209,6 +216,16 @@ static void remove_at(struct kl_segment_index *index, size_t position)
     }
 }
 
+static void add_abandoned(struct kl_segment_index *index, const struct entry *entry)
+{
+    if (!index->abandoned) {
+        index->abandoned = kl_alloc(KL_MAX_ABANDONED_COPIES * sizeof(*index->abandoned));
+        index->stats.memory_bytes += KL_MAX_ABANDONED_COPIES * sizeof(*index->abandoned);
+    }
+    index->abandoned[index->stats.abandoned_count++ % KL_MAX_ABANDONED_COPIES] =
+        (struct abandoned_copy){ entry->id, entry->start_offset };
+}
+
 static bool update(struct kl_segment_index *index, const struct kl_segment_record *record)
 {
     const size_t position = position_of(index, record->segment.id);
@@ -222,7 +239,9 @@ static bool update(struct kl_segment_index *index, const struct kl_segment_recor
         return false;
     }
     index->last_updated = position;
-    if (record->state == KL_SEGMENT_COPY_FINISHED) {
+    if (is_abandoned) {
+        add_abandoned(index, entry);
+    } else if (record->state == KL_SEGMENT_COPY_FINISHED) {
         struct kl_epoch_offset only;
         set_extra(index, entry, epochs_of(entry, &only), record->segment.custom_metadata);
         index->stats.copied_bytes += entry->size_bytes;
@@ -473,6 +492,19 @@ struct kl_segment_summary kl_segment_index_summary(const struct kl_segment_index
         .size_bytes = entry->size_bytes,
         .last_epoch = epochs.items[epochs.count - 1].epoch,
         .is_marked_for_purge = entry->is_marked_for_purge,
+    };
+}
+
+struct kl_remote_segment kl_segment_index_abandoned(const struct kl_segment_index *index,
+                                                    size_t position)
+{
+    KL_ASSERT(position < KL_MIN(index->stats.abandoned_count, KL_MAX_ABANDONED_COPIES));
+    return (struct kl_remote_segment){
+        .topic = index->topic,
+        .topic_id = index->topic_id,
+        .partition = index->partition,
+        .start_offset = index->abandoned[position].start_offset,
+        .id = index->abandoned[position].id,
     };
 }
 

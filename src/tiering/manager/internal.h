@@ -121,6 +121,12 @@ struct kl_tiered_partition {
     /* The deleter's. */
     bool is_deleting;
     struct kl_task_failures delete_failures;
+
+    /* For late_uploads.c. */
+    size_t abandoned_count; /* The index's, when redeletion_delay_ms was last reset. */
+    int64_t redeletion_delay_ms;
+    int64_t next_redeletion_ms;
+    bool is_redeleting;
 };
 
 /* A hosted partition's log and settings, read once for each update. */
@@ -238,6 +244,11 @@ void kl_purge_fence_raise(struct kl_tiered_partition *partition);
 /* Whether local retention may rely on the copies that the index counts. If not, takes the next step
  * towards that. */
 bool kl_purge_fence_pass(struct kl_tiered_partition *partition);
+
+/* late_uploads.c */
+
+/* Deletes the objects of a leader's abandoned copies again, if that is due. */
+void kl_late_uploads_update(struct kl_tiered_partition *partition);
 
 /* deleter.c */
 

@@ -185,6 +185,7 @@ static void update_hosted(struct kl_tiered_partition *partition, struct kl_log *
     if (tiered.config.remote_storage_enable) {
         kl_expirer_update(partition, &tiered);
         kl_deleter_update(partition);
+        kl_late_uploads_update(partition);
         kl_copier_update(partition, &tiered);
     }
     kl_epoch_history_fini(&history);

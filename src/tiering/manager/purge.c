@@ -70,11 +70,12 @@ static void on_image_synced(void *arg, bool is_synced)
         kl_tiered_partition_drop(partition);
         end_step(step, NULL);
     } else if (is_merely_missing(partition, image)) {
-        KL_LOG_LIMITED(TIERING, WARN,
-                       "keeping the remote segments of %.*s-%d, with topic id %s: the topic does "
-                       "not exist, but its deletion is not on record",
-                       KL_STR_ARG(partition->topic), partition->key.index,
-                       kl_uuid_format(partition->key.topic_id).text);
+        KL_LOG_LIMITED(
+            TIERING, WARN,
+            "keeping the remote segments of %.*s-%d, with topic id %s: the topic does "
+            "not exist, but its deletion is not on record; `klamm store orphans` can delete them",
+            KL_STR_ARG(partition->topic), partition->key.index,
+            kl_uuid_format(partition->key.topic_id).text);
         kl_tiered_partition_drop(partition);
         end_step(step, NULL);
     } else if (step->has_unmarked && kl_image_topic_by_id(image, partition->key.topic_id)) {

@@ -94,8 +94,11 @@ def test_a_deletion_is_finished(node, store, topic, step):
     wait_until_remote(node, topic)
     kept = stored_starts(store, topic)[1:]
     with killed_at(node, store, DELETION_STEPS[step]):
-        delete_records(client, topic, kept[0])
+        wanted = {"name": topic, "partitions": [{"partition_index": 0, "offset": kept[0]}]}
+        client.send("delete_records", 2, topics=[wanted], timeout_ms=30000)
     assert read_from(node.start(), topic, kept[0]) == list(range(kept[0], COUNT))
+    if step == "recording the start":  # The request was not answered, so the client repeats it.
+        delete_records(node.connect(), topic, kept[0])
     wait_until(lambda: stored_starts(store, topic) == kept, "the deletion")
     assert assert_tidy(node, store, topic) == len(kept)
 

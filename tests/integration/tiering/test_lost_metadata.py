@@ -13,6 +13,7 @@ from support.storage import delete_records, files, fill, numbers, reconnect
 from support.tiering import (
     METADATA_TOPIC,
     TIERED,
+    roll_metadata_back,
     set_max_metadata_batch,
     special_offset,
     stored_files,
@@ -22,13 +23,6 @@ from support.tiering import (
 from support.util import wait_until
 
 EARLIEST_PENDING_UPLOAD = -6
-
-
-def roll_metadata_back(node, backup):
-    for name in ("__cluster_metadata-0", "raft"):
-        if (backup / name).exists():
-            shutil.rmtree(node.data_dir / name)
-            shutil.copytree(backup / name, node.data_dir / name)
 
 
 def wait_for_start(client, topic, offset):
