@@ -1,6 +1,7 @@
 /* Reads the partitions and batches of a log directory without locking or changing it. */
 #include "klamm/log/inspect.h"
 
+#include "klamm/log/name.h"
 #include "klamm/log/stored_batch.h"
 #include "manager/manager.h"
 #include "partition/log.h"
@@ -86,7 +87,7 @@ enum kl_status kl_inspect_dir(const char *path, int32_t node_id, struct kl_arena
         const struct kl_str name = kl_str_from(entry->name);
         struct kl_inspected_partition *partition = &dir->partitions.items[dir->partitions.count];
         int32_t index;
-        if (entry->is_directory && kl_partition_name_parse(name, &partition->topic, &index)) {
+        if (entry->is_directory && kl_log_name_parse(name, &partition->topic, &index)) {
             partition->path = kl_arena_format(arena, "%s/%s", path, entry->name).data;
             KL_TRY(inspect_partition(partition, error));
             dir->partitions.count++;

@@ -144,5 +144,6 @@ enum kl_status kl_cleaner_run(struct kl_cleaner_round *round)
         free(producer_id);
     }
     kl_map_fini(&round->open_txns);
+    KL_VEC_FINI(&round->is_kept);
     return status;
 }

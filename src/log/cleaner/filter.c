@@ -14,6 +14,39 @@
 #include "klamm/base/clock.h"
 #include "klamm/record/builder.h"
 
+/* How many keys are hashed before they are looked up. See kl_offset_map_hash. */
+#define KEYS_PER_STEP 32
+
+/* What compaction needs to know of a record. */
+struct record_key {
+    int64_t offset;
+    bool has_key;
+    bool is_tombstone;
+    struct kl_key_hash hash; /* Set if has_key is. */
+};
+
+struct record_keys {
+    struct record_key items[KEYS_PER_STEP];
+    size_t count;
+};
+
+/* Reads the next few records. Returns false if there are none. */
+static bool read_keys(const struct kl_cleaner_round *round, struct kl_batch_reader *reader,
+                      struct record_keys *keys)
+{
+    struct kl_record record;
+    for (keys->count = 0; keys->count < KEYS_PER_STEP && kl_batch_reader_next(reader, &record);) {
+        struct record_key *key = &keys->items[keys->count++];
+        key->offset = record.offset;
+        key->has_key = record.key.data != NULL;
+        key->is_tombstone = !record.value.data;
+        if (key->has_key) {
+            key->hash = kl_offset_map_hash(&round->keys, record.key);
+        }
+    }
+    return keys->count > 0;
+}
+
 static enum kl_status finish_reading(struct kl_cleaner_round *round, struct kl_batch_reader *reader,
                                      const struct kl_batch_header *header)
 {
@@ -36,13 +69,14 @@ enum kl_status kl_cleaner_map_batch(void *arg, const struct kl_cleaner_batch *ba
     }
     struct kl_batch_reader reader;
     kl_batch_reader_init(&reader, batch->bytes, header, KL_READ_CONTENTS);
-    struct kl_record record;
-    while (kl_batch_reader_next(&reader, &record)) {
-        if (record.key.data && record.offset >= round->plan.dirty_offset &&
-            !kl_offset_map_put(&round->keys, record.key, record.offset)) {
-            round->mapped_offset = record.offset;
-            kl_batch_reader_fini(&reader);
-            return KL_AGAIN;
+    for (struct record_keys keys; read_keys(round, &reader, &keys);) {
+        KL_EACH(key, keys) {
+            if (key->has_key && key->offset >= round->plan.dirty_offset &&
+                !kl_offset_map_put(&round->keys, key->hash, key->offset)) {
+                round->mapped_offset = key->offset;
+                kl_batch_reader_fini(&reader);
+                return KL_AGAIN;
+            }
         }
     }
     return finish_reading(round, &reader, header);
@@ -70,17 +104,17 @@ static bool may_expire(struct kl_cleaner_round *round, const struct kl_batch_hea
 }
 
 static bool keeps_record(struct kl_cleaner_round *round, const struct kl_batch_header *header,
-                         const struct kl_record *record)
+                         const struct record_key *key)
 {
-    if (header->is_control || record->offset >= round->mapped_offset) {
+    if (key->offset >= round->mapped_offset) {
         return true;
     }
-    return record->key.data && record->offset >= kl_offset_map_get(&round->keys, record->key) &&
-           (record->value.data || !may_expire(round, header, record->offset));
+    return key->has_key && key->offset >= kl_offset_map_get(&round->keys, key->hash) &&
+           (!key->is_tombstone || !may_expire(round, header, key->offset));
 }
 
-/* Writes a new batch with only the retained records. It keeps the original's offsets, sequence
- * numbers and compression codec. */
+/* Writes a new batch with only the retained records: all of a control batch, or those marked in
+ * round->is_kept. It keeps the original's offsets, sequence numbers and compression codec. */
 static enum kl_status rebuild(struct kl_cleaner_round *round, const struct kl_cleaner_batch *batch,
                               bool sets_horizon, struct kl_buf *out)
 {
@@ -100,8 +134,8 @@ static enum kl_status rebuild(struct kl_cleaner_round *round, const struct kl_cl
     struct kl_batch_reader reader;
     kl_batch_reader_init(&reader, batch->bytes, original, KL_READ_CONTENTS);
     struct kl_record record;
-    while (kl_batch_reader_next(&reader, &record)) {
-        if (keeps_record(round, original, &record)) {
+    for (size_t i = 0; kl_batch_reader_next(&reader, &record); i++) {
+        if (original->is_control || round->is_kept.items[i]) {
             kl_batch_builder_add(&builder, &record);
         }
     }
@@ -140,11 +174,13 @@ static enum kl_status filter_data(struct kl_cleaner_round *round,
     if (!batch->aborted) {
         struct kl_batch_reader reader;
         kl_batch_reader_init(&reader, batch->bytes, header, KL_READ_CONTENTS);
-        struct kl_record record;
-        while (kl_batch_reader_next(&reader, &record)) {
-            if (keeps_record(round, header, &record)) {
-                kept_count++;
-                keeps_tombstone |= !record.value.data;
+        round->is_kept.count = 0;
+        for (struct record_keys keys; read_keys(round, &reader, &keys);) {
+            KL_EACH(key, keys) {
+                const bool is_kept = keeps_record(round, header, key);
+                KL_VEC_PUSH(&round->is_kept, is_kept);
+                kept_count += is_kept;
+                keeps_tombstone |= is_kept && key->is_tombstone;
             }
         }
         KL_TRY(finish_reading(round, &reader, header));

@@ -30,6 +30,7 @@ struct kl_cleaner_round {
      * round has not reached yet. Each key and its value are the same int64_t. */
     struct kl_map open_txns;
     bool saw_legacy;
+    KL_VEC(bool) is_kept; /* For each record of the batch that is being filtered. */
 
     /* Of the tombstones and markers that this round retained: the latest delete horizon, and the
      * lowest offset that was retained only because of plan.hold_offset. */

@@ -21,9 +21,18 @@ int64_t kl_offset_map_size_for(int64_t key_count);
 void kl_offset_map_init(struct kl_offset_map *map, int64_t size_bytes);
 void kl_offset_map_fini(struct kl_offset_map *map);
 
+struct kl_key_hash {
+    uint64_t keyed;
+    uint32_t checksum;
+};
+
+/* Also starts loading the key's slot into the CPU's cache. Nearly every look-up in a large map
+ * misses that cache, so hash several keys before looking any of them up. */
+struct kl_key_hash kl_offset_map_hash(const struct kl_offset_map *map, struct kl_bytes key);
+
 /* Offsets must be added in increasing order. Returns false if the map is full. An empty map always
  * has room. */
-bool kl_offset_map_put(struct kl_offset_map *map, struct kl_bytes key, int64_t offset);
+bool kl_offset_map_put(struct kl_offset_map *map, struct kl_key_hash key, int64_t offset);
 
 /* The latest offset of the key, or -1. */
-int64_t kl_offset_map_get(const struct kl_offset_map *map, struct kl_bytes key);
+int64_t kl_offset_map_get(const struct kl_offset_map *map, struct kl_key_hash key);

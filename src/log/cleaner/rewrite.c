@@ -2,6 +2,7 @@
 #include "cleaner/budget.h"
 #include "cleaner/internal.h"
 #include "klamm/base/clock.h"
+#include "writeback.h"
 
 #define WRITE_BYTES (256 * KL_KIB)
 
@@ -15,6 +16,7 @@ struct rewrite {
     struct kl_cleaned_segment cleaned;
     struct kl_buf
         pending; /* Batches that the segment's size counts, but that are not yet written. */
+    int64_t written_back;
 };
 
 static enum kl_status write_pending(struct rewrite *rewrite)
@@ -33,6 +35,8 @@ static enum kl_status write_pending(struct rewrite *rewrite)
     KL_TRY(kl_file_write(&rewrite->cleaned.file, rewrite->cleaned.segment->size - (int64_t)size,
                          rewrite->pending.data, size, error));
     rewrite->pending.size = 0;
+    kl_writeback_advance(&rewrite->cleaned.file, rewrite->cleaned.segment->size,
+                         &rewrite->written_back);
     return kl_cleaner_throttle(kl_log_manager_of(rewrite->cleaned.log), size);
 }
 

@@ -5,6 +5,7 @@
 #include "checkpoint_file.h"
 #include "dir/internal.h"
 #include "klamm/base/logging.h"
+#include "klamm/log/name.h"
 #include "manager/manager.h"
 #include "partition/log.h"
 
@@ -31,8 +32,8 @@ static bool take_entry(void *arg, struct kl_str line)
         !kl_checkpoint_take_number(&line, INT32_MAX, &partition) || !kl_str_to_i64(line, &offset)) {
         return false;
     }
-    const struct kl_str name =
-        kl_arena_format(&saved->arena, "%.*s-%" PRId64, KL_STR_ARG(topic), partition);
+    const struct kl_str name = kl_arena_str(
+        &saved->arena, kl_str_from(kl_log_name_format(topic, (int32_t)partition).text));
     struct kl_saved_offsets *entry = kl_map_get(&saved->by_name, kl_str_bytes(name));
     if (!entry) {
         entry = KL_ARENA_NEW(&saved->arena, struct kl_saved_offsets);

@@ -6,6 +6,7 @@
 
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+#include "klamm/log/name.h"
 #include "manager/internal.h"
 #include "move/move.h"
 
@@ -104,7 +105,7 @@ static enum kl_status load_one(struct dir_loading *dir_load, struct kl_str name,
     struct kl_log_manager *manager = dir_load->loading->manager;
     struct kl_str topic;
     int32_t partition;
-    kl_partition_name_parse(name, &topic, &partition);
+    kl_log_name_parse(name, &topic, &partition);
     const struct kl_saved_offsets *saved = kl_map_get(&dir_load->saved.by_name, kl_str_bytes(name));
     const struct kl_log_saved_state origin = {
         .saved = (saved ? saved : &nothing_saved)->offsets,
@@ -167,7 +168,7 @@ static void take_subdirectory(struct dir_loading *dir_load, const char *name)
     const struct kl_str text = kl_str_from(name);
     struct kl_str topic;
     int32_t partition;
-    if (kl_partition_name_parse(text, &topic, &partition)) {
+    if (kl_log_name_parse(text, &topic, &partition)) {
         KL_VEC_PUSH(&dir_load->names, name);
     } else if (kl_str_ends_with(text, KL_STR("-delete")) && strchr(name, '.')) {
         kl_log_dir_delete_later(dir_load->dir,

@@ -2,35 +2,9 @@
 #include <inttypes.h>
 
 #include "klamm/base/logging.h"
-#include "klamm/protocol/topic_name.h"
+#include "klamm/log/name.h"
 #include "manager/internal.h"
 #include "partition/relocate.h"
-
-#define MAX_NAME_BYTES 255
-
-static bool is_topic_name(struct kl_str topic)
-{
-    return !kl_topic_name_fault(topic) && !kl_str_is(topic, KL_METADATA_TOPIC);
-}
-
-bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *partition)
-{
-    const char *dash = memrchr(name.data, '-', name.size);
-    if (!dash) {
-        return false;
-    }
-    *topic = (struct kl_str){ name.data, (size_t)(dash - name.data) };
-    const struct kl_str digits = { dash + 1, name.size - topic->size - 1 };
-    int64_t number;
-    /* Accept only the canonical spelling of the partition number, because the log's path is rebuilt
-     * from the topic and the number. */
-    if (!is_topic_name(*topic) || !kl_str_to_i64(digits, &number) || number > INT32_MAX ||
-        digits.data[0] == '+' || (digits.data[0] == '0' && digits.size > 1)) {
-        return false;
-    }
-    *partition = (int32_t)number;
-    return true;
-}
 
 struct kl_log *kl_log_manager_insert(struct kl_log_manager *manager, struct kl_log *log)
 {
@@ -69,7 +43,7 @@ static void remove_from_table(struct kl_log_manager *manager, struct kl_log *log
 struct kl_log *kl_log_manager_find(struct kl_log_manager *manager, struct kl_str topic,
                                    int32_t partition)
 {
-    const struct kl_path name = kl_path_of("%.*s-%" PRId32, KL_STR_ARG(topic), partition);
+    const struct kl_log_name_text name = kl_log_name_format(topic, partition);
     pthread_mutex_lock(&manager->mutex);
     struct kl_log *log = kl_map_get(&manager->logs, kl_str_bytes(kl_str_from(name.text)));
     if (log) {
@@ -256,8 +230,7 @@ static enum kl_status find_or_create(struct kl_log_manager *manager, const struc
     }
     /* Reject a name that is too long now. The file system's error would otherwise look like a disk
      * failure. */
-    if (!is_topic_name(spec->topic) || spec->partition < 0 ||
-        spec->topic.size + strlen(kl_path_of("-%" PRId32, spec->partition).text) > MAX_NAME_BYTES) {
+    if (!kl_log_name_is_valid(spec->topic, spec->partition)) {
         return kl_fail(error, KL_INVALID, "\"%.*s-%" PRId32 "\" cannot name a partition",
                        KL_STR_ARG(spec->topic), spec->partition);
     }
@@ -281,8 +254,7 @@ enum kl_status kl_log_manager_create(struct kl_log_manager *manager, const struc
 {
     struct kl_error own_error;
     *log = NULL;
-    const struct kl_path name =
-        kl_path_of("%.*s-%" PRId32, KL_STR_ARG(spec->topic), spec->partition);
+    const struct kl_log_name_text name = kl_log_name_format(spec->topic, spec->partition);
     struct kl_name_lock lock = { .name = kl_str_from(name.text) };
     kl_log_manager_lock_name(manager, &lock);
     const enum kl_status status = find_or_create(manager, spec, log, error ? error : &own_error);

@@ -4,6 +4,7 @@
 #include "cleaner/budget.h"
 #include "klamm/base/clock.h"
 #include "klamm/log/move.h"
+#include "klamm/log/name.h"
 #include "klamm/log/space.h"
 #include "klamm/metrics/metrics.h"
 #include "manager/internal.h"
@@ -73,8 +74,7 @@ static enum kl_status look_for_partitions(struct kl_log_dir *dir, struct kl_erro
         struct kl_str topic;
         int32_t partition;
         kl_log_dir_manager(dir)->has_partitions |=
-            entry->is_directory &&
-            kl_partition_name_parse(kl_str_from(entry->name), &topic, &partition);
+            entry->is_directory && kl_log_name_parse(kl_str_from(entry->name), &topic, &partition);
     }
     kl_arena_fini(&arena);
     return status;

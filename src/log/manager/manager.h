@@ -51,10 +51,6 @@ void kl_log_manager_add_verified_bytes(struct kl_log_manager *manager, int64_t s
 struct kl_log_list kl_log_manager_list_dir(struct kl_log_manager *manager,
                                            const struct kl_log_dir *dir);
 
-/* Parses the directory name "<topic>-<partition>". Returns false for any other name, and for the
- * metadata log's directory. */
-bool kl_partition_name_parse(struct kl_str name, struct kl_str *topic, int32_t *partition);
-
 /* The number of directories in log.dirs. */
 size_t kl_log_manager_partition_dir_count(const struct kl_log_manager *manager);
 

@@ -2,6 +2,7 @@
 #include "move/future_log.h"
 
 #include "klamm/base/clock.h"
+#include "writeback.h"
 
 #define CHUNK_BYTES (256 * KL_KIB)
 #define NS_PER_MS INT64_C(1000000)
@@ -65,13 +66,14 @@ static enum kl_status copy_range(const struct pass *pass, const struct kl_file *
 {
     struct kl_log_dir *source = kl_log_dir_of(pass->copy->log);
     struct kl_log_dir *target = pass->copy->target;
-    while (file->size < size) {
+    for (int64_t written_back = file->size; file->size < size;) {
         const size_t count = (size_t)KL_MIN(size - file->size, (int64_t)CHUNK_BYTES);
         KL_TRY(report_io_error(pass, source,
                                kl_file_read(from, file->size, pass->chunk, count, pass->error)));
         KL_TRY(report_io_error(pass, target,
                                kl_file_write(to, file->size, pass->chunk, count, pass->error)));
         file->size += (int64_t)count;
+        kl_writeback_advance(to, file->size, &written_back);
         kl_log_add_moved_bytes(pass->copy->log, (int64_t)count);
         KL_TRY(throttle(pass, count));
     }

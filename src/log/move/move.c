@@ -12,9 +12,8 @@
 #include "move/move.h"
 
 #include "klamm/base/logging.h"
+#include "klamm/log/name.h"
 #include "move/future_log.h"
-
-#define MAX_NAME_BYTES 255
 
 /* The log is frozen once the future log is at most this many bytes behind. */
 #define CAUGHT_UP_BYTES ((int64_t)(4 * KL_MIB))
@@ -221,7 +220,7 @@ static enum kl_status recover_future_log(struct kl_log_dir *dir, struct kl_str e
     const struct kl_path future = kl_path_of("%s/%s", kl_log_dir_path(dir), entry.data);
     struct kl_buf recorded = { 0 };
     const bool is_complete = kl_path_read(kl_path_of("%s/" KL_MOVE_COMPLETE_FILE, future.text).text,
-                                          MAX_NAME_BYTES, &recorded, NULL) == KL_OK;
+                                          KL_MAX_LOG_NAME_BYTES, &recorded, NULL) == KL_OK;
     const struct kl_str stem = { entry.data, (size_t)(strrchr(entry.data, '.') - entry.data) };
     const struct kl_path name =
         kl_path_of("%.*s", KL_STR_ARG(is_complete ? kl_buf_str(&recorded) : stem));
@@ -229,7 +228,7 @@ static enum kl_status recover_future_log(struct kl_log_dir *dir, struct kl_str e
 
     struct kl_str topic;
     int32_t partition;
-    if (!kl_partition_name_parse(kl_str_from(name.text), &topic, &partition)) {
+    if (!kl_log_name_parse(kl_str_from(name.text), &topic, &partition)) {
         return KL_OK;
     }
     const enum kl_status original = find_partition_dir(kl_log_dir_manager(dir), name.text);

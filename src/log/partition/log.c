@@ -2,13 +2,14 @@
 #include <inttypes.h>
 #include <limits.h>
 
+#include "klamm/log/name.h"
 #include "partition/internal.h"
 
 struct kl_log *kl_log_new(struct kl_log_dir *dir, struct kl_str topic, int32_t partition)
 {
     struct kl_log *log = KL_NEW(struct kl_log);
     kl_ref_init(&log->ref);
-    log->name = kl_str_from(kl_format("%.*s-%d", KL_STR_ARG(topic), partition));
+    log->name = kl_str_dup(kl_str_from(kl_log_name_format(topic, partition).text));
     log->identity = (struct kl_log_identity){
         .topic = kl_str_dup(topic),
         .partition = partition,

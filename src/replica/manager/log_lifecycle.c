@@ -8,6 +8,7 @@
 #include "klamm/base/logging.h"
 #include "klamm/base/map.h"
 #include "klamm/log/log_manager.h"
+#include "klamm/log/name.h"
 #include "manager/full_disk.h"
 #include "partition/follower_log.h"
 #include "partition/partition.h"
@@ -225,17 +226,15 @@ static void attach_name(struct kl_log_lifecycle *lifecycle, struct log_op *op)
         spec.topic = kl_log_identity(op->log)->topic;
         spec.partition = kl_log_identity(op->log)->partition;
     }
-    const struct kl_str name = kl_str_from(kl_format("%s-%d", spec.topic.data, spec.partition));
-    op->name = kl_map_get(&lifecycle->names, kl_str_bytes(name));
+    const struct kl_log_name_text name = kl_log_name_format(spec.topic, spec.partition);
+    op->name = kl_map_get(&lifecycle->names, kl_str_bytes(kl_str_from(name.text)));
     op->is_planned = !op->name;
-    if (op->name) {
-        kl_str_free(name);
-    } else {
+    if (!op->name) {
         struct kl_log_manager *log_manager = lifecycle->replicas->options.log_manager;
         op->name = KL_NEW(struct log_name);
-        op->name->name = name;
+        op->name->name = kl_str_dup(kl_str_from(name.text));
         op->name->dir_index = kl_log_manager_plan_dir(log_manager, &spec);
-        kl_map_put(&lifecycle->names, kl_str_bytes(name), op->name);
+        kl_map_put(&lifecycle->names, kl_str_bytes(op->name->name), op->name);
     }
     op->name->op_count++;
 }
