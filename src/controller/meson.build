@@ -20,6 +20,7 @@ controller_core_dep = declare_dependency(
     'balancer/records.c',
     'balancer/report_load.c',
     'balancer/start_moves.c',
+    'balancer/usage.c',
     'brokers/allocate_producer_ids.c',
     'brokers/broker_heartbeat.c',
     'brokers/broker_registration.c',

@@ -16,13 +16,13 @@ void kl_balancer_init(struct kl_balancer *balancer, const struct kl_controller_h
 {
     *balancer = (struct kl_balancer){ .host = host,
                                       .static_config = static_config,
-                                      .run_at_ms = INT64_MAX,
-                                      .unfinished_decommission_id = -1 };
+                                      .run_at_ms = INT64_MAX };
 }
 
 void kl_balancer_reset(struct kl_balancer *balancer)
 {
     kl_absences_fini(&balancer->absences);
+    kl_broker_usages_fini(&balancer->usages);
     kl_planning_fini(&balancer->planning);
     kl_progress_fini(&balancer->progress);
     kl_automatic_fini(&balancer->automatic);
@@ -39,6 +39,7 @@ static bool needs_ticks(struct kl_operation *op)
 void kl_balancer_on_change(struct kl_operation *op, const struct kl_image *before)
 {
     struct kl_balancer *balancer = &op->soft->balancer;
+    kl_broker_usages_update(&balancer->usages, op->image);
     const bool may_have_new_work = !before || !kl_tree_same(&before->configs, &op->image->configs);
     if (balancer->is_executing || (may_have_new_work && needs_ticks(op))) {
         kl_balancer_run_by(balancer, op->now_ms + STEP_DELAY_MS);
@@ -74,14 +75,9 @@ void kl_balancer_run(struct kl_operation *op)
     } else {
         kl_balancer_update_gauges(NULL, 0);
     }
-    /* This visits every partition while a broker is being decommissioned, so it keeps to the slow
-     * tick. */
-    if (op->now_ms - balancer->decommissions_checked_ms >= TICK_MS) {
-        balancer->decommissions_checked_ms = op->now_ms;
-        balancer->unfinished_decommission_id = kl_finish_decommissions(op);
-    }
+    const int32_t unfinished_decommission_id = kl_finish_decommissions(op);
     if (!plan) {
-        kl_automatic_step(op, balancer->unfinished_decommission_id);
+        kl_automatic_step(op, unfinished_decommission_id);
         kl_operation_refresh(op);
     }
     kl_balancer_run_by(balancer, kl_planning_step(op));

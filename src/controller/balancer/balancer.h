@@ -1,5 +1,5 @@
 /* The balancer's part of the active controller's in-memory state, and its timer. While there is no
- * plan, no decommission and no klamm.balancer.enable, it holds no memory and never runs.
+ * plan, no decommission and no klamm.balancer.enable, it never runs.
  * Threads: the control loop. */
 #pragma once
 
@@ -7,6 +7,7 @@
 #include "balancer/automatic.h"
 #include "balancer/planning.h"
 #include "balancer/progress.h"
+#include "balancer/usage.h"
 #include "klamm/controller/core.h"
 
 struct kl_balancer {
@@ -14,10 +15,9 @@ struct kl_balancer {
     struct kl_config *static_config;
 
     int64_t run_at_ms;
-    int64_t decommissions_checked_ms;
-    int32_t unfinished_decommission_id; /* As of that check, or -1. */
     bool is_executing;
     struct kl_absences absences;
+    struct kl_broker_usages usages;
     struct kl_planning planning;
     struct kl_progress progress;
     struct kl_automatic automatic;

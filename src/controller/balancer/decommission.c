@@ -7,18 +7,6 @@
 #include "klamm/base/logging.h"
 #include "klamm/config/config.h"
 
-struct kl_broker_usage kl_broker_usage(const struct kl_image *image, int32_t broker_id)
-{
-    struct kl_broker_usage usage = { 0 };
-    KL_TREE_EACH(struct kl_topic_image, topic, &image->topics) {
-        KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
-            usage.replicas += kl_broker_ids_contain(partition->replicas, broker_id);
-            usage.leaders += partition->leader == broker_id;
-        }
-    }
-    return usage;
-}
-
 /* A broker that was fenced without a controlled shutdown may only have paused, so it gets another
  * session timeout to return. */
 static bool has_stopped(struct kl_operation *op, const struct kl_node_image *broker)
@@ -41,7 +29,7 @@ int32_t kl_finish_decommissions(struct kl_operation *op)
         if (kl_image_broker_mark(op->image, *id) != KL_MARK_DECOMMISSIONING) {
             continue;
         }
-        if (kl_broker_usage(op->image, *id).replicas > 0) {
+        if (kl_broker_usages_get(&op->soft->balancer.usages, op->image, *id).replicas > 0) {
             unfinished_id = *id;
         } else if (!broker || has_stopped(op, broker)) {
             if (broker) {

@@ -1,5 +1,4 @@
 /* Handles DescribeMoves, which reports the progress of the running plan and the brokers' marks. */
-#include "balancer/decommission.h"
 #include "balancer/execution.h"
 #include "balancer/move.h"
 #include "balancer/records.h"
@@ -61,7 +60,8 @@ static struct kl_api_error decide(struct kl_operation *op, const void *request, 
     }
     const struct kl_broker_ids marked = kl_marked_brokers(op->image, op->arena);
     KL_EACH(id, marked) {
-        const struct kl_broker_usage usage = kl_broker_usage(op->image, *id);
+        const struct kl_broker_usage usage =
+            kl_broker_usages_get(&op->soft->balancer.usages, op->image, *id);
         *kl_describe_moves_response_marked_broker_push(op->arena, &reply->marked_brokers) =
             (struct kl_describe_moves_response_marked_broker){
                 .broker_id = *id,

@@ -1,5 +1,5 @@
 /* Handles PlanMoves, which validates a request for a plan and later returns that plan. */
-#include "balancer/decommission.h"
+#include "balancer/usage.h"
 #include "core/soft_state.h"
 #include "klamm/config/config.h"
 #include "klamm/controller/decisions.h"
@@ -15,9 +15,9 @@ static struct kl_api_error check_broker(struct kl_operation *op,
                              "Broker %d is being decommissioned. Cancel that first.", id);
     }
     /* A dead broker may have been unregistered while it still had replicas. */
-    const bool is_known =
-        kl_image_broker(op->image, id) || mark != KL_MARK_NONE ||
-        (request->kind == KL_PLAN_DECOMMISSION && kl_broker_usage(op->image, id).replicas > 0);
+    const bool is_known = kl_image_broker(op->image, id) || mark != KL_MARK_NONE ||
+                          (request->kind == KL_PLAN_DECOMMISSION &&
+                           kl_broker_usage_count(op->image, id).replicas > 0);
     return is_known ? KL_SUCCESS
                     : KL_API_ERRORF(op, BROKER_ID_NOT_REGISTERED, "There is no broker %d.", id);
 }

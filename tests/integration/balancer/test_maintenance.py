@@ -49,6 +49,16 @@ def test_a_drained_broker_leads_only_what_no_other_can(new_cluster, topic):
     cluster.start()
     wait_for_partition(cluster, topic, leader=2, isr={2, 3})
 
+    def usage():
+        (drained,) = balancer.status(cluster).marked_brokers
+        return drained.replicas, drained.leaders
+
+    assert usage() == (5 + balancer.replica_counts(cluster, placed).get(3, 0), 1)
+    with cluster.connect() as client:
+        client.delete_topic(placed)
+        client.delete_topic(alone)
+    assert usage() == (4, 0)
+
     balancer.start(cluster, balancer.plan(cluster, Kind.UNDRAIN, broker_id=3))
     assert marks(cluster) == {}
     wait_until(lambda: balancer.leaders(cluster, topic)[:2] == [3, 3], "the leaders to return")
