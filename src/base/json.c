@@ -7,7 +7,7 @@ json_t *kl_json_text(struct kl_str text)
         return json_null();
     }
     if (kl_str_is_utf8(text)) {
-        return json_stringn(text.data, text.size);
+        return json_stringn_nocheck(text.data, text.size);
     }
     struct kl_buf escaped = { 0 };
     for (size_t i = 0; i < text.size; i++) {

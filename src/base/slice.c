@@ -103,7 +103,12 @@ size_t kl_utf8_char_size(struct kl_str text)
 bool kl_str_is_utf8(struct kl_str str)
 {
     while (str.size > 0) {
-        const size_t size = kl_utf8_char_size(str);
+        /* Most text is ASCII, so eight bytes are checked at once where possible. */
+        uint64_t word = UINT64_MAX;
+        if (str.size >= sizeof(word)) {
+            memcpy(&word, str.data, sizeof(word));
+        }
+        const size_t size = word & 0x8080808080808080 ? kl_utf8_char_size(str) : sizeof(word);
         if (size == 0) {
             return false;
         }

@@ -7,6 +7,7 @@ cli_sources = files(
   'balance/text.c',
   'client/admin_client.c',
   'client/client_file.c',
+  'client/metadata_search.c',
   'client/partitions.c',
   'client/position.c',
   'client/replica_sizes.c',

@@ -16,15 +16,33 @@ struct column {
 void kl_output_escape(struct kl_buf *out, struct kl_str text)
 {
     const bool is_utf8 = kl_str_is_utf8(text);
+    size_t copied = 0;
     for (size_t i = 0; i < text.size; i++) {
         const uint8_t byte = (uint8_t)text.data[i];
-        if (is_utf8 && byte == 0xc2 && (uint8_t)text.data[i + 1] < 0xa0) {
-            kl_buf_printf(out, "\\u%04x", (uint8_t)text.data[++i]);
-        } else if (byte < ' ' || byte == 0x7f || (byte > 0x7f && !is_utf8)) {
-            kl_buf_printf(out, "\\x%02x", byte);
-        } else {
-            kl_buf_append(out, &byte, 1);
+        if (byte >= ' ' && byte < 0x7f) {
+            continue;
         }
+        const bool is_c1_control = is_utf8 && byte == 0xc2 && (uint8_t)text.data[i + 1] < 0xa0;
+        if (is_c1_control || byte <= 0x7f || !is_utf8) {
+            kl_buf_append(out, text.data + copied, i - copied);
+            i += is_c1_control;
+            kl_buf_append_str(out, is_c1_control ? KL_STR("\\u00") : KL_STR("\\x"));
+            kl_output_hex(out, (struct kl_bytes){ (const uint8_t *)text.data + i, 1 });
+            copied = i + 1;
+        }
+    }
+    if (copied < text.size) {
+        kl_buf_append(out, text.data + copied, text.size - copied);
+    }
+}
+
+void kl_output_hex(struct kl_buf *out, struct kl_bytes bytes)
+{
+    static const uint8_t digits[] = "0123456789abcdef";
+    uint8_t *at = kl_buf_extend(out, 2 * bytes.size);
+    for (size_t i = 0; i < bytes.size; i++) {
+        at[2 * i] = digits[bytes.data[i] >> 4];
+        at[2 * i + 1] = digits[bytes.data[i] & 0xf];
     }
 }
 
@@ -287,11 +305,13 @@ void kl_output_stream(struct kl_cli *cli, const char *indent, json_t *item)
         json_t *value;
         json_object_foreach(item, key, value) {
             if (!json_is_null(value)) {
-                kl_buf_printf(&line, "%s%s=", line.size > 0 ? " " : indent, key);
+                kl_buf_append_str(&line, kl_str_from(line.size > 0 ? " " : indent));
+                kl_buf_append_str(&line, kl_str_from(key));
+                kl_buf_append_str(&line, KL_STR("="));
                 write_value(&line, "", value);
             }
         }
-        kl_buf_printf(&line, "\n");
+        kl_buf_append_str(&line, KL_STR("\n"));
     }
     (void)fwrite(line.data, 1, line.size, stdout);
     kl_buf_fini(&line);

@@ -37,3 +37,6 @@ void kl_output_size(struct kl_buf *out, double size);
 void kl_output_escape(struct kl_buf *out, struct kl_str text);
 
 #define KL_JSON_IDS(array) kl_json_ids((array).items, (array).count)
+
+/* Appends two lower-case hexadecimal digits for each byte. */
+void kl_output_hex(struct kl_buf *out, struct kl_bytes bytes);

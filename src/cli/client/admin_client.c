@@ -2,7 +2,9 @@
 #include "client/admin_client.h"
 
 #include "client/client_file.h"
+#include "client/metadata_search.h"
 #include "interrupt.h"
+#include "klamm/base/backoff.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/executors.h"
 #include "klamm/net/client.h"
@@ -12,7 +14,8 @@
 #include "klamm/protocol/messages/offset_fetch.h"
 
 #define DEFAULT_TIMEOUT_S 15
-#define RETRY_DELAY_MS 100
+#define FIRST_RETRY_DELAY_MS 2
+#define MAX_RETRY_DELAY_MS 100
 
 /* The range of versions for each request whose other versions lack fields that the commands use. */
 static const struct {
@@ -47,6 +50,17 @@ struct kl_admin {
     int64_t timeout_ms;
     KL_VEC(struct peer *) peers;
     struct peer *bootstrap; /* The bootstrap server that answered. */
+
+    /* The current series of retries, which its deadline identifies, and its latest pause. */
+    int64_t retry_deadline_ms;
+    int64_t retry_delay_ms;
+
+    /* The last coordinator that was found. A command often has several requests for one key. */
+    struct {
+        enum coordinator_type type;
+        struct kl_str key; /* Owned. Null if no coordinator is known. */
+        int32_t node_id;
+    } coordinator;
 };
 
 struct answer {
@@ -130,6 +144,7 @@ void kl_admin_free(struct kl_admin *admin)
     kl_loop_free(admin->loop);
     kl_rcu_free(admin->config);
     KL_VEC_FINI(&admin->peers);
+    kl_str_free(admin->coordinator.key);
     kl_arena_fini(&admin->arena);
     free(admin);
 }
@@ -167,7 +182,12 @@ bool kl_admin_may_retry(struct kl_admin *admin, int64_t deadline_ms)
     if (kl_monotonic_ms() >= deadline_ms) {
         return false;
     }
-    kl_admin_pause(admin, RETRY_DELAY_MS);
+    if (deadline_ms != admin->retry_deadline_ms) {
+        admin->retry_deadline_ms = deadline_ms;
+        admin->retry_delay_ms = 0;
+    }
+    kl_admin_pause(admin, kl_backoff_next_ms(&admin->retry_delay_ms, FIRST_RETRY_DELAY_MS,
+                                             MAX_RETRY_DELAY_MS));
     return true;
 }
 
@@ -236,6 +256,9 @@ static struct answer exchange(struct kl_admin *admin, struct peer *peer,
             kl_client_reset(client);
         }
         kl_loop_step(admin->loop, KL_INTERRUPT_POLL_MS);
+    }
+    if (answer.body && api == &kl_metadata_schema) {
+        kl_metadata_response_sort(answer.body);
     }
     return answer;
 }
@@ -438,33 +461,65 @@ static void note_retriable_coordinator_error(enum kl_wire_error error, void *sho
                              error == KL_WIRE_COORDINATOR_LOAD_IN_PROGRESS;
 }
 
-static void *ask_coordinator(struct kl_admin *admin, enum coordinator_type type, struct kl_str key,
-                             const struct kl_api_schema *api, const void *request)
+static void forget_coordinator(struct kl_admin *admin)
 {
+    kl_str_free(admin->coordinator.key);
+    admin->coordinator.key = KL_STR_NULL;
+}
+
+/* Sets admin->coordinator and returns NULL, or returns the response that says why it could not. */
+static const struct kl_find_coordinator_response *
+find_coordinator(struct kl_admin *admin, enum coordinator_type type, struct kl_str key)
+{
+    if (admin->coordinator.key.data && admin->coordinator.type == type &&
+        kl_str_equal(admin->coordinator.key, key)) {
+        return NULL;
+    }
     struct kl_find_coordinator_request find = kl_find_coordinator_request_defaults;
     find.key = key;
     find.key_type = (int8_t)type;
+    const struct kl_find_coordinator_response *found =
+        kl_admin_ask(admin, KL_ANY_BROKER, &kl_find_coordinator_schema, &find);
+    if (found->error_code != KL_WIRE_NONE) {
+        return found;
+    }
+    learn_peer(admin, found->node_id, found->host, found->port);
+    forget_coordinator(admin);
+    admin->coordinator.type = type;
+    admin->coordinator.key = kl_str_dup(key);
+    admin->coordinator.node_id = found->node_id;
+    return NULL;
+}
+
+static void *ask_coordinator(struct kl_admin *admin, enum coordinator_type type, struct kl_str key,
+                             const struct kl_api_schema *api, const void *request)
+{
     for (const int64_t deadline_ms = kl_admin_deadline_ms(admin);;) {
-        const struct kl_find_coordinator_response *found =
-            kl_admin_ask(admin, KL_ANY_BROKER, &kl_find_coordinator_schema, &find);
+        const struct kl_find_coordinator_response *refusal = find_coordinator(admin, type, key);
         bool should_retry = false;
         struct answer answer = { 0 };
-        note_retriable_coordinator_error(found->error_code, &should_retry);
-        if (found->error_code == KL_WIRE_NONE) {
-            learn_peer(admin, found->node_id, found->host, found->port);
-            answer = ask(admin, found->node_id, api, request);
+        if (refusal) {
+            note_retriable_coordinator_error(refusal->error_code, &should_retry);
+        } else {
+            answer = ask(admin, admin->coordinator.node_id, api, request);
         }
         if (answer.body) {
             kl_message_each_error(&api->response, answer.version, answer.body,
                                   note_retriable_coordinator_error, &should_retry);
         }
-        if (!should_retry || !kl_admin_may_retry(admin, deadline_ms)) {
-            kl_cli_succeeded(admin->cli, found->error_code, found->error_message,
+        if (should_retry || !answer.body) {
+            forget_coordinator(admin);
+        }
+        if (should_retry && kl_admin_may_retry(admin, deadline_ms)) {
+            continue;
+        }
+        if (refusal) {
+            kl_cli_succeeded(admin->cli, refusal->error_code, refusal->error_message,
                              "cannot find the coordinator of %s %.*s",
                              type == GROUP_COORDINATOR ? "group" : "transactional id",
                              KL_STR_ARG(key));
-            return answer.body;
         }
+        return answer.body;
     }
 }
 

@@ -1,4 +1,5 @@
 /* Sends blocking requests to a Klamm or Kafka cluster. Responses live in the command's arena.
+ * A Metadata response is sorted, for the functions of metadata_search.h.
  * Threads: the main thread. */
 #pragma once
 
@@ -27,7 +28,7 @@ int64_t kl_admin_response_timeout_ms(const struct kl_admin *admin);
 /* The deadline for a series of retries that starts now. */
 int64_t kl_admin_deadline_ms(const struct kl_admin *admin);
 
-/* Pauses and returns true, unless the deadline has passed. */
+/* Pauses and returns true, unless the deadline has passed. The pauses for one deadline grow. */
 bool kl_admin_may_retry(struct kl_admin *admin, int64_t deadline_ms);
 void kl_admin_pause(struct kl_admin *admin, int64_t delay_ms);
 

@@ -1,6 +1,7 @@
 /* Resolves the partitions that a user names, and asks their leaders for offsets. */
 #include "client/partitions.h"
 
+#include "client/metadata_search.h"
 #include "klamm/protocol/messages/list_offsets.h"
 
 /* The state of one partition in a ListOffsets look-up. */
@@ -36,39 +37,39 @@ static int compare_partitions(const void *left, const void *right)
 const struct kl_metadata_response_partition *
 kl_partitions_find(const struct kl_metadata_response *metadata, struct kl_named_partition partition)
 {
-    KL_EACH(topic, metadata->topics) {
-        if (!kl_str_equal(topic->name, partition.topic)) {
-            continue;
-        }
-        KL_EACH(found, topic->partitions) {
-            if (found->partition_index == partition.index) {
-                return found;
-            }
-        }
-    }
-    return NULL;
+    return kl_metadata_response_find_partition(
+        kl_metadata_response_find_topic(metadata, partition.topic), partition.index);
 }
 
-static void select_one(struct kl_cli *cli, struct kl_str text,
+ptrdiff_t kl_partitions_index(struct kl_named_partition_array sorted,
+                              struct kl_named_partition partition)
+{
+    const struct kl_named_partition *found = sorted.count == 0
+                                                 ? NULL
+                                                 : bsearch(&partition, sorted.items, sorted.count,
+                                                           sizeof(partition), compare_partitions);
+    return found ? found - sorted.items : -1;
+}
+
+/* Adds the topic's partitions that have those indexes, or all of them if indexes is null. */
+static void select_one(struct kl_cli *cli, const struct kl_metadata_response *metadata,
+                       struct kl_str topic, struct kl_i32_array indexes,
                        struct kl_named_partition_array *into)
 {
-    struct kl_str topic = KL_STR("");
-    kl_str_split(&text, ':', &topic);
-    topic = kl_arena_str(cli->arena, topic);
-    struct kl_i32_array indexes = kl_cli_ids(cli, "a partition", text);
-    const struct kl_metadata_response *metadata =
-        kl_admin_metadata(cli->admin, &(struct kl_str_array){ .items = &topic, .count = 1 });
-    KL_EACH(found, metadata->topics) {
-        if (!kl_cli_succeeded(cli, found->error_code, KL_STR_NULL, "topic %s", topic.data)) {
-            kl_cli_die(cli, KL_EXIT_FAILED, "nothing was done");
-        }
-        for (size_t i = 0; !text.data && i < found->partitions.count; i++) {
-            *kl_i32_push(cli->arena, &indexes) = found->partitions.items[i].partition_index;
-        }
+    const struct kl_metadata_response_topic *found =
+        kl_metadata_response_find_topic(metadata, topic);
+    if (!kl_cli_succeeded(cli, found ? found->error_code : KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION,
+                          KL_STR_NULL, "topic %s", topic.data) ||
+        !found) {
+        kl_cli_die(cli, KL_EXIT_FAILED, "nothing was done");
+    }
+    for (size_t i = 0; indexes.is_null && i < found->partitions.count; i++) {
+        *kl_named_partition_push(cli->arena, into) =
+            (struct kl_named_partition){ topic, found->partitions.items[i].partition_index };
     }
     KL_EACH(index, indexes) {
         const struct kl_named_partition partition = { topic, *index };
-        if (!kl_partitions_find(metadata, partition)) {
+        if (!kl_metadata_response_find_partition(found, *index)) {
             kl_cli_die(cli, KL_EXIT_NOT_FOUND,
                        "topic %s has no partition %d. `klamm topic describe` lists them.",
                        topic.data, *index);
@@ -80,8 +81,22 @@ static void select_one(struct kl_cli *cli, struct kl_str text,
 struct kl_named_partition_array kl_partitions_select(struct kl_cli *cli, struct kl_str_array texts)
 {
     struct kl_named_partition_array all = { 0 };
-    KL_EACH(text, texts) {
-        select_one(cli, *text, &all);
+    if (texts.count == 0) {
+        return all;
+    }
+    struct kl_str_array topics = kl_str_array(cli->arena, texts.count);
+    struct kl_i32_array *indexes = KL_ARENA_ARRAY(cli->arena, struct kl_i32_array, texts.count);
+    for (size_t i = 0; i < texts.count; i++) {
+        struct kl_str rest = texts.items[i];
+        struct kl_str topic = KL_STR("");
+        kl_str_split(&rest, ':', &topic);
+        topics.items[i] = kl_arena_str(cli->arena, topic);
+        indexes[i] = kl_cli_ids(cli, "a partition", rest);
+        indexes[i].is_null = !rest.data;
+    }
+    const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, &topics);
+    for (size_t i = 0; i < texts.count; i++) {
+        select_one(cli, metadata, topics.items[i], indexes[i], &all);
     }
     if (all.count > 0) {
         qsort(all.items, all.count, sizeof(*all.items), compare_partitions);

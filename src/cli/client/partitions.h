@@ -22,6 +22,10 @@ struct kl_named_partition_array kl_partitions_select(struct kl_cli *cli, struct 
 struct kl_str_array kl_partitions_topics(struct kl_arena *arena,
                                          struct kl_named_partition_array partitions);
 
+/* The partition's place among sorted partitions, or -1. */
+ptrdiff_t kl_partitions_index(struct kl_named_partition_array sorted,
+                              struct kl_named_partition partition);
+
 /* NULL if there is no such topic or partition. */
 const struct kl_metadata_response_partition *
 kl_partitions_find(const struct kl_metadata_response *metadata,

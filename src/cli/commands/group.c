@@ -5,14 +5,25 @@
 #include "klamm/protocol/messages/list_groups.h"
 #include "output.h"
 
+/* The end offsets are read once this many rows wait for them. That takes few requests, and still
+ * comes soon after the committed offsets were read. */
+#define ROWS_PER_LOOKUP 1000
+
 /* One line of the table of lag. */
 struct position {
+    struct kl_str group;
     struct kl_named_partition partition;
     int64_t committed;
     /* For a share group, which can finish records beyond its offset, the broker's figure. */
     const int64_t *lag;
     const struct kl_member_description *owner;
     size_t owner_count;
+};
+
+struct lag_table {
+    json_t *rows;
+    int64_t total;
+    KL_VEC(const struct position *) waiting; /* The lines that lack their end offsets. */
 };
 
 static const struct kl_list_groups_response *list_on(struct kl_cli *cli, int32_t broker_id)
@@ -130,25 +141,44 @@ static struct position *position_of(struct kl_arena *arena, struct kl_map *posit
     return position;
 }
 
-/* Adds a row for each partition, and returns the group's total lag. */
-static int64_t add_lag(struct kl_cli *cli, struct kl_str name, const struct kl_map *positions,
-                       json_t *rows)
+/* The end offset for each waiting line. Several groups may read one partition. */
+static const int64_t *read_ends(struct kl_cli *cli, const struct lag_table *table)
 {
-    struct kl_named_partition_array partitions = { 0 };
-    KL_MAP_EACH(struct position, position, positions) {
-        *kl_named_partition_push(cli->arena, &partitions) = position->partition;
+    struct kl_named_partition_array distinct = { 0 };
+    struct kl_map places = { 0 };
+    size_t *place_of = KL_ARENA_ARRAY(cli->arena, size_t, table->waiting.count);
+    for (size_t i = 0; i < table->waiting.count; i++) {
+        const struct kl_named_partition partition = table->waiting.items[i]->partition;
+        const struct kl_bytes key =
+            kl_str_bytes(kl_partition_label(cli->arena, partition.topic, partition.index));
+        const size_t *earlier = kl_map_put(&places, key, &place_of[i]);
+        place_of[i] = earlier ? *earlier : distinct.count;
+        if (!earlier) {
+            *kl_named_partition_push(cli->arena, &distinct) = partition;
+        }
     }
-    const int64_t *ends = kl_partitions_offsets(cli, partitions, KL_LATEST_OFFSET);
-    int64_t total = 0;
-    KL_MAP_EACH(struct position, position, positions) {
-        const int64_t end = *ends++;
+    kl_map_fini(&places);
+    const int64_t *distinct_ends = kl_partitions_offsets(cli, distinct, KL_LATEST_OFFSET);
+    int64_t *ends = KL_ARENA_ARRAY(cli->arena, int64_t, table->waiting.count);
+    for (size_t i = 0; i < table->waiting.count; i++) {
+        ends[i] = distinct_ends[place_of[i]];
+    }
+    return ends;
+}
+
+static void add_waiting_rows(struct kl_cli *cli, struct lag_table *table)
+{
+    const int64_t *ends = read_ends(cli, table);
+    for (size_t i = 0; i < table->waiting.count; i++) {
+        const struct position *position = table->waiting.items[i];
+        const int64_t end = ends[i];
         const int64_t behind =
             end < 0 || position->committed < 0 ? -1 : KL_MAX(end - position->committed, 0);
         const int64_t lag = position->lag ? *position->lag : behind;
         const struct kl_member_description *owner =
             position->owner_count == 1 ? position->owner : NULL;
-        total += KL_MAX(lag, 0);
-        KL_JSON_PUSH(rows, { "group", kl_json_text(name) },
+        table->total += KL_MAX(lag, 0);
+        KL_JSON_PUSH(table->rows, { "group", kl_json_text(position->group) },
                      { "topic", kl_json_text(position->partition.topic) },
                      { "partition", json_integer(position->partition.index) },
                      { "committed", kl_json_integer_or_null(position->committed) },
@@ -157,17 +187,17 @@ static int64_t add_lag(struct kl_cli *cli, struct kl_str name, const struct kl_m
                      { "client", kl_json_text(owner ? owner->client_id : KL_STR_NULL) },
                      { "host", kl_json_text(owner ? owner->host : KL_STR_NULL) });
     }
-    return total;
+    table->waiting.count = 0;
 }
 
-static int64_t measure_group(struct kl_cli *cli, struct kl_str name, json_t *rows)
+static void measure_group(struct kl_cli *cli, struct kl_str name, struct lag_table *table)
 {
     struct kl_group_description group;
     struct kl_committed_offsets seen;
     const bool is_named = cli->operands.count > 0;
     if (!(is_named ? read_existing : kl_group_description_read)(cli, name, &group) ||
         !kl_committed_offsets_read(cli, name, &group, &seen)) {
-        return 0;
+        return;
     }
     struct kl_map positions = { 0 };
     for (size_t i = 0; i < seen.partitions.count; i++) {
@@ -182,9 +212,11 @@ static int64_t measure_group(struct kl_cli *cli, struct kl_str name, json_t *row
             position->owner_count++;
         }
     }
-    const int64_t total = add_lag(cli, name, &positions, rows);
+    KL_MAP_EACH(struct position, position, &positions) {
+        position->group = name;
+        KL_VEC_PUSH(&table->waiting, position);
+    }
     kl_map_fini(&positions);
-    return total;
 }
 
 static void lag(struct kl_cli *cli)
@@ -192,18 +224,22 @@ static void lag(struct kl_cli *cli)
     json_t *rows = json_array();
     const struct kl_str_array names = cli->operands.count > 0 ? cli->operands : list_all(cli, rows);
     json_array_clear(rows);
-    int64_t total = 0;
+    struct lag_table table = { .rows = rows };
     struct kl_map seen = { 0 };
-    KL_EACH(name, names) {
-        if (!kl_map_put(&seen, kl_str_bytes(*name), name)) {
-            total += measure_group(cli, *name, rows);
+    for (size_t i = 0; i < names.count; i++) {
+        if (!kl_map_put(&seen, kl_str_bytes(names.items[i]), &names.items[i])) {
+            measure_group(cli, names.items[i], &table);
+        }
+        if (table.waiting.count >= (i + 1 < names.count ? ROWS_PER_LOOKUP : 1)) {
+            add_waiting_rows(cli, &table);
         }
     }
     kl_map_fini(&seen);
+    KL_VEC_FINI(&table.waiting);
     const bool has_rows = json_array_size(rows) > 0;
     kl_output_table(cli, "partitions", rows, 3, "No offsets have been committed.");
     if (has_rows || cli->document) {
-        kl_output_key_values(cli, KL_JSON_OBJECT({ "total_lag", json_integer(total) }));
+        kl_output_key_values(cli, KL_JSON_OBJECT({ "total_lag", json_integer(table.total) }));
     }
 }
 

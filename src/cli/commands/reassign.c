@@ -18,6 +18,13 @@
 
 typedef struct kl_alter_partition_reassignments_request change_request;
 
+/* A request that is being put together. */
+struct moves {
+    change_request request;
+    struct kl_map topic_indexes; /* For each topic's name, its place in the request, as a size_t. */
+    struct kl_map labels;        /* The partitions that have been added. */
+};
+
 struct progress {
     size_t count;
     int64_t copied_bytes;
@@ -25,27 +32,36 @@ struct progress {
 };
 
 /* A null list of replicas cancels the reassignment. */
-static void add_move(struct kl_cli *cli, change_request *request, struct kl_str topic_name,
+static void add_move(struct kl_cli *cli, struct moves *moves, struct kl_str topic_name,
                      int32_t index, struct kl_i32_array replicas)
 {
-    struct kl_alter_partition_reassignments_request_topic *topic = NULL;
-    KL_EACH(other, request->topics) {
-        topic = kl_str_equal(other->name, topic_name) ? other : topic;
+    change_request *request = &moves->request;
+    const struct kl_str label = kl_partition_label(cli->arena, topic_name, index);
+    if (kl_map_put(&moves->labels, kl_str_bytes(label), moves)) {
+        kl_cli_die(cli, KL_EXIT_USAGE, "%s is named twice", label.data);
     }
-    if (!topic) {
-        topic = kl_alter_partition_reassignments_request_topic_push(cli->arena, &request->topics);
-        topic->name = kl_arena_str(cli->arena, topic_name);
+    size_t *at = kl_map_get(&moves->topic_indexes, kl_str_bytes(topic_name));
+    if (!at) {
+        topic_name = kl_arena_str(cli->arena, topic_name);
+        at = KL_ARENA_NEW(cli->arena, size_t);
+        *at = request->topics.count;
+        kl_alter_partition_reassignments_request_topic_push(cli->arena, &request->topics)->name =
+            topic_name;
+        kl_map_put(&moves->topic_indexes, kl_str_bytes(topic_name), at);
     }
-    KL_EACH(other, topic->partitions) {
-        if (other->partition_index == index) {
-            kl_cli_die(cli, KL_EXIT_USAGE, "%s:%d is named twice", topic->name.data, index);
-        }
-    }
+    struct kl_alter_partition_reassignments_request_topic *topic = &request->topics.items[*at];
     *kl_alter_partition_reassignments_request_partition_push(cli->arena, &topic->partitions) =
         (struct kl_alter_partition_reassignments_request_partition){ index, replicas };
 }
 
-static void add_operand(struct kl_cli *cli, change_request *request, struct kl_str text)
+static change_request finish_moves(struct moves *moves)
+{
+    kl_map_fini(&moves->topic_indexes);
+    kl_map_fini(&moves->labels);
+    return moves->request;
+}
+
+static void add_operand(struct kl_cli *cli, struct moves *moves, struct kl_str text)
 {
     struct kl_str brokers = text;
     struct kl_str selection;
@@ -56,7 +72,7 @@ static void add_operand(struct kl_cli *cli, change_request *request, struct kl_s
     const struct kl_named_partition_array partitions =
         kl_partitions_select(cli, (struct kl_str_array){ .items = &selection, .count = 1 });
     KL_EACH(partition, partitions) {
-        add_move(cli, request, partition->topic, partition->index, replicas);
+        add_move(cli, moves, partition->topic, partition->index, replicas);
     }
 }
 
@@ -95,7 +111,7 @@ static int32_t choose_broker(const struct kl_metadata_response *metadata,
 
 /* Adds replicas to each partition that has fewer than wanted. The lists are rotated in turn, so
  * that the new replicas take their share of the preferred leaders. */
-static void add_replicas(struct kl_cli *cli, change_request *request, size_t wanted)
+static void add_replicas(struct kl_cli *cli, struct moves *moves, size_t wanted)
 {
     const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, NULL);
     if (wanted > metadata->brokers.count) {
@@ -127,7 +143,7 @@ static void add_replicas(struct kl_cli *cli, change_request *request, size_t wan
             rotated.items[i] = chosen.items[(turn + i) % wanted];
         }
         turn++;
-        add_move(cli, request, partition->topic, partition->index, rotated);
+        add_move(cli, moves, partition->topic, partition->index, rotated);
     }
 }
 
@@ -138,7 +154,7 @@ static bool is_id(const json_t *value)
 }
 
 /* Returns what is wrong with the entry, or NULL. */
-static const char *add_entry(struct kl_cli *cli, change_request *request, const json_t *entry)
+static const char *add_entry(struct kl_cli *cli, struct moves *moves, const json_t *entry)
 {
     const char *topic = json_string_value(json_object_get(entry, "topic"));
     const json_t *index = json_object_get(entry, "partition");
@@ -158,11 +174,11 @@ static const char *add_entry(struct kl_cli *cli, change_request *request, const 
         }
         replicas.items[i] = (int32_t)json_integer_value(json_array_get(brokers, i));
     }
-    add_move(cli, request, kl_str_from(topic), (int32_t)json_integer_value(index), replicas);
+    add_move(cli, moves, kl_str_from(topic), (int32_t)json_integer_value(index), replicas);
     return NULL;
 }
 
-static void add_file(struct kl_cli *cli, change_request *request, const char *path)
+static void add_file(struct kl_cli *cli, struct moves *moves, const char *path)
 {
     json_error_t error;
     json_t *plan = json_load_file(path, JSON_REJECT_DUPLICATES, &error);
@@ -177,7 +193,7 @@ static void add_file(struct kl_cli *cli, change_request *request, const char *pa
         kl_cli_die(cli, KL_EXIT_USAGE, "%s has no list of \"partitions\"", path);
     }
     for (size_t i = 0; i < json_array_size(entries); i++) {
-        const char *fault = add_entry(cli, request, json_array_get(entries, i));
+        const char *fault = add_entry(cli, moves, json_array_get(entries, i));
         if (fault) {
             kl_cli_die(cli, KL_EXIT_USAGE, "%s: entry %zu %s", path, i + 1, fault);
         }
@@ -390,13 +406,14 @@ static void submit_as_plan(struct kl_cli *cli, const change_request *moves,
 static void reassign(struct kl_cli *cli)
 {
     const struct kl_start_moves_request limits = kl_plan_limits(cli);
-    change_request request = kl_alter_partition_reassignments_request_defaults;
+    struct moves added = { kl_alter_partition_reassignments_request_defaults };
     if (kl_cli_has(cli, "plan")) {
-        add_file(cli, &request, kl_cli_value(cli, "plan"));
+        add_file(cli, &added, kl_cli_value(cli, "plan"));
     }
     KL_EACH(operand, cli->operands) {
-        add_operand(cli, &request, *operand);
+        add_operand(cli, &added, *operand);
     }
+    change_request request = finish_moves(&added);
     if (request.topics.count == 0) {
         kl_cli_die(cli, KL_EXIT_USAGE, "expected TOPIC:PARTITION=BROKER,... or --plan");
     }
@@ -419,20 +436,17 @@ static void cancel(struct kl_cli *cli)
         kl_progress_cancel(cli, -1);
     }
     const struct kl_list_partition_reassignments_response *moves = list_moves(cli);
-    change_request request = kl_alter_partition_reassignments_request_defaults;
+    struct moves added = { kl_alter_partition_reassignments_request_defaults };
     KL_EACH(topic, moves->topics) {
         KL_EACH(move, topic->partitions) {
-            bool is_chosen = partitions.count == 0;
-            KL_EACH(partition, partitions) {
-                is_chosen |= partition->index == move->partition_index &&
-                             kl_str_equal(partition->topic, topic->name);
-            }
-            if (is_chosen) {
-                add_move(cli, &request, topic->name, move->partition_index,
+            const struct kl_named_partition partition = { topic->name, move->partition_index };
+            if (partitions.count == 0 || kl_partitions_index(partitions, partition) >= 0) {
+                add_move(cli, &added, topic->name, move->partition_index,
                          (struct kl_i32_array){ .is_null = true });
             }
         }
     }
+    change_request request = finish_moves(&added);
     if (request.topics.count > 0) {
         submit(cli, &request, true);
     } else if (!cancels_plan) {
@@ -447,9 +461,10 @@ static void cancel(struct kl_cli *cli)
 
 static void replicate(struct kl_cli *cli)
 {
-    change_request request = kl_alter_partition_reassignments_request_defaults;
+    struct moves added = { kl_alter_partition_reassignments_request_defaults };
     const int64_t wanted = kl_cli_number_option(cli, "replicas", 1, INT16_MAX, 0);
-    add_replicas(cli, &request, (size_t)wanted);
+    add_replicas(cli, &added, (size_t)wanted);
+    change_request request = finish_moves(&added);
     if (request.topics.count > 0) {
         submit(cli, &request, false);
     } else {

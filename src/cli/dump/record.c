@@ -3,6 +3,7 @@
 
 #include "klamm/base/json.h"
 #include "klamm/record/control.h"
+#include "output.h"
 #include "records/record_json.h"
 
 static const char *const control_names[] = {
@@ -21,9 +22,7 @@ static json_t *contents_of(struct kl_bytes bytes, enum kl_record_view view)
         return kl_json_text(kl_bytes_str(bytes));
     }
     struct kl_buf digits = { 0 };
-    for (size_t i = 0; i < bytes.size; i++) {
-        kl_buf_printf(&digits, "%02x", bytes.data[i]);
-    }
+    kl_output_hex(&digits, bytes);
     json_t *text = kl_json_text(kl_buf_str(&digits));
     kl_buf_fini(&digits);
     return text;

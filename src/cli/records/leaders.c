@@ -1,6 +1,7 @@
 /* Refreshes the metadata of the topics that a producer or a consumer uses. */
 #include "records/leaders.h"
 
+#include "client/metadata_search.h"
 #include "klamm/base/clock.h"
 
 #define MIN_REFRESH_INTERVAL_MS 50
@@ -50,11 +51,11 @@ static void update(struct kl_leaders *leaders, const struct kl_metadata_response
     kl_arena_fini(&leaders->metadata_arena);
     leaders->metadata =
         kl_message_copy(&kl_metadata_schema.response, metadata, &leaders->metadata_arena);
-    KL_EACH(seen, metadata->topics) {
-        KL_EACH(topic, leaders->topics) {
-            if (kl_str_equal(topic->name, seen->name)) {
-                update_topic(leaders->cli, topic, seen);
-            }
+    KL_EACH(topic, leaders->topics) {
+        const struct kl_metadata_response_topic *seen =
+            kl_metadata_response_find_topic(metadata, topic->name);
+        if (seen) {
+            update_topic(leaders->cli, topic, seen);
         }
     }
 }

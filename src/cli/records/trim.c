@@ -36,49 +36,94 @@ static int64_t *plan(struct kl_cli *cli, struct kl_named_partition_array partiti
     return offsets;
 }
 
-/* Sends one DeleteRecords to the partition's leader. Returns its result, or NULL if there is no
- * leader or no answer. */
-static const struct kl_delete_records_response_partition *
-ask_leader(struct kl_cli *cli, struct kl_named_partition partition, int64_t offset)
+struct deletion {
+    int64_t offset;
+    bool is_pending;
+    int16_t error_code;
+};
+
+/* Sends the broker one DeleteRecords for all the pending partitions that it leads. Returns how many
+ * of them are no longer pending. */
+static size_t ask_leader(struct kl_cli *cli, const struct kl_metadata_response *metadata,
+                         int32_t broker_id, struct kl_named_partition_array partitions,
+                         struct deletion *deletions)
 {
-    const struct kl_metadata_response_partition *state = kl_partitions_find(
-        kl_admin_metadata(cli->admin, &(struct kl_str_array){ &partition.topic, 1 }), partition);
-    if (!state || state->leader_id < 0) {
-        return NULL;
+    struct kl_delete_records_request request = { .timeout_ms = kl_admin_timeout_ms(cli->admin) };
+    for (size_t i = 0; i < partitions.count; i++) {
+        const struct kl_named_partition partition = partitions.items[i];
+        const struct kl_metadata_response_partition *state =
+            kl_partitions_find(metadata, partition);
+        if (deletions[i].is_pending && state && state->leader_id == broker_id) {
+            struct kl_delete_records_request_topic *topic =
+                KL_TOPIC_ENTRY(cli->arena, kl_delete_records_request_topic_push, request.topics,
+                               name, partition.topic);
+            *kl_delete_records_request_partition_push(cli->arena, &topic->partitions) =
+                (struct kl_delete_records_request_partition){ .partition_index = partition.index,
+                                                              .offset = deletions[i].offset };
+        }
     }
-    struct kl_delete_records_request_partition entry = { .partition_index = partition.index,
-                                                         .offset = offset };
-    struct kl_delete_records_request_topic topic = { .name = partition.topic,
-                                                     .partitions = { &entry, 1 } };
-    const struct kl_delete_records_request request = {
-        .topics = { &topic, 1 },
-        .timeout_ms = kl_admin_timeout_ms(cli->admin),
-    };
+    if (request.topics.count == 0) {
+        return 0;
+    }
     const struct kl_delete_records_response *response =
-        kl_admin_attempt(cli->admin, state->leader_id, &kl_delete_records_schema, &request, 0).body;
-    const bool is_complete =
-        response && response->topics.count == 1 && response->topics.items[0].partitions.count == 1;
-    return is_complete ? response->topics.items[0].partitions.items : NULL;
+        kl_admin_attempt(cli->admin, broker_id, &kl_delete_records_schema, &request, 0).body;
+    size_t ended_count = 0;
+    for (size_t i = 0; response && i < response->topics.count; i++) {
+        const struct kl_delete_records_response_topic *topic = &response->topics.items[i];
+        KL_EACH(result, topic->partitions) {
+            const ptrdiff_t at = kl_partitions_index(
+                partitions, (struct kl_named_partition){ topic->name, result->partition_index });
+            if (at >= 0 && deletions[at].is_pending) {
+                deletions[at] = (struct deletion){
+                    .offset = result->error_code ? deletions[at].offset : result->low_watermark,
+                    .is_pending = kl_wire_error_is_retriable(result->error_code),
+                    .error_code = result->error_code,
+                };
+                ended_count += !deletions[at].is_pending;
+            }
+        }
+    }
+    return ended_count;
 }
 
-/* Returns the new start offset, or -1 after reporting an error. */
-static int64_t delete_records(struct kl_cli *cli, struct kl_named_partition partition,
-                              int64_t offset)
+/* Replaces each offset with the partition's new start offset, or with -1 after reporting an error.
+ */
+static void delete_records(struct kl_cli *cli, struct kl_named_partition_array partitions,
+                           const int64_t *starts, int64_t *offsets)
 {
-    const int64_t deadline_ms = kl_admin_deadline_ms(cli->admin);
-    const struct kl_delete_records_response_partition *result;
-    do {
-        result = ask_leader(cli, partition, offset);
-    } while ((!result || kl_wire_error_is_retriable(result->error_code)) &&
-             kl_admin_may_retry(cli->admin, deadline_ms));
-    const int16_t code = result ? result->error_code : KL_WIRE_REQUEST_TIMED_OUT;
-    const struct kl_str message =
-        code == KL_WIRE_POLICY_VIOLATION
-            ? KL_STR("The topic's cleanup.policy does not allow deletion.")
-            : KL_STR_NULL;
-    kl_cli_succeeded(cli, code, message, "cannot trim %s:%d", partition.topic.data,
-                     partition.index);
-    return result && code == KL_WIRE_NONE ? result->low_watermark : -1;
+    struct deletion *deletions = KL_ARENA_ARRAY(cli->arena, struct deletion, partitions.count);
+    size_t pending_count = 0;
+    for (size_t i = 0; i < partitions.count; i++) {
+        const bool is_needed = offsets[i] > starts[i];
+        deletions[i] = (struct deletion){ offsets[i], is_needed,
+                                          is_needed ? KL_WIRE_REQUEST_TIMED_OUT : KL_WIRE_NONE };
+        pending_count += is_needed;
+    }
+    const struct kl_str_array topics = kl_partitions_topics(cli->arena, partitions);
+    for (int64_t deadline_ms = kl_admin_deadline_ms(cli->admin); pending_count > 0;) {
+        const struct kl_metadata_response *metadata = kl_admin_metadata(cli->admin, &topics);
+        const size_t count_before = pending_count;
+        KL_EACH(broker, metadata->brokers) {
+            pending_count -= ask_leader(cli, metadata, broker->node_id, partitions, deletions);
+        }
+        /* The timeout limits the time without progress, however many partitions there are. */
+        if (pending_count < count_before) {
+            deadline_ms = kl_admin_deadline_ms(cli->admin);
+        } else if (!kl_admin_may_retry(cli->admin, deadline_ms)) {
+            break;
+        }
+    }
+    for (size_t i = 0; i < partitions.count; i++) {
+        const int16_t code = deletions[i].error_code;
+        const struct kl_str message =
+            code == KL_WIRE_POLICY_VIOLATION
+                ? KL_STR("The topic's cleanup.policy does not allow deletion.")
+                : KL_STR_NULL;
+        const bool is_done =
+            kl_cli_succeeded(cli, code, message, "cannot trim %s:%d",
+                             partitions.items[i].topic.data, partitions.items[i].index);
+        offsets[i] = is_done ? deletions[i].offset : -1;
+    }
 }
 
 void kl_topic_trim(struct kl_cli *cli)
@@ -89,16 +134,11 @@ void kl_topic_trim(struct kl_cli *cli)
     const int64_t *starts = kl_partitions_offsets(cli, partitions, KL_EARLIEST_OFFSET);
     const int64_t *ends = kl_partitions_offsets(cli, partitions, KL_LATEST_OFFSET);
     int64_t *offsets = plan(cli, partitions, before, starts, ends);
+    if (should_execute) {
+        delete_records(cli, partitions, starts, offsets);
+    }
     json_t *rows = json_array();
     for (size_t i = 0; i < partitions.count; i++) {
-        if (should_execute && offsets[i] > starts[i]) {
-            struct kl_arena *const lasting = cli->arena;
-            struct kl_arena responses = { 0 };
-            cli->arena = &responses;
-            offsets[i] = delete_records(cli, partitions.items[i], offsets[i]);
-            cli->arena = lasting;
-            kl_arena_fini(&responses);
-        }
         KL_JSON_PUSH(rows, { "topic", kl_json_text(partitions.items[i].topic) },
                      { "partition", json_integer(partitions.items[i].index) },
                      { "old_start", json_integer(starts[i]) },
