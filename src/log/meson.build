@@ -40,6 +40,7 @@ log_dep = declare_dependency(
     'partition/lookup.c',
     'partition/producers.c',
     'partition/read.c',
+    'partition/read_ahead.c',
     'partition/recovery.c',
     'partition/recovery_point.c',
     'partition/relocate.c',

@@ -1,6 +1,7 @@
 /* File and directory operations. All stored data goes through this layer, so that errors name
  * their file and tests can inject a failure at any step.
- * Threads: any. Every function may block, except kl_file_read_cached and kl_file_is_cached. */
+ * Threads: any. Every function may block, except kl_file_read_cached, kl_file_read_nowait and
+ * kl_file_is_cached. */
 #pragma once
 
 #include <stdbool.h>
@@ -37,7 +38,13 @@ KL_MUST_USE enum kl_status kl_file_read(const struct kl_file *file, int64_t posi
 KL_MUST_USE enum kl_status kl_file_read_cached(const struct kl_file *file, int64_t position,
                                                void *data, size_t size, struct kl_error *error);
 
-/* Whether the whole range is in the page cache. */
+/* Like kl_file_read_cached, but returns KL_UNSUPPORTED where that would call kl_file_is_cached: on
+ * a file system without RWF_NOWAIT, such as tmpfs or overlayfs. */
+KL_MUST_USE enum kl_status kl_file_read_nowait(const struct kl_file *file, int64_t position,
+                                               void *data, size_t size, struct kl_error *error);
+
+/* Whether the whole range is in the page cache. Hold no mutex: before Linux 6.5, and on overlayfs,
+ * this maps the file, which takes a lock of the whole process. */
 bool kl_file_is_cached(const struct kl_file *file, int64_t position, size_t size);
 
 /* Brings the range into the page cache. */

@@ -90,6 +90,11 @@ void kl_loop_post(struct kl_loop *loop, struct kl_task *task);
  * must not post itself this way, or it would keep the loop from polling. */
 void kl_loop_post_first(struct kl_loop *loop, struct kl_task *task);
 
+/* Like kl_loop_post on the loop's own thread, but the task runs only after the loop has polled its
+ * sockets, without sleeping, and has done the work that it found. For the next part of a long job.
+ * Such tasks run in no particular order. */
+void kl_loop_post_after_poll(struct kl_loop *loop, struct kl_task *task);
+
 /* Like kl_loop_post, but allocates the task, so it is meant for rare events. Threads: any. */
 void kl_loop_call(struct kl_loop *loop, void (*run)(void *), void *arg);
 

@@ -47,12 +47,13 @@ const struct kl_log_identity *kl_log_identity(const struct kl_log *log);
 
 /* Each log directory has an executor for each of these classes of work. */
 enum kl_disk_work {
-    KL_DISK_WRITES,   /* Appends and rolls, which normally wait for no fsync. */
-    KL_DISK_SYNCS,    /* Syncs, truncations, and creating and deleting logs. */
-    KL_DISK_READS,    /* Reads that miss the page cache. */
-    KL_DISK_SENDS,    /* Sending records that were in the page cache to a socket. */
-    KL_DISK_FLUSHES,  /* Flushing rolled segments and indexes, which no request waits for. */
-    KL_DISK_PERIODIC, /* Retention, checkpoints, compaction, moves and scrubbing. */
+    KL_DISK_WRITES,     /* Appends and rolls, which normally wait for no fsync. */
+    KL_DISK_SYNCS,      /* Syncs, truncations, and creating and deleting logs. */
+    KL_DISK_READS,      /* Reads that miss the page cache. */
+    KL_DISK_READ_AHEAD, /* Loading what a reader will probably fetch next. */
+    KL_DISK_SENDS,      /* Sending records that were in the page cache to a socket. */
+    KL_DISK_FLUSHES,    /* Flushing rolled segments and indexes, which no request waits for. */
+    KL_DISK_PERIODIC,   /* Retention, checkpoints, compaction, moves and scrubbing. */
     KL_DISK_WORK_COUNT,
 };
 

@@ -95,12 +95,7 @@ static enum kl_status read_exactly(const struct kl_file *file, int64_t position,
             return kl_fail(error, KL_CORRUPT, "%s ends before position %" PRId64, file->path,
                            position + (int64_t)size);
         } else if (errno == EOPNOTSUPP && flags != 0) {
-            /* tmpfs and overlayfs may not support RWF_NOWAIT, so check the page cache and then
-             * read normally. */
-            if (!kl_file_is_cached(file, position, size)) {
-                return KL_AGAIN;
-            }
-            flags = 0;
+            return KL_UNSUPPORTED;
         } else if (errno != EINTR) {
             return kl_fail_errno(error, errno, "cannot read %s", file->path);
         }
@@ -114,10 +109,21 @@ enum kl_status kl_file_read(const struct kl_file *file, int64_t position, void *
     return read_exactly(file, position, data, size, 0, error);
 }
 
-enum kl_status kl_file_read_cached(const struct kl_file *file, int64_t position, void *data,
+enum kl_status kl_file_read_nowait(const struct kl_file *file, int64_t position, void *data,
                                    size_t size, struct kl_error *error)
 {
     return read_exactly(file, position, data, size, RWF_NOWAIT, error);
+}
+
+enum kl_status kl_file_read_cached(const struct kl_file *file, int64_t position, void *data,
+                                   size_t size, struct kl_error *error)
+{
+    const enum kl_status status = kl_file_read_nowait(file, position, data, size, error);
+    if (status != KL_UNSUPPORTED) {
+        return status;
+    }
+    return kl_file_is_cached(file, position, size) ? kl_file_read(file, position, data, size, error)
+                                                   : KL_AGAIN;
 }
 
 static bool is_resident(int fd, int64_t first_page, size_t page_count, size_t page_bytes)

@@ -25,6 +25,9 @@ struct kl_loop {
     struct kl_task *local_tasks;
     struct kl_task **local_tasks_end;
     struct kl_task *round; /* The tasks that run before local_tasks, in that order. */
+    /* The tasks of kl_loop_post_after_poll, before and after that poll. */
+    struct kl_task *awaiting_poll;
+    struct kl_task *polled;
     uv_prepare_t before_sleep;
     uv_idle_t idle;
 

@@ -35,7 +35,18 @@ static void run_tasks(struct kl_task *task)
 
 static bool has_local_work(const struct kl_loop *loop)
 {
-    return loop->inline_jobs || loop->round || loop->local_tasks;
+    return loop->inline_jobs || loop->round || loop->local_tasks || loop->awaiting_poll ||
+           loop->polled;
+}
+
+static void end_wait_for_poll(struct kl_loop *loop)
+{
+    while (loop->awaiting_poll) {
+        struct kl_task *task = loop->awaiting_poll;
+        loop->awaiting_poll = task->next;
+        task->next = loop->polled;
+        loop->polled = task;
+    }
 }
 
 /* Runs the tasks that the loop has posted to itself, and after each the inline jobs that it
@@ -55,6 +66,11 @@ static bool run_local_work(struct kl_loop *loop)
             loop->round = loop->local_tasks;
             loop->local_tasks = NULL;
             loop->local_tasks_end = &loop->local_tasks;
+        } else if (loop->polled) {
+            struct kl_task *task = loop->polled;
+            loop->polled = task->next;
+            kl_loop_begin_iteration(loop);
+            task->run(task);
         } else {
             return true;
         }
@@ -113,6 +129,7 @@ static void on_before_sleep(uv_prepare_t *prepare)
 {
     struct kl_loop *loop = prepare->data;
     loop->iteration++;
+    end_wait_for_poll(loop);
     if (has_local_work(loop)) {
         uv_idle_start(&loop->idle, on_idle);
     }
@@ -160,6 +177,7 @@ bool kl_loop_flush(struct kl_loop *loop)
     bool has_run = false;
     for (; has_local_work(loop) || atomic_load(&loop->mailbox); has_run = true) {
         run_mailbox(loop);
+        end_wait_for_poll(loop);
         run_local_work(loop);
     }
     current = outer;
@@ -337,6 +355,13 @@ void kl_loop_post_first(struct kl_loop *loop, struct kl_task *task)
     KL_ASSERT_OWNER(loop);
     task->next = loop->round;
     loop->round = task;
+}
+
+void kl_loop_post_after_poll(struct kl_loop *loop, struct kl_task *task)
+{
+    KL_ASSERT_OWNER(loop);
+    task->next = loop->awaiting_poll;
+    loop->awaiting_poll = task;
 }
 
 struct call {

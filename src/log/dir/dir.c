@@ -10,9 +10,10 @@
 #define DEFAULT_RESERVE_DIVISOR 20
 
 static const char *const executor_names[KL_DISK_WORK_COUNT] = {
-    [KL_DISK_WRITES] = "disk-writes",   [KL_DISK_SYNCS] = "disk-syncs",
-    [KL_DISK_READS] = "disk-reads",     [KL_DISK_SENDS] = "disk-sends",
-    [KL_DISK_FLUSHES] = "disk-flushes", [KL_DISK_PERIODIC] = "disk-periodic",
+    [KL_DISK_WRITES] = "disk-writes",     [KL_DISK_SYNCS] = "disk-syncs",
+    [KL_DISK_READS] = "disk-reads",       [KL_DISK_READ_AHEAD] = "disk-read-ahead",
+    [KL_DISK_SENDS] = "disk-sends",       [KL_DISK_FLUSHES] = "disk-flushes",
+    [KL_DISK_PERIODIC] = "disk-periodic",
 };
 
 struct kl_log_dir *kl_log_dir_new(struct kl_log_manager *manager, size_t index, const char *path,

@@ -10,6 +10,9 @@
 #define MAX_MISSES 64
 #define MAX_COPIED_BYTES (32 * KL_MIB)
 
+/* A lookup that may not block gives up after checking this many ranges. */
+#define MAX_NONBLOCKING_CHECKS 8
+
 /* A miss in a .log loads at least this much, because the lookup will read on from that position.
  * The amount doubles every few misses, for a segment that has few index entries. */
 #define MIN_FETCH_BYTES (64 * KL_KIB)
@@ -72,18 +75,32 @@ static bool can_rebuild(enum kl_file_type type)
     return type != KL_SEGMENT_LOG;
 }
 
-static bool read_copy(const struct kl_log_access *access, const struct kl_cached_file *handle,
-                      int64_t position, void *data, size_t size)
+static const struct kl_access_range *find_range(const struct kl_log_access *access,
+                                                const struct kl_cached_file *handle,
+                                                int64_t position, size_t size)
 {
-    KL_EACH(copy, access->copies) {
-        if (copy->handle == handle && copy->truncation_count == access->log->truncation_count &&
-            position >= copy->position &&
-            (size_t)(position - copy->position) + size <= copy->bytes.size) {
-            memcpy(data, copy->bytes.data + (position - copy->position), size);
-            return true;
+    KL_EACH(range, access->ranges) {
+        if (range->handle == handle && range->truncation_count == access->log->truncation_count &&
+            position >= range->position &&
+            (size_t)(position - range->position) + size <= range->size) {
+            return range;
         }
     }
-    return false;
+    return NULL;
+}
+
+static enum kl_status read_handle(const struct kl_log_access *access,
+                                  const struct kl_cached_file *handle, int64_t position, void *data,
+                                  size_t size)
+{
+    const struct kl_access_range *range = find_range(access, handle, position, size);
+    if (range && range->copy) {
+        memcpy(data, range->copy + (position - range->position), size);
+        return KL_OK;
+    }
+    return range || access->miss_count >= MAX_MISSES
+               ? kl_file_read(&handle->file, position, data, size, access->error)
+               : kl_file_read_nowait(&handle->file, position, data, size, access->error);
 }
 
 enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *segment,
@@ -94,18 +111,19 @@ enum kl_status kl_access_read(struct kl_log_access *access, struct kl_segment *s
     }
     struct kl_cached_file *handle;
     enum kl_status status = kl_access_handle(access, segment, type, &handle);
-    if (status == KL_OK && !read_copy(access, handle, position, data, size)) {
-        status = access->miss_count < MAX_MISSES
-                     ? kl_file_read_cached(&handle->file, position, data, size, access->error)
-                     : kl_file_read(&handle->file, position, data, size, access->error);
+    if (status == KL_OK) {
+        status = read_handle(access, handle, position, data, size);
     }
     if (status == KL_CORRUPT && can_rebuild(type)) {
         return kl_access_request_reindex(access, segment, type);
     }
-    if (status != KL_AGAIN) {
+    if (status != KL_AGAIN && status != KL_UNSUPPORTED) {
         return status;
     }
-    miss(access, KL_MISS_NOT_CACHED, segment, type);
+    miss(access, status == KL_AGAIN ? KL_MISS_NOT_CACHED : KL_MISS_UNCHECKED, segment, type);
+    if (status == KL_UNSUPPORTED) {
+        KL_VEC_PUSH(&access->held, kl_cached_file_retain(handle));
+    }
     if (type == KL_SEGMENT_LOG) {
         const size_t wanted = MIN_FETCH_BYTES
                               << (KL_MIN(access->miss_count, MAX_MISSES) / MISSES_PER_DOUBLING);
@@ -170,6 +188,33 @@ static enum kl_status reindex(struct kl_log_access *access)
     return status == KL_NO_SPACE ? KL_OK : status;
 }
 
+/* Consumes copy, which is NULL if the missed range is in the page cache. */
+static void add_missed_range(struct kl_log_access *access, uint8_t *copy)
+{
+    struct kl_access_range range = {
+        .handle = access->miss.handle,
+        .truncation_count = access->miss.truncation_count,
+        .position = access->miss.position,
+        .size = access->miss.size,
+    };
+    range.copy = copy;
+    KL_VEC_PUSH(&access->ranges, range);
+}
+
+/* Returns true if the miss was only for lack of RWF_NOWAIT, so that the step can run again. */
+static bool check_range(struct kl_log_access *access)
+{
+    if (access->miss.reason != KL_MISS_UNCHECKED) {
+        return false;
+    }
+    if (!kl_file_is_cached(&access->miss.handle->file, access->miss.position, access->miss.size)) {
+        access->miss.reason = KL_MISS_NOT_CACHED;
+        return false;
+    }
+    add_missed_range(access, NULL);
+    return true;
+}
+
 /* Brings the missed range into the page cache. If it does not stay there, as on ZFS or when memory
  * is very short, keeps a copy. */
 static enum kl_status load_range(struct kl_log_access *access, const struct kl_cached_file *handle)
@@ -187,10 +232,7 @@ static enum kl_status load_range(struct kl_log_access *access, const struct kl_c
         free(data);
         return status;
     }
-    const struct kl_access_copy copy = {
-        handle, access->miss.truncation_count, position, { data, size }
-    };
-    KL_VEC_PUSH(&access->copies, copy);
+    add_missed_range(access, data);
     access->copied_bytes += size;
     return KL_OK;
 }
@@ -232,10 +274,10 @@ void kl_access_fini(struct kl_log_access *access)
         kl_cached_file_release(*handle);
     }
     KL_VEC_FINI(&access->held);
-    KL_EACH(copy, access->copies) {
-        kl_bytes_free(copy->bytes);
+    KL_EACH(range, access->ranges) {
+        free(range->copy);
     }
-    KL_VEC_FINI(&access->copies);
+    KL_VEC_FINI(&access->ranges);
     kl_file_close(&access->direct_file);
 }
 
@@ -254,6 +296,11 @@ enum kl_status kl_access_run(struct kl_log *log, bool may_block,
             status = log->state == KL_LOG_FROZEN ? KL_AGAIN : step(&access, arg);
         }
         pthread_mutex_unlock(&log->mutex);
+        if (status == KL_AGAIN && (may_block || access.miss_count < MAX_NONBLOCKING_CHECKS) &&
+            check_range(&access)) {
+            access.miss_count++;
+            continue;
+        }
         if (status != KL_AGAIN || !may_block) {
             status =
                 status == KL_NOT_FOUND ? status : kl_log_dir_report(log->dir, status, access.error);

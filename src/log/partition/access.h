@@ -4,7 +4,9 @@
  * module. If a file is not open, or its pages are not in the page cache, the read is a miss: it
  * returns KL_AGAIN, which the step must return too. If the caller may block, kl_access_run then
  * releases the mutex, loads what was missing, and runs the step again from the start. So a step
- * must not depend on anything that a failed attempt left behind.
+ * must not depend on anything that a failed attempt left behind. On a file system without
+ * RWF_NOWAIT, the first read of each range is a miss for every caller, so that the page cache is
+ * checked with the mutex released.
  * Threads: owner only. */
 #pragma once
 
@@ -13,15 +15,19 @@
 enum kl_miss_reason {
     KL_MISS_FROZEN,
     KL_MISS_NOT_CACHED,
+    KL_MISS_UNCHECKED, /* The file system cannot tell from a read whether it would block. */
     KL_MISS_BAD_INDEX,
 };
 
-/* Bytes that were loaded for a miss, on a file system that did not keep them in the page cache. */
-struct kl_access_copy {
+/* A range of a file that can be read without waiting, although kl_file_read_nowait says otherwise.
+ * Either it has been found in the page cache, or the file system did not keep it there, and it has
+ * been copied. */
+struct kl_access_range {
     const struct kl_cached_file *handle;
-    uint64_t truncation_count; /* The log's. The copy is stale if that has changed. */
+    uint64_t truncation_count; /* The log's. The range is stale if that has changed. */
     int64_t position;
-    struct kl_bytes bytes;
+    size_t size;
+    uint8_t *copy; /* NULL if the range is in the page cache. */
 };
 
 struct kl_log_access {
@@ -39,13 +45,13 @@ struct kl_log_access {
         enum kl_file_type type;
         int64_t position;
         size_t size;
-        const struct kl_cached_file *handle; /* NULL if the file was not open. */
+        struct kl_cached_file *handle; /* NULL if the file was not open. */
         uint64_t truncation_count;
     } miss;
     int miss_count;
     KL_VEC(struct kl_cached_file *)
     held; /* Keeps files that were opened for a miss from being evicted. */
-    KL_VEC(struct kl_access_copy) copies;
+    KL_VEC(struct kl_access_range) ranges;
     size_t copied_bytes;
     struct kl_file direct_file;
 };

@@ -132,6 +132,8 @@ struct kl_log {
     struct kl_job flush_job;
     bool is_flush_queued;
 
+    atomic_bool is_reading_ahead; /* See read_ahead.h. */
+
     int64_t first_dirty_offset; /* The log is compacted below this offset. */
     int64_t tombstone_hold_offset;
     /* These two tell when the tombstones that the last compaction retained may become removable:

@@ -3,9 +3,8 @@
 
 #include <inttypes.h>
 
-/* Larger than the default index.interval.bytes, so that a scan from an index entry usually takes
- * one read. */
-#define WALK_WINDOW_BYTES (4096 + 2 * KL_BATCH_HEADER_BYTES)
+/* A reader's next search may end slightly before the entry at which its last one did. */
+#define ENTRIES_BEFORE_HINT 4
 
 void kl_index_cursor_init(struct kl_index_cursor *cursor, struct kl_log_access *access,
                           struct kl_segment *segment, enum kl_file_type type)
@@ -18,6 +17,20 @@ void kl_index_cursor_init(struct kl_index_cursor *cursor, struct kl_log_access *
     cursor->window_count = 0;
 }
 
+/* Reads the stored entries from first on into the cursor's window. */
+static enum kl_status load_window(struct kl_index_cursor *cursor, int64_t first)
+{
+    const int64_t entry_bytes = (int64_t)kl_file_formats[cursor->type].entry_bytes;
+    const int64_t count = KL_MIN(KL_INDEX_CURSOR_WINDOW_BYTES / entry_bytes,
+                                 cursor->segment->indexes[cursor->type].stored - first);
+    cursor->window_count = 0;
+    KL_TRY(kl_access_read(cursor->access, cursor->segment, cursor->type, first * entry_bytes,
+                          cursor->window, (size_t)(count * entry_bytes)));
+    cursor->window_first = first;
+    cursor->window_count = count;
+    return KL_OK;
+}
+
 enum kl_status kl_index_cursor_get(struct kl_index_cursor *cursor, int64_t index,
                                    struct kl_index_entry *entry)
 {
@@ -28,15 +41,8 @@ enum kl_status kl_index_cursor_get(struct kl_index_cursor *cursor, int64_t index
         bytes = table->tail.data + (index - table->stored) * entry_bytes;
     } else {
         if (index < cursor->window_first || index >= cursor->window_first + cursor->window_count) {
-            const int64_t capacity = KL_INDEX_CURSOR_WINDOW_BYTES / entry_bytes;
-            const int64_t first = index - index % capacity;
-            const int64_t count = KL_MIN(capacity, table->stored - first);
-            cursor->window_count = 0;
-            KL_TRY(kl_access_read(cursor->access, cursor->segment, cursor->type,
-                                  first * entry_bytes, cursor->window,
-                                  (size_t)(count * entry_bytes)));
-            cursor->window_first = first;
-            cursor->window_count = count;
+            KL_TRY(
+                load_window(cursor, index - index % (KL_INDEX_CURSOR_WINDOW_BYTES / entry_bytes)));
         }
         bytes = cursor->window + (index - cursor->window_first) * entry_bytes;
     }
@@ -44,15 +50,32 @@ enum kl_status kl_index_cursor_get(struct kl_index_cursor *cursor, int64_t index
     return KL_OK;
 }
 
+/* Chooses the entry in [low, high) that a search looks at next, so that it reads the file as seldom
+ * as possible: the first in-memory entry, then those in the window, and then any. */
+static int64_t next_probe(const struct kl_index_cursor *cursor, int64_t low, int64_t high)
+{
+    const int64_t stored = cursor->segment->indexes[cursor->type].stored;
+    if (low <= stored && stored < high) {
+        return stored;
+    }
+    const int64_t window_low = KL_MAX(low, cursor->window_first);
+    const int64_t window_high = KL_MIN(high, cursor->window_first + cursor->window_count);
+    return window_low < window_high ? window_low + (window_high - window_low) / 2
+                                    : low + (high - low) / 2;
+}
+
 enum kl_status kl_index_cursor_search(struct kl_index_cursor *cursor, struct kl_index_entry limit,
                                       int64_t *count, struct kl_index_entry *last)
 {
-    const int64_t stored = cursor->segment->indexes[cursor->type].stored;
+    struct kl_index *table = &cursor->segment->indexes[cursor->type];
     int64_t low = 0;
     int64_t high = cursor->count;
-    /* Probe the first in-memory entry first, so that most searches do not read the file. */
-    int64_t probe = stored < high ? stored : high / 2;
     while (low < high) {
+        /* A sequential reader's entry is near the last one found, so read that part first. */
+        if (cursor->window_count == 0 && high <= table->stored && table->last_found < high) {
+            KL_TRY(load_window(cursor, KL_MAX(table->last_found - ENTRIES_BEFORE_HINT, 0)));
+        }
+        const int64_t probe = next_probe(cursor, low, high);
         struct kl_index_entry entry;
         KL_TRY(kl_index_cursor_get(cursor, probe, &entry));
         if (entry.offset <= limit.offset && entry.position <= limit.position &&
@@ -62,7 +85,9 @@ enum kl_status kl_index_cursor_search(struct kl_index_cursor *cursor, struct kl_
         } else {
             high = probe;
         }
-        probe = low + (high - low) / 2;
+    }
+    if (low < table->stored) {
+        table->last_found = low;
     }
     *count = low;
     return KL_OK;
@@ -152,7 +177,7 @@ static enum kl_status walk(struct kl_log_access *access, struct kl_segment *segm
                            const struct kl_index_entry *from, struct kl_index_entry limit,
                            struct kl_batch_location *location, bool *is_bad_entry)
 {
-    uint8_t window[WALK_WINDOW_BYTES];
+    uint8_t window[KL_SEEK_WINDOW_BYTES];
     int64_t position = from ? from->position : 0;
     int64_t window_position = position;
     int64_t window_end = position;

@@ -7,6 +7,10 @@
 
 #define KL_INDEX_CURSOR_WINDOW_BYTES 4096
 
+/* A seek reads this much of the .log at a time. It is larger than the default index.interval.bytes,
+ * so that a scan from an index entry usually takes one read. */
+#define KL_SEEK_WINDOW_BYTES (4096 + 2 * KL_BATCH_HEADER_BYTES)
+
 /* A reader of one index, whose older entries are in its file and whose newer entries are in
  * memory. */
 struct kl_index_cursor {
@@ -52,6 +56,12 @@ struct kl_batch_location {
 KL_MUST_USE enum kl_status kl_segment_seek(struct kl_log_access *access, struct kl_segment *segment,
                                            int64_t offset, int64_t max_position,
                                            struct kl_batch_location *location);
+
+/* Whether seeks from that position on use only the cache of recent batches, and read no file. */
+static inline bool kl_segment_is_recent(const struct kl_segment *segment, int64_t position)
+{
+    return segment->recent.count > 0 && position >= segment->recent.items[0].position;
+}
 
 /* Reads the header of the batch at position. KL_CORRUPT if the header is malformed, or if the batch
  * would extend past the end of the segment. */

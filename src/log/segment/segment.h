@@ -42,6 +42,7 @@ struct kl_index_entry {
 struct kl_index {
     int64_t stored;     /* The number of entries in the file. */
     struct kl_buf tail; /* Later entries, which are not yet written. */
+    int64_t last_found; /* Where the latest search of the file ended. Only a hint. */
     bool is_unsynced;
     bool is_missing; /* The file has not been created yet. */
 };

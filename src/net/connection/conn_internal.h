@@ -82,6 +82,8 @@ struct kl_conn {
 
     bool is_running; /* process_events is running, so no task needs to be posted. */
     bool is_task_posted;
+    bool is_turn_posted;
+    bool has_fitted_send_buffer;
     bool is_socket_full;    /* Output remains, which cannot be sent now. */
     bool needs_file_send;   /* The reason is that its next bytes are in a file. */
     bool has_next_frame;    /* A complete frame waits for open calls that have another API key. */
@@ -89,6 +91,7 @@ struct kl_conn {
     bool awaits_budget;     /* Reading is paused until the memory budget has room. */
 
     struct kl_task task;
+    struct kl_task turn_task; /* Sends the next part of the output, after the connection yielded. */
     struct kl_timer timer;
     struct kl_budget_waiter waiter;
     int64_t muted_until_ms;

@@ -27,6 +27,14 @@
  * connections. */
 #define TIME_SLICE_NS 10000000
 
+/* Each turn of sending costs system calls and a partly filled packet. So a connection takes longer
+ * turns when no other on its loop has been active for a while. */
+#define LONG_TURN_BYTES KL_MIB
+#define ALONE_AFTER_NS 100000000
+
+/* A connection that sends this much at once has its send buffer fitted to its link. */
+#define BULK_SEND_BYTES (64 * KL_KIB)
+
 static void process_events(struct kl_conn *conn, unsigned events);
 
 static int64_t now_ms(const struct kl_conn *conn)
@@ -41,7 +49,12 @@ static struct kl_budget *budget_of(const struct kl_conn *conn)
 
 static void mark_recently_used(struct kl_conn *conn)
 {
-    conn->active_ns = kl_monotonic_ns();
+    struct kl_processor *processor = conn->processor;
+    if (processor->latest_conn != conn) {
+        processor->latest_conn = conn;
+        processor->others_active_ns = processor->latest_active_ns;
+    }
+    conn->active_ns = processor->latest_active_ns = kl_monotonic_ns();
     kl_list_remove(&conn->link);
     kl_list_push_back(&conn->conn_set->conns, &conn->link);
 }
@@ -126,6 +139,12 @@ static void on_sent(struct kl_conn *conn, size_t size, enum kl_status status,
 {
     count_progress(conn, size);
     kl_series_add(conn->listener->metrics.sent_bytes, (int64_t)size);
+    if (size >= BULK_SEND_BYTES && !conn->has_fitted_send_buffer) {
+        conn->has_fitted_send_buffer = true;
+        if (conn->conn_set->listener_policy->socket.send_buffer_bytes <= 0) {
+            kl_socket_fit_send_buffer(conn->stream.fd);
+        }
+    }
     conn->needs_file_send = status == KL_BUSY;
     conn->is_socket_full = status == KL_AGAIN || conn->needs_file_send;
     if (status != KL_OK && !conn->is_socket_full) {
@@ -133,12 +152,41 @@ static void on_sent(struct kl_conn *conn, size_t size, enum kl_status status,
     }
 }
 
+static bool is_alone(const struct kl_conn *conn)
+{
+    const struct kl_processor *processor = conn->processor;
+    return processor->latest_conn == conn &&
+           conn->active_ns - processor->others_active_ns > ALONE_AFTER_NS;
+}
+
 static void send_replies(struct kl_conn *conn)
 {
+    conn->output.max_turn_bytes = is_alone(conn) ? LONG_TURN_BYTES : KL_OUTPUT_TURN_BYTES;
     size_t size = 0;
     struct kl_error error;
     const enum kl_status status = kl_output_send(&conn->output, &conn->stream, &size, &error);
     on_sent(conn, size, status, &error);
+}
+
+static void on_turn(struct kl_task *task)
+{
+    struct kl_conn *conn = KL_CONTAINER_OF(task, struct kl_conn, turn_task);
+    conn->is_turn_posted = false;
+    if (!kl_conn_is_closed(conn)) {
+        process_events(conn, KL_WRITABLE);
+    }
+    kl_conn_release(conn);
+}
+
+/* Lets the loop answer the other connections' requests before this one sends again. */
+static void wait_for_turn(struct kl_conn *conn)
+{
+    if (!conn->is_turn_posted) {
+        conn->is_turn_posted = true;
+        conn->references++;
+        conn->turn_task.run = on_turn;
+        kl_loop_post_after_poll(conn->processor->loop, &conn->turn_task);
+    }
 }
 
 static void run_file_send(struct kl_job *job)
@@ -339,7 +387,12 @@ static int64_t stall_deadline_ms(struct kl_conn *conn)
 static void update_watch_and_timer(struct kl_conn *conn)
 {
     conn->has_deferred_read = conn->has_deferred_read && !may_read(conn);
-    unsigned events = conn->is_socket_full ? KL_WRITABLE : 0;
+    unsigned events = 0;
+    if (conn->is_socket_full && conn->output.has_yielded) {
+        wait_for_turn(conn);
+    } else if (conn->is_socket_full) {
+        events |= KL_WRITABLE;
+    }
     if (!conn->has_deferred_read) {
         events |= KL_READABLE;
     } else if (conn->peer_state == KL_CONN_PEER_CONNECTED) {

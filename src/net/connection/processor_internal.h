@@ -32,6 +32,11 @@ struct kl_processor {
     struct kl_list spare_calls;
     size_t spare_call_count;
 
+    /* The connection that was active last, which is only compared, and may have been freed. */
+    const void *latest_conn;
+    int64_t latest_active_ns;
+    int64_t others_active_ns; /* The last activity of any other connection. */
+
     struct kl_new_conn_queue *new_conns;
     struct kl_tls_handshake_queue tls_handshakes;
 

@@ -9,9 +9,6 @@
 /* For a smaller extent, copying is cheaper than the extra system calls that sendfile needs. */
 #define SENDFILE_MIN_BYTES (32 * KL_KIB)
 
-/* After sending this much, a connection yields so that its loop can serve the others. */
-#define MAX_SEND_BYTES (256 * KL_KIB)
-
 /* A contiguous part of a chain: bytes in the chain's buffer or, if data is NULL, the rest of a
  * file extent. */
 struct piece {
@@ -25,6 +22,7 @@ struct batch {
     struct iovec pieces[MAX_PIECES];
     size_t count;
     size_t size;
+    bool has_more; /* It does not reach the end of the output. */
     bool precedes_file_send;
     size_t staged_bytes;
     uint8_t staging[STAGING_BYTES];
@@ -107,6 +105,7 @@ static enum kl_status gather(struct kl_output *output, const struct kl_stream *s
                              struct batch *batch, struct kl_error *error)
 {
     batch->count = batch->size = batch->staged_bytes = 0;
+    batch->has_more = true;
     batch->precedes_file_send = false;
     KL_LIST_EACH(link, &output->queue) {
         const struct kl_outgoing *outgoing = KL_CONTAINER_OF(link, struct kl_outgoing, link);
@@ -130,6 +129,7 @@ static enum kl_status gather(struct kl_output *output, const struct kl_stream *s
             advance(&outgoing->chain, &at, piece.size);
         }
     }
+    batch->has_more = false;
     return KL_OK;
 }
 
@@ -163,8 +163,8 @@ static enum kl_status send_batch(struct kl_stream *stream, struct batch *batch, 
                                  struct kl_error *error)
 {
     if (batch->count > 0) {
-        const enum kl_status status = kl_stream_write(stream, batch->pieces, batch->count,
-                                                      batch->precedes_file_send, size, error);
+        const enum kl_status status =
+            kl_stream_write(stream, batch->pieces, batch->count, batch->has_more, size, error);
         if (status != KL_OK || *size < batch->size) {
             return status == KL_OK ? KL_AGAIN : status;
         }
@@ -174,7 +174,7 @@ static enum kl_status send_batch(struct kl_stream *stream, struct batch *batch, 
 
 void kl_output_init(struct kl_output *output)
 {
-    *output = (struct kl_output){ 0 };
+    *output = (struct kl_output){ .max_turn_bytes = KL_OUTPUT_TURN_BYTES };
     kl_list_init(&output->queue);
 }
 
@@ -196,12 +196,13 @@ void kl_output_drop_all(struct kl_output *output)
 enum kl_status kl_output_send(struct kl_output *output, struct kl_stream *stream, size_t *size,
                               struct kl_error *error)
 {
+    output->has_yielded = false;
     enum kl_status status = kl_stream_flush(stream, error);
     while (status == KL_OK && output->count > 0) {
         struct batch batch;
         size_t sent = 0;
-        status =
-            output->turn_bytes < MAX_SEND_BYTES ? gather(output, stream, &batch, error) : KL_AGAIN;
+        output->has_yielded = output->turn_bytes >= output->max_turn_bytes;
+        status = output->has_yielded ? KL_AGAIN : gather(output, stream, &batch, error);
         if (status == KL_OK) {
             status = send_batch(stream, &batch, &sent, error);
         }
@@ -220,6 +221,7 @@ void kl_file_send_begin(struct kl_file_send *send, struct kl_output *output,
     const struct kl_outgoing *head = KL_CONTAINER_OF(output->queue.next, struct kl_outgoing, link);
     send->stream = stream;
     send->extent = piece_at(&head->chain, head->sent).extent;
+    send->max_bytes = output->max_turn_bytes;
     send->sent_bytes = 0;
     send->status = KL_CANCELLED;
     kl_ref_acquire(&send->extent.pin->ref);
@@ -230,7 +232,7 @@ void kl_file_send_run(struct kl_file_send *send)
     const struct kl_extent extent = send->extent;
     size_t wanted = 0;
     if (uses_sendfile(send->stream, extent)) {
-        wanted = KL_MIN(extent.size, MAX_SEND_BYTES);
+        wanted = KL_MIN(extent.size, send->max_bytes);
         send->status = check_intact(extent, &send->error);
         if (send->status == KL_OK) {
             send->status = kl_stream_send_file(send->stream, extent.pin->fd, extent.position,

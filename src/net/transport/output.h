@@ -23,11 +23,17 @@ struct kl_outgoing {
     void (*on_done)(struct kl_outgoing *outgoing); /* Runs when the message is sent or dropped. */
 };
 
+#define KL_OUTPUT_TURN_BYTES (256 * KL_KIB)
+
 struct kl_output {
     struct kl_list queue;
     size_t count;
     size_t memory_bytes; /* The total buffer size of the queued chains, without extents. */
-    size_t turn_bytes;   /* Sent since the connection last yielded, or ran out of output. */
+
+    /* A turn is what a connection sends before it yields to the others on its loop. */
+    size_t max_turn_bytes; /* The owner may change it at any time. */
+    size_t turn_bytes;
+    bool has_yielded; /* The last KL_AGAIN was for the end of a turn, and not for a full socket. */
 };
 
 void kl_output_init(struct kl_output *output);
@@ -46,6 +52,7 @@ KL_MUST_USE enum kl_status kl_output_send(struct kl_output *output, struct kl_st
 struct kl_file_send {
     struct kl_stream *stream;
     struct kl_extent extent; /* Holds a reference to the pin. */
+    size_t max_bytes;
     size_t sent_bytes;
     enum kl_status status;
     struct kl_error error;

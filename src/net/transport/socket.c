@@ -2,10 +2,16 @@
 #include "transport/socket.h"
 
 #include <errno.h>
+#include <linux/tcp.h>
 #include <netdb.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
+
+/* The kernel doubles this size, and the result can still carry 60 Gbit/s at that round-trip time.
+ */
+#define NEARBY_PEER_RTT_US 50
+#define NEARBY_PEER_SEND_BUFFER_BYTES (200 * 1024)
 
 static void collect_family(const struct addrinfo *found, int family, struct kl_sockaddrs *addresses)
 {
@@ -106,6 +112,20 @@ void kl_socket_configure(int fd, const struct kl_socket_options *options)
     }
     if (options->receive_buffer_bytes > 0) {
         set_option(fd, SOL_SOCKET, SO_RCVBUF, options->receive_buffer_bytes);
+    }
+}
+
+void kl_socket_fit_send_buffer(int fd)
+{
+    char algorithm[16] = "";
+    socklen_t name_size = sizeof(algorithm) - 1;
+    struct tcp_info info = { .tcpi_min_rtt = UINT32_MAX };
+    socklen_t info_size = sizeof(info);
+    if (getsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, algorithm, &name_size) == 0 &&
+        strcmp(algorithm, "bbr") == 0 &&
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &info_size) == 0 &&
+        info.tcpi_min_rtt <= NEARBY_PEER_RTT_US) {
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, NEARBY_PEER_SEND_BUFFER_BYTES);
     }
 }
 

@@ -8,8 +8,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The maximum amount of ciphertext in one system call. */
-#define CIPHER_BYTES (96 * KL_KIB)
+/* The maximum amounts of ciphertext in one system call. */
+#define MAX_RECEIVE_BYTES (96 * KL_KIB)
+#define MAX_UNSENT_BYTES (160 * KL_KIB)
 
 /* The size of a close_notify record under an AEAD cipher. A record that holds a request is
  * larger. */
@@ -93,7 +94,7 @@ static enum kl_status read_encrypted(struct kl_stream *stream, struct kl_stream_
     if (stream->has_ended) {
         return read_result(stream, 0, error);
     }
-    uint8_t received[CIPHER_BYTES];
+    uint8_t received[MAX_RECEIVE_BYTES];
     const ssize_t size = recv(stream->fd, received, KL_MIN(sizeof(received), read->spill_size), 0);
     enum kl_status status = read_result(stream, size, error);
     if (status != KL_OK) {
@@ -165,10 +166,11 @@ static struct kl_bytes next_record(struct record_splitter *splitter)
     return record;
 }
 
-/* Encrypts at most CIPHER_BYTES ahead of what the kernel accepts, so a client that does not read
- * holds little memory. */
+/* Encrypts at most MAX_UNSENT_BYTES ahead of what the kernel accepts, so a client that does not
+ * read holds little memory. */
 static enum kl_status write_encrypted(struct kl_stream *stream, const struct iovec *pieces,
-                                      size_t count, size_t *taken, struct kl_error *error)
+                                      size_t count, bool has_more, size_t *taken,
+                                      struct kl_error *error)
 {
     struct record_splitter splitter;
     splitter.piece = pieces;
@@ -178,14 +180,14 @@ static enum kl_status write_encrypted(struct kl_stream *stream, const struct iov
     while (status == KL_OK && splitter.piece < splitter.end) {
         const struct kl_bytes record = next_record(&splitter);
         if (record.size == KL_TLS_RECORD_BYTES && stream->unsent.size == 0) {
-            kl_buf_reserve(&stream->unsent, CIPHER_BYTES);
+            kl_buf_reserve(&stream->unsent, MAX_UNSENT_BYTES);
         }
         if (kl_tls_send(stream->tls, record, &stream->unsent, error) != KL_OK) {
             return KL_DENIED;
         }
         *taken += record.size;
-        if (splitter.piece == splitter.end ||
-            stream->unsent.size > CIPHER_BYTES - 2 * KL_TLS_RECORD_BYTES) {
+        if ((splitter.piece == splitter.end && !has_more) ||
+            stream->unsent.size > MAX_UNSENT_BYTES - 2 * KL_TLS_RECORD_BYTES) {
             status = kl_stream_flush(stream, error);
         }
     }
@@ -193,15 +195,15 @@ static enum kl_status write_encrypted(struct kl_stream *stream, const struct iov
 }
 
 enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces, size_t count,
-                               bool is_file_next, size_t *taken, struct kl_error *error)
+                               bool has_more, size_t *taken, struct kl_error *error)
 {
     *taken = 0;
     if (stream->tls) {
-        return write_encrypted(stream, pieces, count, taken, error);
+        return write_encrypted(stream, pieces, count, has_more, taken, error);
     }
     /* Use MSG_MORE and not TCP_CORK around the whole reply: under BBR, corking costs more CPU
      * than it saves in packets. */
-    const int flags = MSG_NOSIGNAL | (is_file_next ? MSG_MORE : 0);
+    const int flags = MSG_NOSIGNAL | (has_more ? MSG_MORE : 0);
     const struct msghdr message = { .msg_iov = pieces, .msg_iovlen = count };
     const ssize_t size = count == 1 ? send(stream->fd, pieces->iov_base, pieces->iov_len, flags)
                                     : sendmsg(stream->fd, &message, flags);

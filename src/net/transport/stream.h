@@ -46,10 +46,11 @@ KL_MUST_USE enum kl_status kl_stream_read(struct kl_stream *stream,
                                           struct kl_error *error);
 
 /* Writes as much of pieces as possible and sets *taken, which may be nonzero even with KL_AGAIN.
- * unsent must be empty, and the TLS handshake complete. With is_file_next, the kernel holds the
- * bytes back so that they share a packet with the following sendfile. */
+ * The last write or flush must have returned KL_OK, and the TLS handshake must be complete. With
+ * has_more, some of the bytes may be held back, in unsent or by the kernel, to share a system call
+ * or a packet with the write or sendfile that follows. */
 KL_MUST_USE enum kl_status kl_stream_write(struct kl_stream *stream, struct iovec *pieces,
-                                           size_t count, bool is_file_next, size_t *taken,
+                                           size_t count, bool has_more, size_t *taken,
                                            struct kl_error *error);
 
 /* Sends a file range with sendfile; plaintext only. Returns KL_IO if the range cannot be read. */

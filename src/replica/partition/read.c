@@ -178,6 +178,25 @@ static bool validate_fetch(struct kl_partition *partition, const struct kl_parti
            request->position->offset < kl_read_bound_offset(result->read.offsets, bound_of(params));
 }
 
+/* kl_log_read with the partition's mutex released, so that appends and other fetches do not wait
+ * for its system calls. If the role has changed meanwhile, the log may no longer be the one that
+ * the fetch was validated against. This then returns KL_LIMIT, which means no records for now. */
+static enum kl_status read_unlocked(struct kl_partition *partition,
+                                    const struct kl_read_request *query,
+                                    struct kl_read_result *read, struct kl_error *error)
+{
+    const enum kl_partition_role role = partition->guarded->role;
+    const int32_t role_epoch = partition->guarded->role_epoch;
+    kl_partition_unlock(partition);
+    const enum kl_status status = kl_log_read(partition->log, query, read, error);
+    kl_partition_lock(partition);
+    if (role != partition->guarded->role || role_epoch != partition->guarded->role_epoch) {
+        kl_read_result_fini(read);
+        return KL_LIMIT;
+    }
+    return status;
+}
+
 /* kl_log_read, through a cold read where that is needed. KL_AGAIN while one is running. */
 static enum kl_status read_log(struct kl_partition *partition,
                                const struct kl_partition_fetch *request,
@@ -192,14 +211,14 @@ static enum kl_status read_log(struct kl_partition *partition,
         struct kl_read_result newer;
         if (status == KL_OK && !read->has_more &&
             read->next_offset < kl_read_bound_offset(read->offsets, query.bound) &&
-            kl_log_read(partition->log, &query, &newer, NULL) == KL_OK) {
+            read_unlocked(partition, &query, &newer, NULL) == KL_OK) {
             kl_read_result_fini(read);
             *read = newer;
         }
         return status;
     }
     kl_cold_read_drop_locked(cold);
-    const enum kl_status status = kl_log_read(partition->log, &query, read, error);
+    const enum kl_status status = read_unlocked(partition, &query, read, error);
     if (status != KL_AGAIN) {
         return status;
     }

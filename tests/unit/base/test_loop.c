@@ -273,6 +273,41 @@ START_TEST(a_task_that_is_posted_first_runs_before_those_already_queued)
 }
 END_TEST
 
+struct polled_socket {
+    struct kl_watch *watch;
+    struct ordered_task response;
+};
+
+static void post_response(void *arg, unsigned events)
+{
+    (void)events;
+    struct polled_socket *polled = arg;
+    kl_watch_close(polled->watch);
+    kl_loop_post(loop, &polled->response.task);
+}
+
+START_TEST(a_task_that_is_posted_after_the_poll_waits_for_the_work_of_ready_sockets)
+{
+    int ends[2];
+    ck_assert_int_eq(pipe(ends), 0);
+    ck_assert_int_eq(write(ends[1], "x", 1), 1);
+    struct polled_socket polled = { .response.task.run = record_place };
+    ck_assert_ok(kl_watch_open(loop, ends[0], post_response, &polled, &polled.watch));
+    kl_watch_set(polled.watch, KL_READABLE);
+    struct ordered_task next_part = { .task.run = record_place };
+    run_count = 0;
+    kl_loop_post_after_poll(loop, &next_part.task);
+    kl_loop_step(loop, 0);
+    ck_assert_int_eq(polled.response.place, 1);
+    ck_assert_int_eq(next_part.place, 2);
+
+    /* A loop that has stopped polling still runs it. */
+    kl_loop_post_after_poll(loop, &next_part.task);
+    ck_assert(kl_loop_flush(loop));
+    ck_assert_int_eq(next_part.place, 3);
+}
+END_TEST
+
 #define NEW_CONN_COUNT 20
 
 struct conn {
@@ -375,6 +410,7 @@ UNIT_CASE(loop, tc)
     tcase_add_test(tc, jobs_run_on_an_executor_and_finish_on_their_loop);
     tcase_add_test(tc, tasks_from_one_thread_run_in_order);
     tcase_add_test(tc, a_task_that_is_posted_first_runs_before_those_already_queued);
+    tcase_add_test(tc, a_task_that_is_posted_after_the_poll_waits_for_the_work_of_ready_sockets);
     tcase_add_test(tc, a_task_that_keeps_posting_does_not_starve_sockets);
     tcase_add_test(tc, an_rcu_value_outlives_the_callback_that_read_it);
     tcase_add_test(tc, an_iteration_counts_work_and_not_sleep);

@@ -119,6 +119,32 @@ START_TEST(a_tail_read_reads_no_file_and_a_cold_one_waits_for_a_worker)
 }
 END_TEST
 
+START_TEST(a_sequential_reader_reads_the_index_once_for_each_search)
+{
+    fixture_init(&fixture);
+    fixture.config.segment_bytes = 64 * KL_MIB;
+    fixture.config.index_interval_bytes = 0;
+    fixture_open(&fixture);
+    fixture_fill(&fixture, 9000);
+    fixture_restart(&fixture, true);
+    struct kl_read_request read = { .offset = 3000,
+                                    .max_bytes = 100 * FIXTURE_BATCH_BYTES,
+                                    .may_block = true };
+    struct fault index_reads = { KL_STEP_READ, ".index", 0 };
+    const int read_count = 20;
+    for (int i = 0; i <= read_count; i++) {
+        struct kl_read_result result;
+        ck_assert_ok(kl_log_read(fixture.log, &read, &result, NULL));
+        ck_assert_int_eq(result.next_offset, read.offset + 100);
+        read.offset = result.next_offset;
+        kl_read_result_fini(&result);
+        fixture_inject(&fixture, &index_reads);
+    }
+    fixture_inject(&fixture, NULL);
+    ck_assert_int_eq(index_reads.hits, 2 * read_count);
+}
+END_TEST
+
 static struct kl_timed_offset find_time(int64_t timestamp, enum kl_read_bound bound)
 {
     struct kl_timed_offset found;
@@ -356,6 +382,7 @@ UNIT_CASE(read, tc)
     tcase_add_loop_test(tc, only_offsets_outside_the_log_are_out_of_range, 0, 2);
     tcase_add_loop_test(tc, following_next_offset_gives_each_batch_once, 0, 2);
     tcase_add_test(tc, a_tail_read_reads_no_file_and_a_cold_one_waits_for_a_worker);
+    tcase_add_test(tc, a_sequential_reader_reads_the_index_once_for_each_search);
     tcase_add_loop_test(tc, a_timestamp_lookup_finds_a_record_inside_a_compressed_batch, 0,
                         KL_COMPRESSION_COUNT);
     tcase_add_loop_test(tc, the_largest_time_is_sought_between_the_start_and_the_bound, 0, 2);
