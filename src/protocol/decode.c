@@ -67,8 +67,8 @@ static inline bool read_uvarint(struct reader *reader, uint32_t *value)
 
 /* Reads a length or a count, which is negative for null. width is its size in bytes in versions
  * that do not encode it as a varint. */
-static inline bool read_length(struct reader *reader, const struct kl_field *field, size_t width,
-                               bool nullable, int64_t *length)
+static KL_FIELD_INLINE bool read_length(struct reader *reader, const struct kl_field *field,
+                                        size_t width, bool nullable, int64_t *length)
 {
     if (reader->flexible && !field->inflexible) {
         uint32_t length_plus_one;
@@ -98,8 +98,8 @@ static uint8_t *allocate(struct reader *reader, size_t size)
     return kl_arena_alloc(decoder->arena, size);
 }
 
-static bool read_slice(struct reader *reader, const struct kl_field *field, bool nullable,
-                       uint8_t *to)
+static KL_FIELD_INLINE bool read_slice(struct reader *reader, const struct kl_field *field,
+                                       bool nullable, uint8_t *to)
 {
     const bool is_string = field->type == KL_TYPE_STRING;
     int64_t size;
@@ -122,16 +122,15 @@ static bool read_slice(struct reader *reader, const struct kl_field *field, bool
     return true;
 }
 
-static inline bool read_item(struct reader *reader, const struct kl_field *field, bool nullable,
-                             uint8_t *to)
+static KL_FIELD_INLINE bool read_item(struct reader *reader, const struct kl_field *field,
+                                      bool nullable, uint8_t *to)
 {
     if (kl_field_is_fixed(field)) {
-        const size_t size = kl_field_item_size(field);
-        if (!have(reader, size)) {
+        if (!have(reader, kl_field_item_size(field))) {
             return false;
         }
-        kl_copy_fixed(field->type, to, reader->at);
-        reader->at += size;
+        const uint8_t *at = reader->at;
+        reader->at = at + kl_copy_fixed(field->type, to, at);
         return true;
     }
     return field->type == KL_TYPE_STRUCT ? read_struct(reader, field->layout, to)
@@ -208,7 +207,8 @@ static bool read_pointer(struct reader *reader, const struct kl_field *field, bo
     return true;
 }
 
-static inline bool read_field(struct reader *reader, const struct kl_field *field, uint8_t *base)
+static KL_FIELD_INLINE bool read_field(struct reader *reader, const struct kl_field *field,
+                                       uint8_t *base)
 {
     uint8_t *to = base + field->offset;
     const bool nullable = kl_versions_have(field->nullable, reader->version);

@@ -33,7 +33,6 @@ struct kl_field {
     uint8_t type; /* An enum kl_type. For an array, the type of its items. */
     bool is_array;
     bool is_pointer; /* A struct that may be null. */
-    bool is_error_code;
     bool inflexible;
 };
 
@@ -41,6 +40,9 @@ struct kl_layout {
     const void *defaults;
     /* The untagged fields in wire order, followed by the tagged fields in tag order. */
     const struct kl_field *fields;
+    /* The fields that are error codes, or arrays of structs with error codes at any depth. NULL
+     * ends the list. */
+    const struct kl_field *const *error_fields;
     uint16_t plain_count;
     uint16_t field_count;
     uint16_t size;
@@ -105,29 +107,29 @@ static inline size_t kl_field_item_size(const struct kl_field *field)
     return field->type == KL_TYPE_STRUCT ? field->layout->size : sizes[field->type];
 }
 
-/* Copies a fixed-size value from the wire to memory or back. The byte swap is the same in both
- * directions. */
-static inline void kl_copy_fixed(uint8_t type, uint8_t *to, const uint8_t *from)
+/* For what the codecs do once for each field, which takes less time than a call. */
+#define KL_FIELD_INLINE inline __attribute__((always_inline))
+
+/* Copies a fixed-size value from the wire to memory or back, and returns its size. The byte swap is
+ * the same in both directions. */
+static KL_FIELD_INLINE size_t kl_copy_fixed(uint8_t type, uint8_t *to, const uint8_t *from)
 {
-    switch (type) {
-    case KL_TYPE_BOOL:
-        *to = *from != 0;
-        break;
-    case KL_TYPE_I8:
-        *to = *from;
-        break;
-    case KL_TYPE_I16:
-    case KL_TYPE_U16:
-        memcpy(to, &(int16_t){ kl_load_i16(from) }, sizeof(int16_t));
-        break;
-    case KL_TYPE_I32:
+    if (type == KL_TYPE_I32) {
         memcpy(to, &(int32_t){ kl_load_i32(from) }, sizeof(int32_t));
-        break;
-    case KL_TYPE_I64:
-    case KL_TYPE_F64:
-        memcpy(to, &(int64_t){ kl_load_i64(from) }, sizeof(int64_t));
-        break;
-    default:
-        memcpy(to, from, sizeof(struct kl_uuid));
+        return sizeof(int32_t);
     }
+    if (type == KL_TYPE_I16 || type == KL_TYPE_U16) {
+        memcpy(to, &(int16_t){ kl_load_i16(from) }, sizeof(int16_t));
+        return sizeof(int16_t);
+    }
+    if (type == KL_TYPE_I64 || type == KL_TYPE_F64) {
+        memcpy(to, &(int64_t){ kl_load_i64(from) }, sizeof(int64_t));
+        return sizeof(int64_t);
+    }
+    if (type == KL_TYPE_UUID) {
+        memcpy(to, from, sizeof(struct kl_uuid));
+        return sizeof(struct kl_uuid);
+    }
+    *to = type == KL_TYPE_BOOL ? *from != 0 : *from;
+    return 1;
 }

@@ -107,10 +107,9 @@ struct error_walk {
 static void walk_errors(const struct error_walk *walk, const struct kl_layout *layout,
                         const uint8_t *base)
 {
-    for (size_t i = 0; i < layout->field_count; i++) {
-        const struct kl_field *field = &layout->fields[i];
-        const bool leads_to_errors = field->is_error_code || (field->is_array && field->layout);
-        if (!leads_to_errors || !kl_versions_have(field->versions, walk->version)) {
+    for (const struct kl_field *const *next = layout->error_fields; *next; next++) {
+        const struct kl_field *field = *next;
+        if (!kl_versions_have(field->versions, walk->version)) {
             continue;
         }
         if (field->is_array) {

@@ -52,6 +52,12 @@ def _min_wire_size(struct: Struct, version: int) -> int:
     return size
 
 
+def _has_error_codes(field: Field) -> bool:
+    if field.is_array:
+        return field.struct is not None and any(map(_has_error_codes, field.struct.fields))
+    return field.name.endswith("error_code") and field.type == "i16"
+
+
 def _row(field: Field, struct: Struct) -> str:
     parts = [
         f'.name = "{field.name}"',
@@ -66,8 +72,6 @@ def _row(field: Field, struct: Struct) -> str:
             parts.append(".is_pointer = true")
     if field.is_array:
         parts.append(".is_array = true")
-    if field.name.endswith("error_code") and field.type == "i16" and not field.is_array:
-        parts.append(".is_error_code = true")
     if field.inflexible:
         parts.append(".inflexible = true")
     if field.tag is not None:
@@ -80,6 +84,7 @@ def _layout(struct: Struct, message: Message) -> list[str]:
     plain = [field for field in struct.fields if field.tag is None]
     tagged = sorted((f for f in struct.fields if f.tag is not None), key=lambda f: f.tag or 0)
     least = min(_min_wire_size(struct, version) for version in message.versions)
+    errors = [f"&{name}_fields[{i}], " for i, f in enumerate(plain + tagged) if _has_error_codes(f)]
     return [
         f"const struct kl_{name} kl_{name}_defaults = {_defaults(struct) or '{ 0 }'};",
         f"static const struct kl_field {name}_fields[] = {{",
@@ -88,6 +93,7 @@ def _layout(struct: Struct, message: Message) -> list[str]:
         f"static const struct kl_layout {name}_layout = {{",
         f"    .size = sizeof(struct kl_{name}), .defaults = &kl_{name}_defaults,",
         f"    .fields = {name}_fields, .plain_count = {len(plain)},",
+        f"    .error_fields = (const struct kl_field *const[]){{ {''.join(errors)}NULL }},",
         f"    .field_count = {len(struct.fields)}, .min_wire_size = {max(least, 1)},",
         "};",
         "",

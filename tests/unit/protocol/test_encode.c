@@ -69,6 +69,28 @@ START_TEST(a_tagged_field_is_written_unless_it_holds_its_default)
 }
 END_TEST
 
+/* The sizes are on either side of those at which the field's size takes another byte. */
+START_TEST(a_tagged_field_of_any_size_is_read_back)
+{
+    static const size_t sizes[] = { 125, 126, 127, 128, 16381, 16382, 16383 };
+    char *text = kl_arena_alloc(&arena, sizes[_i]);
+    for (size_t i = 0; i < sizes[_i]; i++) {
+        text[i] = (char)('a' + (i % 26));
+    }
+    struct kl_fetch_request request = kl_fetch_request_defaults;
+    request.cluster_id = (struct kl_str){ text, sizes[_i] };
+    request.replica_state.replica_id = 7;
+    kl_encode(&out, &kl_fetch_schema.request, 15, &request);
+
+    struct kl_decoder decoder = { .rest = kl_buf_bytes(&out.buf), .arena = &arena };
+    struct kl_fetch_request decoded;
+    ck_assert(kl_decode(&decoder, &kl_fetch_schema.request, 15, &decoded));
+    ck_assert(kl_str_equal(decoded.cluster_id, request.cluster_id));
+    ck_assert_int_eq(decoded.replica_state.replica_id, 7);
+    ck_assert_uint_eq(decoder.rest.size, 0);
+}
+END_TEST
+
 START_TEST(a_null_tagged_struct_is_written_explicitly)
 {
     kl_encode(&out, &kl_consumer_group_member_metadata_value_schema, 0,
@@ -163,6 +185,7 @@ UNIT_CASE(encode, tc)
     tcase_add_test(tc, a_request_is_framed);
     tcase_add_test(tc, only_the_api_versions_reply_has_no_tags_in_its_header);
     tcase_add_test(tc, a_tagged_field_is_written_unless_it_holds_its_default);
+    tcase_add_loop_test(tc, a_tagged_field_of_any_size_is_read_back, 0, 7);
     tcase_add_test(tc, a_null_tagged_struct_is_written_explicitly);
     tcase_add_loop_test(tc, a_long_string_is_cut_between_characters, 3, 5);
     tcase_add_test(tc, an_extent_is_spliced_and_counted_in_the_frame);
