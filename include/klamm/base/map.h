@@ -24,6 +24,9 @@ uint64_t kl_hash(struct kl_bytes key);
 /* Frees the table, not the keys or values, and leaves the map empty. */
 void kl_map_fini(struct kl_map *map);
 
+/* Makes room for more entries, so that adding them does not rebuild the table. */
+void kl_map_reserve(struct kl_map *map, size_t more);
+
 /* Returns the key's value, or NULL if there is none. */
 void *kl_map_get(const struct kl_map *map, struct kl_bytes key);
 

@@ -289,8 +289,10 @@ struct kl_image {
     struct kl_tree controllers;  /* kl_node_image by id. */
     struct kl_tree topics;       /* kl_topic_image by name. */
     struct kl_tree topics_by_id; /* The same entries, ordered by id. */
-    struct kl_tree configs;      /* kl_config_image by resource type, then name. */
-    struct kl_tree quotas;       /* kl_quota_image by entity. */
+    /* The same entries again, by a hash of the name, which is faster to look up than the name. */
+    struct kl_tree topics_by_hash;
+    struct kl_tree configs; /* kl_config_image by resource type, then name. */
+    struct kl_tree quotas;  /* kl_quota_image by entity. */
     /* kl_acl_image by resource type, pattern type, name, principal, addresses and id. */
     struct kl_tree acls;
     struct kl_tree acls_by_id;        /* The same entries, ordered by id. */

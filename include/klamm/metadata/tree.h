@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "klamm/base/ref.h"
 
@@ -22,6 +23,9 @@ struct kl_tree {
     struct kl_tree_node *root;
     size_t count;
     int (*compare)(const void *a, const void *b); /* Orders two entries, like strcmp. */
+    /* May be NULL. Otherwise entries are ordered by this number, which depends only on the key, and
+     * compare only breaks ties. The nodes hold the numbers, so a search seldom reads an entry. */
+    uint64_t (*rank)(const void *entry);
 };
 
 /* Retaining an entry keeps it alive after its image is freed. Both functions accept NULL.
@@ -31,6 +35,15 @@ void kl_tree_entry_release(const void *entry);
 
 /* Returns the entry with probe's key, or NULL. Only the key fields of probe need to be set. */
 const void *kl_tree_get(const struct kl_tree *tree, const void *probe);
+
+/* Like kl_tree_get, for a tree in which different keys have different ranks. */
+const void *kl_tree_get_by_rank(const struct kl_tree *tree, uint64_t rank);
+
+/* A rank that keeps the order of signed numbers. */
+static inline uint64_t kl_tree_rank_of_i32(int32_t number)
+{
+    return (uint64_t)((int64_t)number - INT32_MIN);
+}
 
 /* Returns true only if the trees have the same contents. It may return false for equal contents
  * that were built separately, for example after loading a snapshot. */

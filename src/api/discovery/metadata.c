@@ -12,10 +12,11 @@
 #define FIRST_VERSION_WITH_LISTENER_ERROR 6
 #define FIRST_VERSION_WITH_LOOKUP_BY_ID 12
 
-/* A Metadata request in progress. The response's topics are first listed by name only. Their
- * partitions are filled in at the end, after any auto creation, from a single metadata image. */
+/* A Metadata request in progress. The response is from a single metadata image, so after a wait for
+ * auto creation every topic is described again. */
 struct lookup {
     struct kl_request *request;
+    const struct kl_image *image; /* Borrowed, like the parts of it that the response points to. */
     struct kl_metadata_response response;
 };
 
@@ -70,11 +71,13 @@ static void describe_partition(const struct kl_request *request, const struct kl
     }
 }
 
-static void describe_topic(const struct kl_request *request, const struct kl_image *image,
+/* topic is NULL if there is none with the name. */
+static void describe_topic(const struct lookup *lookup, const struct kl_topic_image *topic,
                            struct kl_metadata_response_topic *out)
 {
+    const struct kl_request *request = lookup->request;
     const struct kl_metadata_request *body = request->body;
-    if (out->error_code == KL_WIRE_TOPIC_AUTHORIZATION_FAILED || !out->name.data) {
+    if (out->error_code == KL_WIRE_TOPIC_AUTHORIZATION_FAILED) {
         return;
     }
     out->is_internal = kl_topic_is_internal(out->name);
@@ -82,7 +85,6 @@ static void describe_topic(const struct kl_request *request, const struct kl_ima
         out->topic_authorized_operations =
             kl_request_authorized_operations(request, KL_RESOURCE_TOPIC, out->name);
     }
-    const struct kl_topic_image *topic = kl_image_topic(image, out->name);
     if (!topic) {
         if (out->error_code == KL_WIRE_NONE) {
             out->error_code = KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
@@ -94,7 +96,7 @@ static void describe_topic(const struct kl_request *request, const struct kl_ima
     out->partitions = kl_metadata_response_partition_array(request->arena, topic->partitions.count);
     struct kl_metadata_response_partition *next = out->partitions.items;
     KL_TREE_EACH(struct kl_partition_image, partition, &topic->partitions) {
-        describe_partition(request, image, partition, next++);
+        describe_partition(request, lookup->image, partition, next++);
     }
 }
 
@@ -152,16 +154,11 @@ static bool should_redirect_by_closing(const struct lookup *lookup)
     return hosts_any;
 }
 
-static void finish(void *arg)
+static void finish(struct lookup *lookup)
 {
-    struct lookup *lookup = arg;
     struct kl_request *request = lookup->request;
     const struct kl_metadata_request *body = request->body;
-    const struct kl_image *image = kl_request_image(request);
-    describe_brokers(lookup, image);
-    KL_EACH(topic, lookup->response.topics) {
-        describe_topic(request, image, topic);
-    }
+    describe_brokers(lookup, lookup->image);
     if (body->topics.count > 0 && should_redirect_by_closing(lookup)) {
         kl_request_close_connection(request,
                                     "this broker is cut off, so the client should ask another");
@@ -173,13 +170,30 @@ static void finish(void *arg)
     kl_request_finish(request, &lookup->response);
 }
 
+static void on_creation_ended(void *arg)
+{
+    struct lookup *lookup = arg;
+    lookup->image = kl_request_image(lookup->request);
+    KL_EACH(topic, lookup->response.topics) {
+        topic->topic_id = (struct kl_uuid){ 0 };
+        topic->partitions.count = 0;
+        describe_topic(lookup, kl_image_topic(lookup->image, topic->name), topic);
+    }
+    finish(lookup);
+}
+
+static void add_existing_topic(struct lookup *lookup, const struct kl_topic_image *topic)
+{
+    describe_topic(lookup, topic, add_topic(lookup, topic->name, topic->id, KL_WIRE_NONE));
+}
+
 static void add_all_topics(struct lookup *lookup)
 {
     const struct kl_request *request = lookup->request;
-    KL_TREE_EACH(struct kl_topic_image, topic, &kl_request_image(request)->topics) {
+    KL_TREE_EACH(struct kl_topic_image, topic, &lookup->image->topics) {
         if (kl_request_authorize_unlogged(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC,
                                           topic->name)) {
-            add_topic(lookup, topic->name, topic->id, KL_WIRE_NONE);
+            add_existing_topic(lookup, topic);
         }
     }
 }
@@ -187,11 +201,11 @@ static void add_all_topics(struct lookup *lookup)
 static void add_topic_by_id(struct lookup *lookup, struct kl_uuid id)
 {
     const struct kl_request *request = lookup->request;
-    const struct kl_topic_image *topic = kl_image_topic_by_id(kl_request_image(request), id);
+    const struct kl_topic_image *topic = kl_image_topic_by_id(lookup->image, id);
     if (!topic) {
         add_topic(lookup, KL_STR_NULL, id, KL_WIRE_UNKNOWN_TOPIC_ID);
     } else if (kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, topic->name)) {
-        add_topic(lookup, topic->name, id, KL_WIRE_NONE);
+        add_existing_topic(lookup, topic);
     } else {
         add_topic(lookup, KL_STR_NULL, id, KL_WIRE_TOPIC_AUTHORIZATION_FAILED);
     }
@@ -211,14 +225,15 @@ static bool may_create(const struct kl_request *request, struct kl_str name)
            kl_request_authorize(request, KL_ACL_CREATE, KL_RESOURCE_TOPIC, name);
 }
 
-/* Authorises a topic and looks it up. Returns UNKNOWN_TOPIC_OR_PARTITION only for a missing topic
- * with a valid name, which the client may create if auto creation applies. */
-static enum kl_wire_error check_name(const struct kl_request *request, struct kl_str name)
+/* Authorises a topic. Returns UNKNOWN_TOPIC_OR_PARTITION only for a missing topic with
+ * a valid name, which the client may create if auto creation applies. */
+static enum kl_wire_error check_name(const struct kl_request *request, struct kl_str name,
+                                     bool exists)
 {
     if (!kl_request_authorize(request, KL_ACL_DESCRIBE, KL_RESOURCE_TOPIC, name)) {
         return KL_WIRE_TOPIC_AUTHORIZATION_FAILED;
     }
-    if (kl_image_topic(kl_request_image(request), name)) {
+    if (exists) {
         return KL_WIRE_NONE;
     }
     if (wants_creation(request) && !may_create(request, name)) {
@@ -228,12 +243,20 @@ static enum kl_wire_error check_name(const struct kl_request *request, struct kl
                                      : KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION;
 }
 
+static void add_topic_by_name(struct lookup *lookup, struct kl_str name)
+{
+    const struct kl_topic_image *topic = kl_image_topic(lookup->image, name);
+    const enum kl_wire_error error = check_name(lookup->request, name, topic != NULL);
+    describe_topic(lookup, topic, add_topic(lookup, name, (struct kl_uuid){ 0 }, error));
+}
+
 /* As in Kafka, if any topic in the request has an id, all are looked up by id and the names are
  * ignored. */
 static void add_listed_topics(struct lookup *lookup, bool by_id)
 {
     const struct kl_metadata_request *body = lookup->request->body;
     struct kl_map seen = { 0 };
+    kl_map_reserve(&seen, body->topics.count);
     KL_EACH(asked, body->topics) {
         const struct kl_bytes key =
             by_id ? KL_BYTES_OF(asked->topic_id) : kl_str_bytes(asked->name);
@@ -241,8 +264,7 @@ static void add_listed_topics(struct lookup *lookup, bool by_id)
             continue;
         }
         if (!by_id) {
-            add_topic(lookup, asked->name, asked->topic_id,
-                      check_name(lookup->request, asked->name));
+            add_topic_by_name(lookup, asked->name);
         } else if (!kl_uuid_is_zero(asked->topic_id)) {
             add_topic_by_id(lookup, asked->topic_id);
         }
@@ -265,7 +287,11 @@ void kl_api_metadata(struct kl_request *request)
 {
     const struct kl_metadata_request *body = request->body;
     struct lookup *lookup = kl_arena_alloc(request->arena, sizeof(*lookup));
-    *lookup = (struct lookup){ .request = request, .response = kl_metadata_response_defaults };
+    *lookup = (struct lookup){
+        .request = request,
+        .image = kl_request_image(request),
+        .response = kl_metadata_response_defaults,
+    };
 
     if (body->topics.is_null || (request->version == 0 && body->topics.count == 0)) {
         add_all_topics(lookup);
@@ -284,7 +310,7 @@ void kl_api_metadata(struct kl_request *request)
     }
     add_listed_topics(lookup, has_id);
     if (!wants_creation(request) ||
-        !kl_api_auto_create_topics(request, lookup->response.topics, finish, lookup)) {
+        !kl_api_auto_create_topics(request, lookup->response.topics, on_creation_ended, lookup)) {
         finish(lookup);
     }
 }

@@ -107,12 +107,13 @@ static void insert(struct kl_map *map, struct kl_map_slot entry)
     map->count++;
 }
 
-/* Sizes the table for its live entries, which drops the tombstones and may shrink it. */
-static void rebuild(struct kl_map *map)
+/* Sizes the table for its live entries and some more, which drops the tombstones and may shrink
+ * it. */
+static void rebuild(struct kl_map *map, size_t more)
 {
     const struct kl_map old = *map;
     size_t capacity = MIN_CAPACITY;
-    while (capacity < (old.count + 1) * 2) {
+    while (capacity < (old.count + more) * 2) {
         capacity *= 2;
     }
     *map = (struct kl_map){
@@ -125,6 +126,13 @@ static void rebuild(struct kl_map *map)
         }
     }
     free(old.slots);
+}
+
+void kl_map_reserve(struct kl_map *map, size_t more)
+{
+    if ((map->used + more) * 4 > map->capacity * 3) {
+        rebuild(map, more);
+    }
 }
 
 void kl_map_fini(struct kl_map *map)
@@ -149,9 +157,7 @@ void *kl_map_put(struct kl_map *map, struct kl_bytes key, void *value)
         *slot = entry;
         return replaced;
     }
-    if ((map->used + 1) * 4 > map->capacity * 3) {
-        rebuild(map);
-    }
+    kl_map_reserve(map, 1);
     insert(map, entry);
     return NULL;
 }

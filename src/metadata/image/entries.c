@@ -136,6 +136,11 @@ static int compare_partitions(const void *a, const void *b)
                           ((const struct kl_partition_image *)b)->index);
 }
 
+static uint64_t rank_partition(const void *entry)
+{
+    return kl_tree_rank_of_i32(((const struct kl_partition_image *)entry)->index);
+}
+
 static void topic_fini(void *entry)
 {
     kl_tree_fini(&((struct kl_topic_image *)entry)->partitions);
@@ -149,6 +154,7 @@ struct kl_topic_image *kl_topic_image_new(const struct kl_topic_image *source)
     copy_str_to_tail(&tail, &topic->name);
     topic->partitions = kl_tree_share(&source->partitions);
     topic->partitions.compare = compare_partitions;
+    topic->partitions.rank = rank_partition;
     return topic;
 }
 

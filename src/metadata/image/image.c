@@ -8,6 +8,8 @@
 #include "image/entries.h"
 #include "image/voters.h"
 #include "klamm/base/alloc.h"
+#include "klamm/base/endian.h"
+#include "klamm/base/map.h"
 #include "klamm/base/rcu.h"
 #include "klamm/base/vec.h"
 
@@ -103,21 +105,50 @@ static int compare_tokens(const void *left, const void *right)
     return kl_str_compare(a->id, b->id);
 }
 
+static uint64_t rank_node(const void *entry)
+{
+    return kl_tree_rank_of_i32(((const struct kl_node_image *)entry)->id);
+}
+
+static uint64_t rank_topic_id(const void *entry)
+{
+    return (uint64_t)kl_load_i64(((const struct kl_topic_image *)entry)->id.bytes);
+}
+
+static uint64_t hash_topic_name(const void *entry)
+{
+    return kl_hash(kl_str_bytes(((const struct kl_topic_image *)entry)->name));
+}
+
+/* The two types and the start of the name, in the order of compare_acl_resources. */
+static uint64_t rank_acl_resource(const void *entry)
+{
+    const struct kl_acl_image *acl = entry;
+    uint64_t rank = (uint64_t)(acl->resource_type - INT8_MIN) << 8;
+    rank |= (uint64_t)(acl->pattern_type - INT8_MIN);
+    for (size_t i = 0; i < sizeof(rank) - 2; i++) {
+        rank = rank << 8 | (i < acl->resource_name.size ? (uint8_t)acl->resource_name.data[i] : 0U);
+    }
+    return rank;
+}
+
 static const struct section {
     size_t offset;
     int (*compare)(const void *a, const void *b);
+    uint64_t (*rank)(const void *entry);
 } sections[] = {
-    { offsetof(struct kl_image, features), compare_features },
-    { offsetof(struct kl_image, brokers), compare_nodes },
-    { offsetof(struct kl_image, controllers), compare_nodes },
-    { offsetof(struct kl_image, topics), compare_topic_names },
-    { offsetof(struct kl_image, topics_by_id), compare_topic_ids },
-    { offsetof(struct kl_image, configs), compare_configs },
-    { offsetof(struct kl_image, quotas), compare_quotas },
-    { offsetof(struct kl_image, acls), compare_acl_resources },
-    { offsetof(struct kl_image, acls_by_id), compare_acl_ids },
-    { offsetof(struct kl_image, scram_credentials), compare_scram_credentials },
-    { offsetof(struct kl_image, delegation_tokens), compare_tokens },
+    { offsetof(struct kl_image, features), compare_features, NULL },
+    { offsetof(struct kl_image, brokers), compare_nodes, rank_node },
+    { offsetof(struct kl_image, controllers), compare_nodes, rank_node },
+    { offsetof(struct kl_image, topics), compare_topic_names, NULL },
+    { offsetof(struct kl_image, topics_by_id), compare_topic_ids, rank_topic_id },
+    { offsetof(struct kl_image, topics_by_hash), compare_topic_names, hash_topic_name },
+    { offsetof(struct kl_image, configs), compare_configs, NULL },
+    { offsetof(struct kl_image, quotas), compare_quotas, NULL },
+    { offsetof(struct kl_image, acls), compare_acl_resources, rank_acl_resource },
+    { offsetof(struct kl_image, acls_by_id), compare_acl_ids, NULL },
+    { offsetof(struct kl_image, scram_credentials), compare_scram_credentials, NULL },
+    { offsetof(struct kl_image, delegation_tokens), compare_tokens, NULL },
 };
 
 static struct kl_tree *section_of(const struct kl_image *image, size_t index)
@@ -134,6 +165,7 @@ const struct kl_image *kl_image_new_empty(void)
     image->timestamp_ms = -1;
     for (size_t i = 0; i < KL_COUNT_OF(sections); i++) {
         section_of(image, i)->compare = sections[i].compare;
+        section_of(image, i)->rank = sections[i].rank;
     }
     return image;
 }
@@ -206,17 +238,17 @@ int16_t kl_image_feature_level(const struct kl_image *image, struct kl_str name)
 
 const struct kl_node_image *kl_image_broker(const struct kl_image *image, int32_t id)
 {
-    return kl_tree_get(&image->brokers, &(struct kl_node_image){ .id = id });
+    return kl_tree_get_by_rank(&image->brokers, kl_tree_rank_of_i32(id));
 }
 
 const struct kl_node_image *kl_image_controller(const struct kl_image *image, int32_t id)
 {
-    return kl_tree_get(&image->controllers, &(struct kl_node_image){ .id = id });
+    return kl_tree_get_by_rank(&image->controllers, kl_tree_rank_of_i32(id));
 }
 
 const struct kl_topic_image *kl_image_topic(const struct kl_image *image, struct kl_str name)
 {
-    return kl_tree_get(&image->topics, &(struct kl_topic_image){ .name = name });
+    return kl_tree_get(&image->topics_by_hash, &(struct kl_topic_image){ .name = name });
 }
 
 const struct kl_topic_image *kl_image_topic_by_id(const struct kl_image *image, struct kl_uuid id)

@@ -72,7 +72,7 @@ struct kl_uuid kl_partition_image_directory(const struct kl_partition_image *par
 const struct kl_partition_image *kl_topic_image_partition(const struct kl_topic_image *topic,
                                                           int32_t index)
 {
-    return kl_tree_get(&topic->partitions, &(struct kl_partition_image){ .index = index });
+    return kl_tree_get_by_rank(&topic->partitions, kl_tree_rank_of_i32(index));
 }
 
 struct kl_str kl_config_image_get(const struct kl_config_image *config, struct kl_str name)

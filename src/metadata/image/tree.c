@@ -13,6 +13,7 @@ enum side {
 struct kl_tree_node {
     struct kl_ref ref;
     int height;
+    uint64_t rank;
     struct kl_tree_node *children[2];
     const void *entry;
 };
@@ -89,6 +90,7 @@ static struct kl_tree_node *make_exclusive(struct kl_tree_node **link)
     copy->height = shared->height;
     copy->children[LEFT] = retain(shared->children[LEFT]);
     copy->children[RIGHT] = retain(shared->children[RIGHT]);
+    copy->rank = shared->rank;
     copy->entry = shared->entry;
     kl_tree_entry_retain(copy->entry);
     release(shared);
@@ -125,6 +127,26 @@ static void rebalance(struct kl_tree_node **link)
     rotate(link, side);
 }
 
+/* An entry or a probe, with its rank. */
+struct key {
+    const void *entry;
+    uint64_t rank;
+};
+
+static struct key key_of(const struct kl_tree *tree, const void *entry)
+{
+    return (struct key){ entry, entry && tree->rank ? tree->rank(entry) : 0 };
+}
+
+static inline int compare(const struct kl_tree *tree, struct key key,
+                          const struct kl_tree_node *node)
+{
+    if (key.rank == node->rank) {
+        return tree->compare(key.entry, node->entry);
+    }
+    return key.rank > node->rank ? 1 : -1;
+}
+
 /* The child pointers on the path from the root to a node. Every node on the path is unshared. */
 struct link_path {
     size_t depth;
@@ -139,15 +161,15 @@ static struct kl_tree_node **step(struct link_path *link_path, struct kl_tree_no
     return &make_exclusive(link)->children[side];
 }
 
-/* Returns the link that points to probe's entry, or the empty link where that entry would be
+/* Returns the link that points to key's entry, or the empty link where that entry would be
  * inserted. */
-static struct kl_tree_node **descend(struct kl_tree *tree, const void *probe,
+static struct kl_tree_node **descend(struct kl_tree *tree, struct key key,
                                      struct link_path *link_path)
 {
     struct kl_tree_node **link = &tree->root;
     link_path->depth = 0;
     while (*link) {
-        const int order = tree->compare(probe, (*link)->entry);
+        const int order = compare(tree, key, *link);
         if (order == 0) {
             break;
         }
@@ -166,7 +188,8 @@ static void rebalance_path(struct link_path *link_path)
 void kl_tree_put(struct kl_tree *tree, const void *entry)
 {
     struct link_path link_path;
-    struct kl_tree_node **link = descend(tree, entry, &link_path);
+    const struct key key = key_of(tree, entry);
+    struct kl_tree_node **link = descend(tree, key, &link_path);
     if (*link) {
         struct kl_tree_node *node = make_exclusive(link);
         kl_tree_entry_release(node->entry);
@@ -176,6 +199,7 @@ void kl_tree_put(struct kl_tree *tree, const void *entry)
     struct kl_tree_node *leaf = KL_NEW(struct kl_tree_node);
     kl_ref_init(&leaf->ref);
     leaf->height = 1;
+    leaf->rank = key.rank;
     leaf->entry = entry;
     *link = leaf;
     tree->count++;
@@ -189,7 +213,7 @@ bool kl_tree_remove(struct kl_tree *tree, const void *probe)
         return false;
     }
     struct link_path link_path;
-    struct kl_tree_node **link = descend(tree, probe, &link_path);
+    struct kl_tree_node **link = descend(tree, key_of(tree, probe), &link_path);
     KL_ASSERT(*link);
     struct kl_tree_node *found = make_exclusive(link);
     const void *removed = found->entry;
@@ -200,6 +224,7 @@ bool kl_tree_remove(struct kl_tree *tree, const void *probe)
             link = step(&link_path, link, LEFT);
         }
         found->entry = make_exclusive(link)->entry;
+        found->rank = (*link)->rank;
     }
     struct kl_tree_node *unlinked = *link;
     *link = unlinked->children[unlinked->children[LEFT] ? LEFT : RIGHT];
@@ -223,9 +248,25 @@ void kl_tree_fini(struct kl_tree *tree)
     tree->count = 0;
 }
 
+/* Returns the highest node with this rank in a subtree, or NULL. */
+static const struct kl_tree_node *find_rank(const struct kl_tree_node *node, uint64_t rank)
+{
+    while (node && node->rank != rank) {
+        node = node->children[rank > node->rank ? RIGHT : LEFT];
+    }
+    return node;
+}
+
+const void *kl_tree_get_by_rank(const struct kl_tree *tree, uint64_t rank)
+{
+    const struct kl_tree_node *node = find_rank(tree->root, rank);
+    return node ? node->entry : NULL;
+}
+
 const void *kl_tree_get(const struct kl_tree *tree, const void *probe)
 {
-    for (const struct kl_tree_node *node = tree->root; node;) {
+    const uint64_t rank = key_of(tree, probe).rank;
+    for (const struct kl_tree_node *node = tree->root; (node = find_rank(node, rank)) != NULL;) {
         const int order = tree->compare(probe, node->entry);
         if (order == 0) {
             return node->entry;
@@ -245,9 +286,10 @@ static const void *current(const struct kl_tree_cursor *cursor)
 const void *kl_tree_seek(struct kl_tree_cursor *cursor, const struct kl_tree *tree,
                          const void *probe)
 {
+    const struct key key = key_of(tree, probe);
     cursor->depth = 0;
     for (const struct kl_tree_node *node = tree->root; node;) {
-        if (probe && tree->compare(probe, node->entry) > 0) {
+        if (probe && compare(tree, key, node) > 0) {
             node = node->children[RIGHT];
         } else {
             cursor->path[cursor->depth++] = node;
@@ -311,7 +353,8 @@ void kl_tree_diff(const struct kl_tree *before, const struct kl_tree *after,
         }
         int order = a ? -1 : 1;
         if (a && b) {
-            order = a == b ? 0 : after->compare(a, b);
+            order =
+                a == b ? 0 : compare(after, key_of(after, a), new.after.path[new.after.depth - 1]);
         }
         a = order <= 0 ? take_entry(&old) : NULL;
         b = order >= 0 ? take_entry(&new) : NULL;

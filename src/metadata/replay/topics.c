@@ -9,6 +9,8 @@ static void put_topic(struct kl_image *image, const struct kl_topic_image *topic
 {
     kl_tree_entry_retain(topic);
     kl_tree_put(&image->topics, topic);
+    kl_tree_entry_retain(topic);
+    kl_tree_put(&image->topics_by_hash, topic);
     kl_tree_put(&image->topics_by_id, topic);
 }
 
@@ -94,6 +96,7 @@ enum kl_status kl_apply_remove_topic(const struct kl_replay_context *context, co
     }
     remove_configs(context->image, topic->name);
     kl_tree_remove(&context->image->topics, topic);
+    kl_tree_remove(&context->image->topics_by_hash, topic);
     kl_tree_remove(&context->image->topics_by_id,
                    &(struct kl_topic_image){ .id = record->topic_id });
     return KL_OK;

@@ -20,6 +20,12 @@ static int compare(const void *a, const void *b)
     return ((const struct item *)a)->key - ((const struct item *)b)->key;
 }
 
+/* Neighbouring keys tie, so that both the ranks and the comparison decide the order. */
+static uint64_t rank(const void *entry)
+{
+    return (uint64_t)((const struct item *)entry)->key / 5;
+}
+
 static void count_free(void *entry)
 {
     (void)entry;
@@ -86,7 +92,7 @@ START_TEST(old_versions_stay_as_they_were_and_a_diff_leads_from_one_to_another)
     struct kl_rng rng = unit_rng();
     struct version versions[6];
     for (size_t i = 0; i < KL_COUNT_OF(versions); i++) {
-        versions[i] = (struct version){ .tree.compare = compare };
+        versions[i] = (struct version){ .tree = { .compare = compare, .rank = _i ? rank : NULL } };
     }
     for (int round = 0; round < 400; round++) {
         struct version *source = &versions[kl_rng_below(&rng, KL_COUNT_OF(versions))];
@@ -142,6 +148,7 @@ END_TEST
 
 UNIT_CASE(tree, tc)
 {
-    tcase_add_test(tc, old_versions_stay_as_they_were_and_a_diff_leads_from_one_to_another);
+    tcase_add_loop_test(tc, old_versions_stay_as_they_were_and_a_diff_leads_from_one_to_another, 0,
+                        2);
     tcase_add_test(tc, a_change_to_a_large_tree_takes_few_comparisons);
 }
