@@ -130,12 +130,18 @@ void kl_group_charge(struct kl_group_shard *shard, size_t *charged_bytes, size_t
     *charged_bytes = charge;
 }
 
+int64_t kl_group_free_bytes(const struct kl_coordinator_context *context)
+{
+    const struct kl_group_shard *shard = context->state;
+    return kl_config_long(context->config, KL_SET_KLAMM_GROUP_MAX_MEMORY_BYTES) -
+           atomic_load_explicit(&shard->memory->used_bytes, memory_order_relaxed);
+}
+
 bool kl_group_may_grow(const struct kl_coordinator_context *context,
                        enum kl_group_allocation allocation, size_t size_bytes)
 {
-    const struct kl_group_shard *shard = context->state;
     const int64_t limit = kl_config_long(context->config, KL_SET_KLAMM_GROUP_MAX_MEMORY_BYTES);
-    const int64_t used = atomic_load_explicit(&shard->memory->used_bytes, memory_order_relaxed);
+    const int64_t used = limit - kl_group_free_bytes(context);
     const int64_t allowance = allocation == KL_ALLOCATION_GROWTH ? limit / 4 : 0;
     if (used + (int64_t)size_bytes - allowance <= limit) {
         return true;

@@ -84,6 +84,9 @@ enum kl_group_allocation {
 
 #define KL_GROUP_MEMORY_MESSAGE "The broker's groups have reached klamm.group.max.memory.bytes."
 
+/* What is left of klamm.group.max.memory.bytes. It may be negative. */
+int64_t kl_group_free_bytes(const struct kl_coordinator_context *context);
+
 /* Whether a request may allocate size_bytes more within klamm.group.max.memory.bytes. Logs a
  * refusal. Replay does not check this, because everything in the log must be loaded. */
 bool kl_group_may_grow(const struct kl_coordinator_context *context,

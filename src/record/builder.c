@@ -6,30 +6,28 @@
 
 #define MAX_VARINT_BYTES 10
 
-struct varint {
-    uint8_t data[MAX_VARINT_BYTES];
-    uint8_t size;
-};
+/* A count of zero. */
+static const struct kl_bytes no_headers = { (const uint8_t[]){ 0 }, 1 };
 
-static struct varint zigzag(int64_t value)
+/* Stores a zigzag varint, and returns its end. */
+static inline uint8_t *store_varint(uint8_t *at, int64_t value)
 {
-    struct varint encoded = { 0 };
     uint64_t raw = ((uint64_t)value << 1) ^ (uint64_t)(value >> 63);
     for (; raw >= 0x80; raw >>= 7) {
-        encoded.data[encoded.size++] = (uint8_t)(raw | 0x80);
+        *at++ = (uint8_t)(raw | 0x80);
     }
-    encoded.data[encoded.size++] = (uint8_t)raw;
-    return encoded;
+    *at = (uint8_t)raw;
+    return at + 1;
 }
 
-static struct varint length_of(struct kl_bytes field)
+static int64_t length_of(struct kl_bytes field)
 {
-    return zigzag(field.data ? (int64_t)field.size : -1);
+    return field.data ? (int64_t)field.size : -1;
 }
 
-static struct kl_bytes bytes_of(const struct varint *varint)
+static struct kl_bytes between(const uint8_t *start, const uint8_t *end)
 {
-    return (struct kl_bytes){ varint->data, varint->size };
+    return (struct kl_bytes){ start, (size_t)(end - start) };
 }
 
 static void put(struct kl_batch_builder *builder, struct kl_bytes bytes)
@@ -77,28 +75,25 @@ void kl_batch_builder_add(struct kl_batch_builder *builder, const struct kl_reco
     header->last_offset_delta = KL_MAX(header->last_offset_delta, (int32_t)offset_delta);
     header->max_timestamp = KL_MAX(header->max_timestamp, record->timestamp);
 
-    const struct varint zero = zigzag(0);
-    const struct varint timestamp =
-        zigzag((int64_t)((uint64_t)record->timestamp - (uint64_t)header->base_timestamp));
-    const struct varint offset = zigzag(offset_delta);
-    const struct varint key_length = length_of(record->key);
-    const struct varint value_length = length_of(record->value);
+    uint8_t before_key[1 + (3 * MAX_VARINT_BYTES)];
+    uint8_t before_value[MAX_VARINT_BYTES];
+    uint8_t length[MAX_VARINT_BYTES];
+    uint8_t *at = store_varint(before_key, 0); /* The attributes. */
+    at =
+        store_varint(at, (int64_t)((uint64_t)record->timestamp - (uint64_t)header->base_timestamp));
+    at = store_varint(at, offset_delta);
     const struct kl_bytes parts[] = {
-        bytes_of(&zero), /* The attributes. */
-        bytes_of(&timestamp),
-        bytes_of(&offset),
-        bytes_of(&key_length),
+        between(before_key, store_varint(at, length_of(record->key))),
         record->key,
-        bytes_of(&value_length),
+        between(before_value, store_varint(before_value, length_of(record->value))),
         record->value,
-        record->headers.data ? record->headers : bytes_of(&zero),
+        record->headers.data ? record->headers : no_headers,
     };
     size_t size = 0;
     for (size_t i = 0; i < KL_COUNT_OF(parts); i++) {
         size += parts[i].size;
     }
-    const struct varint length = zigzag((int64_t)size);
-    put(builder, bytes_of(&length));
+    put(builder, between(length, store_varint(length, (int64_t)size)));
     for (size_t i = 0; i < KL_COUNT_OF(parts); i++) {
         put(builder, parts[i]);
     }
@@ -119,8 +114,8 @@ void kl_batch_builder_append(struct kl_batch_builder *builder, int64_t timestamp
 
 static void append_varint(struct kl_buf *out, int64_t value)
 {
-    const struct varint varint = zigzag(value);
-    kl_buf_append(out, varint.data, varint.size);
+    const uint8_t *end = store_varint(kl_buf_reserve(out, MAX_VARINT_BYTES), value);
+    out->size = (size_t)(end - out->data);
 }
 
 void kl_record_headers_extend(struct kl_buf *out, struct kl_bytes headers,

@@ -42,9 +42,12 @@ static enum kl_wire_error check_change(const struct kl_coordinator_context *cont
 static bool has_memory(const struct kl_coordinator_context *context, const struct kl_group *group,
                        const struct kl_commit_call *call, const struct kl_offset_change *change)
 {
+    const size_t size = sizeof(struct kl_partition_offsets) + change->metadata.size;
+    if ((int64_t)size <= kl_group_free_bytes(context)) {
+        return true;
+    }
     const struct kl_partition_offsets *partition =
         kl_offsets_find(group, change->topic, change->partition);
-    const size_t size = sizeof(*partition) + change->metadata.size;
     if (!partition) {
         return kl_group_may_grow(
             context, call->generation < 0 ? KL_ALLOCATION_NEW : KL_ALLOCATION_GROWTH, size);
