@@ -104,12 +104,18 @@ int32_t kl_request_authorized_operations(const struct kl_request *request,
         [KL_RESOURCE_CLUSTER] = BIT(CREATE) | BIT(ALTER) | BIT(DESCRIBE) | BIT(CLUSTER_ACTION) |
                                 BIT(DESCRIBE_CONFIGS) | BIT(ALTER_CONFIGS) | BIT(IDEMPOTENT_WRITE),
     };
-    int32_t allowed = 0;
-    for (int operation = 0; operation < KL_ACL_OPERATION_COUNT; operation++) {
-        if ((applicable[type] & 1 << operation) &&
-            kl_request_authorize_unlogged(request, operation, type, name)) {
-            allowed |= 1 << operation;
+    const struct kl_authorizer *authorizer = request->services->authorizer;
+    if (!authorizer) {
+        return applicable[type];
+    }
+    const struct kl_acl_action action = action_of(request, KL_ACL_DESCRIBE, type, name);
+    uint32_t allowed =
+        kl_authorizer_allowed_operations(authorizer, kl_request_image(request), &action);
+    if (is_granted_to_brokers(&action)) {
+        for (int operation = 0; operation < KL_ACL_OPERATION_COUNT; operation++) {
+            allowed |= (uint32_t)kl_request_authorize_unlogged(request, operation, type, name)
+                       << operation;
         }
     }
-    return allowed;
+    return (int32_t)(allowed & (uint32_t)applicable[type]);
 }

@@ -36,6 +36,12 @@ enum kl_authorization_result kl_authorizer_authorize(const struct kl_authorizer 
                                                      const struct kl_image *image,
                                                      const struct kl_acl_action *action);
 
+/* Returns the bit 1 << operation for each operation that kl_authorizer_authorize would allow, at
+ * the cost of one such call. action->operation is ignored. */
+uint32_t kl_authorizer_allowed_operations(const struct kl_authorizer *authorizer,
+                                          const struct kl_image *image,
+                                          const struct kl_acl_action *action);
+
 /* Whether the operation is allowed on at least one resource of the type; action->name is ignored.
  * It may scan every ACL of that resource type. */
 bool kl_authorizer_authorize_by_resource_type(const struct kl_authorizer *authorizer,

@@ -7,6 +7,7 @@
 #include "klamm/security/acl.h"
 
 #define ANY_USER KL_STR("User:*")
+#define BIT(operation) (UINT32_C(1) << (operation))
 
 struct kl_authorizer {
     bool allows_without_acls;
@@ -60,27 +61,27 @@ static bool is_super_user(const struct kl_authorizer *authorizer,
 
 /* An ALLOW of Read, Write, Delete or Alter implies Describe, and an ALLOW of AlterConfigs implies
  * DescribeConfigs. A DENY implies no other operation. */
-static bool covers_operation(const struct kl_acl_image *acl, enum kl_acl_operation wanted)
+static uint32_t covered_operations(const struct kl_acl_image *acl)
 {
-    const enum kl_acl_operation granted = (enum kl_acl_operation)acl->operation;
-    if (granted == wanted || granted == KL_ACL_ALL) {
-        return true;
+    if (acl->operation == KL_ACL_ALL) {
+        return UINT32_MAX;
     }
+    const bool is_known = acl->operation >= 0 && acl->operation < KL_ACL_OPERATION_COUNT;
+    const uint32_t own = is_known ? BIT(acl->operation) : 0;
     if (acl->permission_type != KL_PERMISSION_ALLOW) {
-        return false;
+        return own;
     }
-    if (wanted == KL_ACL_DESCRIBE) {
-        return granted == KL_ACL_READ || granted == KL_ACL_WRITE || granted == KL_ACL_DELETE ||
-               granted == KL_ACL_ALTER;
+    if (own & (BIT(KL_ACL_READ) | BIT(KL_ACL_WRITE) | BIT(KL_ACL_DELETE) | BIT(KL_ACL_ALTER))) {
+        return own | BIT(KL_ACL_DESCRIBE);
     }
-    return wanted == KL_ACL_DESCRIBE_CONFIGS && granted == KL_ACL_ALTER_CONFIGS;
+    return own == BIT(KL_ACL_ALTER_CONFIGS) ? own | BIT(KL_ACL_DESCRIBE_CONFIGS) : own;
 }
 
 /* Whether the ACL matches the action's operation, principal and host. The resource is not
  * checked. */
 static bool applies(const struct kl_acl_image *acl, const struct kl_acl_action *action)
 {
-    return covers_operation(acl, action->operation) &&
+    return (covered_operations(acl) & BIT(action->operation)) &&
            (is_principal(acl->principal, &action->principal) ||
             kl_str_equal(acl->principal, ANY_USER)) &&
            kl_acl_host_covers(acl->host, action->host);
@@ -90,8 +91,9 @@ struct search {
     const struct kl_tree *acls;
     const struct kl_acl_action *action;
     bool has_acls; /* Some ACL matches the resource, for any principal. */
-    bool is_allowed;
-    bool is_denied;
+    /* A bit for each operation that a matching ACL covers. */
+    uint32_t allowed;
+    uint32_t denied;
 };
 
 static bool has_same_types(const struct kl_acl_image *acl, const struct kl_acl_image *probe)
@@ -124,9 +126,9 @@ static void match_principal(struct search *search, const struct kl_acl_image *pa
         const int order = kl_ip_range_compare(&acl->addresses, &probe.addresses);
         if (order > 0) {
             probe.addresses = (struct kl_ip_range){ .prefix_bits = prefix_bits + 1 };
-        } else if (order == 0 && applies(acl, search->action)) {
-            search->is_allowed |= acl->permission_type == KL_PERMISSION_ALLOW;
-            search->is_denied |= acl->permission_type != KL_PERMISSION_ALLOW;
+        } else if (order == 0 && kl_acl_host_covers(acl->host, search->action->host)) {
+            const bool allows = acl->permission_type == KL_PERMISSION_ALLOW;
+            *(allows ? &search->allowed : &search->denied) |= covered_operations(acl);
         }
         acl = order == 0 ? kl_tree_next(&cursor) : kl_tree_seek(&cursor, search->acls, &probe);
     }
@@ -197,6 +199,24 @@ static void match_prefixes(struct search *search, struct kl_str name)
     }
 }
 
+static struct search match_resource(const struct kl_authorizer *authorizer,
+                                    const struct kl_image *image,
+                                    const struct kl_acl_action *action)
+{
+    struct search search = { .acls = &image->acls, .action = action };
+    match_literal(&search, action->name);
+    match_literal(&search, KL_STR(KL_ACL_WILDCARD));
+    match_prefixes(&search, action->name);
+    /* Whoever may create or describe a user's delegation tokens can log in as that user, and so
+     * pass every ACL that does exist. Those resources are therefore never open. */
+    const bool grants_identity =
+        action->type == KL_RESOURCE_USER || action->type == KL_RESOURCE_DELEGATION_TOKEN;
+    if (!search.has_acls && authorizer->allows_without_acls && !grants_identity) {
+        search.allowed = UINT32_MAX;
+    }
+    return search;
+}
+
 enum kl_authorization_result kl_authorizer_authorize(const struct kl_authorizer *authorizer,
                                                      const struct kl_image *image,
                                                      const struct kl_acl_action *action)
@@ -207,19 +227,25 @@ enum kl_authorization_result kl_authorizer_authorize(const struct kl_authorizer 
     if (image->metadata_version == 0) {
         return KL_DENIED_UNTIL_LOADED;
     }
-    struct search search = { .acls = &image->acls, .action = action };
-    match_literal(&search, action->name);
-    match_literal(&search, KL_STR(KL_ACL_WILDCARD));
-    match_prefixes(&search, action->name);
-    if (search.is_denied) {
+    const struct search search = match_resource(authorizer, image, action);
+    if (search.denied & BIT(action->operation)) {
         return KL_DENIED_BY_ACL;
     }
-    /* Whoever may create or describe a user's delegation tokens can log in as that user, and so
-     * pass every ACL that does exist. Those resources are therefore never open. */
-    const bool grants_identity =
-        action->type == KL_RESOURCE_USER || action->type == KL_RESOURCE_DELEGATION_TOKEN;
-    const bool is_open = !search.has_acls && authorizer->allows_without_acls && !grants_identity;
-    return search.is_allowed || is_open ? KL_ALLOWED : KL_DENIED_BY_DEFAULT;
+    return search.allowed & BIT(action->operation) ? KL_ALLOWED : KL_DENIED_BY_DEFAULT;
+}
+
+uint32_t kl_authorizer_allowed_operations(const struct kl_authorizer *authorizer,
+                                          const struct kl_image *image,
+                                          const struct kl_acl_action *action)
+{
+    if (is_super_user(authorizer, &action->principal)) {
+        return UINT32_MAX;
+    }
+    if (image->metadata_version == 0) {
+        return 0;
+    }
+    const struct search search = match_resource(authorizer, image, action);
+    return search.allowed & ~search.denied;
 }
 
 /* Whether the ACL allows the action on at least one resource name that no DENY ACL matches. */
@@ -235,7 +261,7 @@ static bool allows_some_resource(const struct kl_image *image, const struct kl_a
     if (acl->pattern_type == KL_PATTERN_LITERAL) {
         match_literal(&search, acl->resource_name);
     }
-    return !search.is_denied;
+    return !(search.denied & BIT(action->operation));
 }
 
 bool kl_authorizer_authorize_by_resource_type(const struct kl_authorizer *authorizer,

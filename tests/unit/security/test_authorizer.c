@@ -56,7 +56,11 @@ static struct kl_acl_action ask(const char *user, enum kl_acl_operation operatio
 static bool may(const char *user, enum kl_acl_operation operation, const char *topic)
 {
     const struct kl_acl_action access = ask(user, operation, topic);
-    return kl_authorizer_authorize(authorizer, image_now(), &access) == KL_ALLOWED;
+    const bool is_allowed = kl_authorizer_authorize(authorizer, image_now(), &access) == KL_ALLOWED;
+    const struct kl_acl_action other = ask(user, KL_ACL_CREATE, topic);
+    const uint32_t operations = kl_authorizer_allowed_operations(authorizer, image_now(), &other);
+    ck_assert_int_eq(operations >> operation & 1, is_allowed);
+    return is_allowed;
 }
 
 static bool may_write_any(const char *user)
