@@ -31,8 +31,13 @@ struct kl_config_entries {
     size_t count;
 };
 
-/* Every topic config, with overrides laid over the broker's settings. */
+/* Every config of a topic that overrides none of the broker's settings. */
+struct kl_config_entries kl_config_describe_topic_defaults(const struct kl_config *config,
+                                                           struct kl_arena *arena);
+
+/* Every topic config, with overrides laid over those defaults. The result points into them. */
 struct kl_config_entries kl_config_describe_topic(const struct kl_config *config,
+                                                  struct kl_config_entries defaults,
                                                   struct kl_properties overrides,
                                                   struct kl_arena *arena);
 

@@ -17,7 +17,8 @@ struct describer {
     const struct kl_config *config;
     const struct kl_image *image;
     struct kl_map repeats;
-    struct kl_arena scratch; /* Emptied after each resource. */
+    struct kl_config_entries topic_defaults; /* Empty until the first topic. */
+    struct kl_arena scratch;                 /* Emptied after each resource. */
 };
 
 static struct kl_api_error check_name(const struct describer *describer, int8_t type,
@@ -70,7 +71,12 @@ static struct kl_config_entries find_entries(struct describer *describer, int8_t
     const struct kl_properties stored =
         kl_config_image_properties(kl_image_config(describer->image, type, name), arena);
     if (type == KL_CONFIGS_OF_TOPIC) {
-        return kl_config_describe_topic(describer->config, stored, arena);
+        if (describer->topic_defaults.count == 0) {
+            describer->topic_defaults =
+                kl_config_describe_topic_defaults(describer->config, describer->request->arena);
+        }
+        return kl_config_describe_topic(describer->config, describer->topic_defaults, stored,
+                                        arena);
     }
     if (type == KL_CONFIGS_OF_GROUP) {
         return kl_group_config_describe(describer->config, stored, arena);

@@ -74,11 +74,18 @@ static struct kl_config_entry finish_entry(struct kl_config_entry entry,
     return entry;
 }
 
-static struct kl_config_entry topic_entry(const struct kl_config *config, enum kl_setting id,
-                                          struct kl_str name, const struct kl_property *own,
-                                          struct kl_arena *arena)
+/* Null if topics cannot override the setting. */
+static struct kl_str topic_name_of(enum kl_setting id)
 {
     const struct kl_setting_row *row = kl_setting_row(id);
+    return kl_str_from(row->topic_only ? row->name : row->topic_name);
+}
+
+static struct kl_config_entry topic_entry(const struct kl_config *config, enum kl_setting id,
+                                          const struct kl_property *own, struct kl_arena *arena)
+{
+    const struct kl_setting_row *row = kl_setting_row(id);
+    const struct kl_str name = topic_name_of(id);
     struct kl_config_entry entry = {
         .name = name,
         .value = kl_str_from(kl_config_text(config, id)),
@@ -99,9 +106,8 @@ static struct kl_config_entry topic_entry(const struct kl_config *config, enum k
     return finish_entry(entry, layers, count, arena);
 }
 
-struct kl_config_entries kl_config_describe_topic(const struct kl_config *config,
-                                                  struct kl_properties overrides,
-                                                  struct kl_arena *arena)
+struct kl_config_entries kl_config_describe_topic_defaults(const struct kl_config *config,
+                                                           struct kl_arena *arena)
 {
     size_t count = 0;
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
@@ -110,12 +116,34 @@ struct kl_config_entries kl_config_describe_topic(const struct kl_config *config
     struct kl_config_entry *entries = KL_ARENA_ARRAY(arena, struct kl_config_entry, count);
     count = 0;
     for (enum kl_setting id = KL_SET_NONE + 1; id < KL_SET_COUNT; id++) {
-        const struct kl_setting_row *row = kl_setting_row(id);
-        const struct kl_str name = kl_str_from(row->topic_only ? row->name : row->topic_name);
-        const struct kl_property *own = name.data ? kl_properties_find(overrides, name) : NULL;
-        if (own || (name.data && !row->internal)) {
-            entries[count++] = topic_entry(config, id, name, own, arena);
+        if (topic_name_of(id).data && !kl_setting_row(id)->internal) {
+            entries[count++] = topic_entry(config, id, NULL, arena);
         }
+    }
+    return (struct kl_config_entries){ entries, count };
+}
+
+struct kl_config_entries kl_config_describe_topic(const struct kl_config *config,
+                                                  struct kl_config_entries defaults,
+                                                  struct kl_properties overrides,
+                                                  struct kl_arena *arena)
+{
+    size_t count = defaults.count;
+    struct kl_config_entry *entries =
+        kl_arena_alloc(arena, (count + overrides.count) * sizeof(*entries));
+    memcpy(entries, defaults.items, count * sizeof(*entries));
+    KL_EACH(own, overrides) {
+        const enum kl_setting id = kl_setting_find_topic(own->key);
+        if (id == KL_SET_NONE) {
+            continue;
+        }
+        /* An internal config is not among the defaults, and is added at the end. */
+        size_t at = 0;
+        while (at < count && !kl_str_equal(entries[at].name, own->key)) {
+            at++;
+        }
+        entries[at] = topic_entry(config, id, own, arena);
+        count = KL_MAX(count, at + 1);
     }
     return (struct kl_config_entries){ entries, count };
 }

@@ -24,6 +24,7 @@ struct creation {
     struct kl_operation *op;
     bool may_create_any;
     size_t descriptions_left;
+    struct kl_config_entries topic_defaults; /* Empty until a topic is described. */
     /* The described configs, shared by all topics that override none. */
     struct kl_create_topics_response_config_array default_configs;
 };
@@ -155,9 +156,13 @@ static struct kl_create_topics_response_config_array describe(struct creation *c
         return creation->default_configs;
     }
     struct kl_operation *op = creation->op;
+    const struct kl_config *config = kl_effective_config(op);
+    if (creation->topic_defaults.count == 0) {
+        creation->topic_defaults = kl_config_describe_topic_defaults(config, op->arena);
+    }
     struct kl_arena scratch = { 0 };
     const struct kl_config_entries entries =
-        kl_config_describe_topic(kl_effective_config(op), configs, &scratch);
+        kl_config_describe_topic(config, creation->topic_defaults, configs, &scratch);
     const struct kl_create_topics_response_config_array described =
         kl_create_topics_response_config_array(op->arena, entries.count);
     for (size_t i = 0; i < entries.count; i++) {

@@ -114,7 +114,8 @@ static bool apply_overrides(const struct kl_config *base, struct kl_properties p
     is_allowed |= fuzz_is_ok(kl_group_config_validate(base, properties, &error), &error);
     const struct kl_topic_config topic = kl_topic_config_resolve(base, properties);
     KL_ASSERT(topic.segment_bytes > 0 && topic.min_insync_replicas > 0 && topic.segment_ms > 0);
-    check_secrecy(kl_config_describe_topic(base, properties, arena));
+    check_secrecy(kl_config_describe_topic(base, kl_config_describe_topic_defaults(base, arena),
+                                           properties, arena));
     check_secrecy(kl_group_config_describe(base, properties, arena));
     return is_allowed;
 }

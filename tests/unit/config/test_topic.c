@@ -49,7 +49,7 @@ START_TEST(what_is_described_can_be_copied_to_another_topic)
 {
     struct kl_config *config = kl_config_from_text("");
     struct kl_arena arena = { 0 };
-    struct kl_config_entries entries = kl_config_describe_topic(config, properties(""), &arena);
+    struct kl_config_entries entries = kl_config_describe_topic_defaults(config, &arena);
     ck_assert_uint_ge(entries.count, 37);
     KL_EACH(entry, entries) {
         const struct kl_property copy = { .key = entry->name, .value = entry->value };
@@ -66,7 +66,8 @@ START_TEST(the_source_tells_what_was_set_even_to_its_default)
     struct kl_config *config = kl_config_from_text("log.segment.bytes=1073741824");
     struct kl_arena arena = { 0 };
     struct kl_config_entries entries =
-        kl_config_describe_topic(config, properties("cleanup.policy=delete"), &arena);
+        kl_config_describe_topic(config, kl_config_describe_topic_defaults(config, &arena),
+                                 properties("cleanup.policy=delete"), &arena);
     ck_assert_int_eq(find_entry(entries, "cleanup.policy")->source, KL_SOURCE_TOPIC);
     ck_assert_text(find_entry(entries, "cleanup.policy")->layers.items[1].name,
                    "log.cleanup.policy");
