@@ -5,6 +5,7 @@ import errno
 import pytest
 
 from support.admin import wait_for_partition
+from support.client import EARLIEST
 from support.disk import FaultyDisk
 from support.errors import Error
 from support.load import Load, assert_replicas_identical
@@ -96,6 +97,32 @@ def test_a_failed_removal_fails_that_directory(disk, topic):
     topics = [{"name": topic, "partitions": [partition]}]
     disk.node.connect().call("delete_records", 2, topics=topics, timeout_ms=30000)
     assert_only_the_second_failed(disk, topic)
+
+
+def test_delete_records_raises_every_start_before_it_waits_for_a_checkpoint(new_broker, topic):
+    disk = FaultyDisk(new_broker(start=False))
+    client, indexes = disk.node.start().connect(), range(20)
+    client.create_topic(topic, len(indexes))
+    for index in indexes:
+        assert client.produce(topic, [b"old", b"new"], index).error_code == Error.NONE
+
+    def starts():
+        with disk.node.connect() as other:
+            return {other.list_offset(topic, EARLIEST, index).offset for index in indexes}
+
+    disk.hold("rename", "*log-start-offset-checkpoint*")
+    partitions = [{"partition_index": index, "offset": 2} for index in indexes]
+    topics = [{"name": topic, "partitions": partitions}]
+    client.send("delete_records", 2, topics=topics, timeout_ms=60000)
+    wait_until(lambda: starts() == {2}, "the log start offsets to rise")
+    assert not client.is_readable()
+    disk.clear_rules()
+    results = client.receive().topics[0].partitions
+    assert {(result.error_code, result.low_watermark) for result in results} == {(Error.NONE, 2)}
+    # The segments are tiny, so they are left for retention.
+    assert all((disk.dirs[0] / f"{topic}-{i}" / f"{0:020}.log").exists() for i in indexes)
+    disk.node.restart(kill=True).connect().wait_for_topic(topic)
+    assert starts() == {2}
 
 
 @pytest.mark.parametrize(("step", "source"), [("sync", 0), ("read", 1)])

@@ -8,6 +8,7 @@
 
 #include "klamm/base/clock.h"
 #include "klamm/base/logging.h"
+#include "klamm/log/delete_records.h"
 #include "klamm/metrics/metrics.h"
 #include "partition/internal.h"
 #include "partition/keep_truncated.h"
@@ -315,7 +316,8 @@ enum kl_status kl_log_apply_retention(struct kl_log *log, int64_t now_ms, struct
     return kl_log_dir_report(log->dir, status, error);
 }
 
-enum kl_status kl_log_delete_before(struct kl_log *log, int64_t offset, struct kl_error *error)
+static enum kl_status delete_before(struct kl_log *log, int64_t offset, bool frees_segments,
+                                    struct kl_error *error)
 {
     struct kl_error own_error;
     error = error ? error : &own_error;
@@ -333,9 +335,11 @@ enum kl_status kl_log_delete_before(struct kl_log *log, int64_t offset, struct k
     }
 
     /* Delete the segments first, because on a full disk that makes room for the checkpoint. */
-    const int64_t now_ms = kl_wall_ms();
-    KL_TRY(kl_log_apply_retention(log, now_ms, error));
-    kl_log_dir_run_deletions(log->dir, now_ms);
+    if (frees_segments) {
+        const int64_t now_ms = kl_wall_ms();
+        KL_TRY(kl_log_apply_retention(log, now_ms, error));
+        kl_log_dir_run_deletions(log->dir, now_ms);
+    }
     if (log->is_metadata) {
         return KL_OK;
     }
@@ -344,4 +348,20 @@ enum kl_status kl_log_delete_before(struct kl_log *log, int64_t offset, struct k
     return status == KL_NO_SPACE && kl_log_dir_release_reserve(log->dir)
                ? kl_log_dir_write_checkpoints(log->dir, start, error)
                : status;
+}
+
+enum kl_status kl_log_delete_before(struct kl_log *log, int64_t offset, struct kl_error *error)
+{
+    return delete_before(log, offset, true, error);
+}
+
+enum kl_status kl_log_delete_records(struct kl_log *log, int64_t offset, struct kl_error *error)
+{
+    pthread_mutex_lock(&log->mutex);
+    /* With the default segment.bytes, that is under 1 MiB. */
+    const bool is_nearly_empty =
+        log->segments.count == 1 && !log->config.is_tiered &&
+        kl_log_active_segment(log)->size < log->config.segment_bytes / 1024;
+    pthread_mutex_unlock(&log->mutex);
+    return delete_before(log, offset, !is_nearly_empty || kl_log_dir_is_full(log->dir), error);
 }

@@ -3,6 +3,7 @@
 
 #include "klamm/base/alloc.h"
 #include "klamm/base/logging.h"
+#include "klamm/log/delete_records.h"
 #include "klamm/replica/remote_tier.h"
 #include "partition/internal.h"
 
@@ -70,20 +71,37 @@ static void on_expired(struct kl_timer *timer)
     finish(deletion);
 }
 
+/* Raises the log start offset in memory, ahead of the job that makes it durable. The checkpoint
+ * file covers the whole directory, so the first jobs of a request then write it for all of the
+ * request's partitions. */
+static void raise_start(struct deletion *deletion)
+{
+    struct kl_log *log = kl_partition_log(deletion->partition, as_leader, &deletion->error);
+    if (!log) {
+        return;
+    }
+    const int64_t high_watermark = kl_log_offsets(log).high_watermark;
+    if (deletion->offset == HIGH_WATERMARK) {
+        deletion->offset = high_watermark;
+    }
+    if (deletion->offset >= 0 && deletion->offset <= high_watermark) {
+        kl_log_raise_start(log, deletion->offset);
+    }
+}
+
 static void delete_locally(struct kl_job *job)
 {
     struct deletion *deletion = KL_CONTAINER_OF(job, struct deletion, job);
     struct kl_partition *partition = deletion->partition;
-    struct kl_log *log = kl_partition_log(partition, as_leader, &deletion->error);
+    struct kl_log *log = deletion->error == KL_WIRE_NONE
+                             ? kl_partition_log(partition, as_leader, &deletion->error)
+                             : NULL;
     if (!log) {
         return;
     }
-    if (deletion->offset == HIGH_WATERMARK) {
-        deletion->offset = kl_log_offsets(log).high_watermark;
-    }
     struct kl_error error;
     const enum kl_status status =
-        deletion->offset < 0 ? KL_INVALID : kl_log_delete_before(log, deletion->offset, &error);
+        deletion->offset < 0 ? KL_INVALID : kl_log_delete_records(log, deletion->offset, &error);
     if (status == KL_INVALID) {
         deletion->error = KL_WIRE_OFFSET_OUT_OF_RANGE;
     } else if (status == KL_CLOSED) {
@@ -130,5 +148,6 @@ void kl_partition_delete_records(struct kl_partition *partition, int64_t offset,
     };
     kl_timer_init(&deletion->timer, loop, on_expired);
     kl_partition_retain(partition);
+    raise_start(deletion);
     kl_executor_submit(kl_partition_executor(partition, KL_DISK_SYNCS), &deletion->job, loop);
 }

@@ -14,7 +14,7 @@ from support.errors import Error
 from support.migration import kafka_cluster
 from support.records import Record, build_batch
 from support.replicas import move_leader, wait_for_isr
-from support.storage import delete_records, reconnect
+from support.storage import SMALL_SEGMENTS, delete_records, reconnect
 from support.util import WAIT_SECONDS, unique, wait_until
 
 LIMIT = "klamm.max.producer.states"
@@ -101,7 +101,7 @@ def test_a_producer_of_old_records_outlives_their_deletion_and_a_restart(new_bro
     expiry = {"producer.id.expiration.check.interval.ms": 10}
     broker = new_broker(expiry)
     client = broker.connect()
-    client.create_topic(topic, config={"retention.ms": -1})
+    client.create_topic(topic, config=SMALL_SEGMENTS | {"retention.ms": -1})
     batch = batch_of(0, timestamp=int(time.time() * 1000) - 30 * 86_400_000)
     assert client.produce(topic, batch).base_offset == 0
     delete_records(client, topic, 1)
