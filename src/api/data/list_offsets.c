@@ -11,8 +11,10 @@
 #define CONSUMER_REPLICA_ID (-1)
 #define DEBUGGING_REPLICA_ID (-2)
 
-/* For each request, so that one with many partitions cannot fill an executor's queue. */
-#define MAX_RUNNING_SEARCHES 4
+/* For each request, so that one with many partitions cannot fill an executor's queue. A search of
+ * a tiered log counts as several, because it may go on to the store, whose queue is short. */
+#define MAX_RUNNING_SEARCHES 32
+#define TIERED_SEARCH_WEIGHT 8
 
 /* One partition of the request. */
 struct lookup {
@@ -22,6 +24,7 @@ struct lookup {
     const struct kl_list_offsets_request_partition *query;
     struct kl_list_offsets_response_partition *reply;
     struct kl_partition_state state; /* From before the lookup. */
+    size_t weight;                   /* What its search adds to running_count. */
 };
 
 struct listing {
@@ -129,7 +132,7 @@ static void on_searched(void *arg, enum kl_wire_error error, struct kl_timed_off
     if (error == KL_WIRE_NONE) {
         answer(lookup, found);
     }
-    lookup->listing->running_count--;
+    lookup->listing->running_count -= lookup->weight;
     proceed(lookup->listing);
 }
 
@@ -139,7 +142,9 @@ static void proceed(struct listing *listing)
     while (listing->searches && listing->running_count < MAX_RUNNING_SEARCHES) {
         struct lookup *lookup = listing->searches;
         listing->searches = lookup->next;
-        if (lookup->reply->error_code == KL_WIRE_NONE && begin_lookup(lookup)) {
+        struct kl_log *log =
+            lookup->reply->error_code == KL_WIRE_NONE ? begin_lookup(lookup) : NULL;
+        if (log) {
             const struct kl_time_search search = {
                 .partition = lookup->partition,
                 .wants_max = lookup->query->timestamp == KL_OFFSET_MAX_TIMESTAMP,
@@ -147,7 +152,8 @@ static void proceed(struct listing *listing)
                 .bound = bound_of(listing->request->body),
                 .remote_deadline_ms = listing->remote_deadline_ms,
             };
-            listing->running_count++;
+            lookup->weight = kl_log_is_tiered(log) ? TIERED_SEARCH_WEIGHT : 1;
+            listing->running_count += lookup->weight;
             kl_partition_find_time(&search, on_searched, lookup);
         }
         kl_partition_release(lookup->partition);
@@ -194,7 +200,7 @@ static void list_partition(struct listing *listing, const struct kl_found_topic 
     if (!partition || is_repeated(listing, partition, reply)) {
         return;
     }
-    struct lookup lookup = { listing->searches, listing, partition, query, reply, { 0 } };
+    struct lookup lookup = { listing->searches, listing, partition, query, reply, { 0 }, 0 };
     if (!is_supported(query->timestamp, listing->request->version)) {
         reply->error_code = KL_WIRE_UNSUPPORTED_VERSION;
     } else if (query->timestamp >= 0 || query->timestamp == KL_OFFSET_MAX_TIMESTAMP) {
