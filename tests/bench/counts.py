@@ -1,9 +1,9 @@
 """Counts a broker's mutex acquisitions, with locks.c, and its system calls, with strace."""
 
 import collections
-import dataclasses
 import itertools
 import re
+from typing import NamedTuple
 
 from bench.measure import LIBRARIES
 
@@ -20,8 +20,7 @@ _HAND_OFF = re.compile(
 )
 
 
-@dataclasses.dataclass
-class Counts:
+class Counts(NamedTuple):
     busiest_shared_mutex: float
     hand_offs: float
     system_calls: float
