@@ -22,3 +22,4 @@ test('log', executable('test_log',
 # The Python tests build these for themselves. They are named here for the linter.
 shared_module('disk_shim', '../../support/disk/shim.c', build_by_default: false)
 shared_module('disk_slow', '../../support/disk/slow.c', build_by_default: false)
+shared_module('disk_old_kernel', '../../support/disk/old_kernel.c', build_by_default: false)
