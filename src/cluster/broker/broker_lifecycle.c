@@ -360,6 +360,13 @@ void kl_broker_lifecycle_on_image(struct kl_broker_lifecycle *lifecycle)
         return;
     }
     const struct kl_node_image *own = kl_image_broker(image, context->node->id);
+    /* The controller unregisters a decommissioned broker as soon as its controlled shutdown has
+     * been approved, which may be before the process has ended. */
+    if (!own && lifecycle->heartbeat.want_shut_down) {
+        lifecycle->state = LIFECYCLE_SHUTDOWN_APPROVED;
+        finish_shutdown(lifecycle, true);
+        return;
+    }
     if (!own || !kl_uuid_equal(own->incarnation_id, lifecycle->registration.incarnation_id)) {
         kl_cluster_context_fail(context, "broker %d was %s", context->node->id,
                                 own ? "registered by another process with the same node.id"
