@@ -13,7 +13,7 @@ from support.errors import Error
 from support.groups import ConsumerMember
 from support.util import unique, wait_until
 
-PARTITIONS_PER_TOPIC, REPLICAS, LINES_PER_UNIT = 4, 2, 1000
+PARTITIONS_PER_TOPIC, REPLICAS, LINES_PER_UNIT = 4, 2, 600
 HOUR_MS = 3_600_000
 CONFIG = (
     AUTHORIZER

@@ -35,6 +35,8 @@ from support.wire import decode_response, encode_request, frame
 
 TOPIC = "bench"
 CONFIG = PROMPT_DELETION | {"log.cleaner.backoff.ms": 20, "auto.leader.rebalance.enable": False}
+# Klamm's defaults. After SIGKILL, Kafka waits for its old session to expire, by default for 9 s.
+SHORT_SESSIONS = {"broker.session.timeout.ms": 3000, "broker.heartbeat.interval.ms": 500}
 RECORDS_PER_BATCH = 64
 OFFSETS_PER_GROUP, COMMITS_PER_OFFSET = 100, 4
 
@@ -320,7 +322,7 @@ def bare_copy(cluster, megabytes, rounds):
 
 # Each row's function, its larger size, what that counts, and the titles of its steps.
 ROWS = {
-    "restart": (restart, 3000, "partitions", "Clean stop", "Start", "Start after SIGKILL"),
+    "restart": (restart, 2000, "partitions", "Clean stop", "Start", "Start after SIGKILL"),
     "recovery": (recovery, 2000, "MB", "Start after SIGKILL"),
     "offsets": (offsets, 700_000, "committed offsets", "Start"),
     "compaction": (functools.partial(compaction, "none"), 2_000_000, "records", "Compaction"),
@@ -331,7 +333,7 @@ ROWS = {
         "Compaction",
     ),
     "topics": (topics, 3000, "partitions", "Creation", "Deletion"),
-    "leaders": (leaders, 1500, "leaders", "Controlled shutdown", "Preferred election"),
+    "leaders": (leaders, 1000, "leaders", "Controlled shutdown", "Preferred election"),
     "move": (move, 1000, "MB", "Move between directories"),
 }
 FLOORS = {"move": bare_copy}
@@ -339,7 +341,9 @@ RESTARTS_THE_BROKER = {"restart", "recovery", "offsets"}
 
 
 def new_cluster(manager, kind, name):
-    options = default_options(kind, CONFIG)
+    options = default_options(
+        kind, CONFIG | (SHORT_SESSIONS if name in RESTARTS_THE_BROKER else {})
+    )
     cluster = manager.cluster(2 if name == "leaders" else 1, start=False, **options)
     if name == "move":
         cluster[1].config["log.dirs"] = f"{cluster[1].data_dir},{cluster[1].directory / 'second'}"

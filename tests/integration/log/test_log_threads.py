@@ -102,10 +102,10 @@ def test_the_threads_share_the_rate_limit(new_broker, topic):
     set_config(broker, "log.cleaner.threads", 4)
     wait_for_rounds(broker, 4)
     seconds = time.monotonic() - began
-    # Of the eight reads, the first may be paid for by the idle time before it.
+    # Each thread reads twice, and its first read may be paid for by the idle time before it.
     read_bytes = broker.metrics().value("klamm_log_compaction_read_bytes_total")
     assert read_bytes > rate
-    assert seconds >= read_bytes * 7 / 8 / rate
+    assert seconds >= read_bytes / 2 / rate
 
 
 def test_a_broker_stops_while_rounds_wait_for_threads_and_for_the_rate_limit(new_broker, topic):
