@@ -167,6 +167,16 @@ void kl_cleaner_release_memory(struct kl_log_dir *dir, int64_t size_bytes)
     kl_log_manager_wake(kl_log_dir_manager(dir));
 }
 
+void kl_cleaner_begin_io(struct kl_log_manager *manager)
+{
+    struct kl_cleaner_budget *budget = kl_log_manager_cleaner_budget(manager);
+    pthread_mutex_lock(&budget->mutex);
+    if (budget->allowed_bytes >= budget->charged_bytes) {
+        budget->allowed_ns = kl_monotonic_ns();
+    }
+    pthread_mutex_unlock(&budget->mutex);
+}
+
 enum kl_status kl_cleaner_throttle(struct kl_log_manager *manager, size_t size)
 {
     struct kl_cleaner_budget *budget = kl_log_manager_cleaner_budget(manager);

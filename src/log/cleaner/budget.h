@@ -36,5 +36,8 @@ struct kl_cleaner_memory_shares kl_cleaner_memory_shares(struct kl_log_manager *
 KL_MUST_USE enum kl_status kl_cleaner_acquire_memory(struct kl_log_dir *dir, int64_t size_bytes);
 void kl_cleaner_release_memory(struct kl_log_dir *dir, int64_t size_bytes);
 
+/* Call at the start of a round, so that the idle time before it does not pay for its I/O. */
+void kl_cleaner_begin_io(struct kl_log_manager *manager);
+
 /* Counts size bytes of I/O, and sleeps as long as log.cleaner.io.max.bytes.per.second requires. */
 KL_MUST_USE enum kl_status kl_cleaner_throttle(struct kl_log_manager *manager, size_t size);

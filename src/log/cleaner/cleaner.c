@@ -138,6 +138,7 @@ enum kl_status kl_cleaner_run(struct kl_cleaner_round *round)
 {
     round->last_horizon_ms = -1;
     round->lowest_held_offset = INT64_MAX;
+    kl_cleaner_begin_io(kl_log_manager_of(round->log));
     const enum kl_status status = run(round);
     free_offset_map(round);
     KL_MAP_EACH(int64_t, producer_id, &round->open_txns) {
