@@ -319,7 +319,7 @@ struct conn {
 
 static int served_count;
 
-/* Takes longer than the new-connection queue's minimum time slice. */
+/* Takes longer than the longest time slice. */
 static void serve(void *arg, unsigned events)
 {
     struct conn *conn = arg;
@@ -328,7 +328,7 @@ static void serve(void *arg, unsigned events)
     conn->events = events;
     conn->served_count++;
     served_count++;
-    usleep(1000);
+    usleep(11000);
 }
 
 static void add_conn(struct kl_new_conn_queue *queue, struct conn *conn, int fd)

@@ -119,29 +119,41 @@ START_TEST(a_tail_read_reads_no_file_and_a_cold_one_waits_for_a_worker)
 }
 END_TEST
 
-START_TEST(a_sequential_reader_reads_the_index_once_for_each_search)
+/* Counts the index reads of a reader that has already made its first read, at offset. */
+static int count_sequential_index_reads(int64_t offset)
 {
-    fixture_init(&fixture);
-    fixture.config.segment_bytes = 64 * KL_MIB;
-    fixture.config.index_interval_bytes = 0;
-    fixture_open(&fixture);
-    fixture_fill(&fixture, 9000);
-    fixture_restart(&fixture, true);
-    struct kl_read_request read = { .offset = 3000,
-                                    .max_bytes = 100 * FIXTURE_BATCH_BYTES,
+    struct kl_read_request read = { .offset = offset,
+                                    .max_bytes = 10 * FIXTURE_BATCH_BYTES,
                                     .may_block = true };
     struct fault index_reads = { KL_STEP_READ, ".index", 0 };
-    const int read_count = 20;
-    for (int i = 0; i <= read_count; i++) {
+    for (int i = 0; i <= 20; i++) {
         struct kl_read_result result;
         ck_assert_ok(kl_log_read(fixture.log, &read, &result, NULL));
-        ck_assert_int_eq(result.next_offset, read.offset + 100);
+        ck_assert_int_eq(result.next_offset, read.offset + 10);
         read.offset = result.next_offset;
         kl_read_result_fini(&result);
         fixture_inject(&fixture, &index_reads);
     }
     fixture_inject(&fixture, NULL);
-    ck_assert_int_eq(index_reads.hits, 2 * read_count);
+    return index_reads.hits;
+}
+
+/* The count itself depends on whether the file system has RWF_NOWAIT. So the test compares it with
+ * that of an index which is small enough to be read whole. */
+START_TEST(a_sequential_reader_reads_a_large_index_no_more_often_than_a_small_one)
+{
+    fixture_init(&fixture);
+    fixture.config.segment_bytes = 64 * KL_MIB;
+    fixture.config.index_interval_bytes = 0;
+    fixture_open(&fixture);
+    fixture_fill(&fixture, 240);
+    fixture_restart(&fixture, true);
+    const int small_count = count_sequential_index_reads(10);
+    ck_assert_int_gt(small_count, 0);
+
+    fixture_fill(&fixture, 9000);
+    fixture_restart(&fixture, true);
+    ck_assert_int_eq(count_sequential_index_reads(3000), small_count);
 }
 END_TEST
 
@@ -382,7 +394,7 @@ UNIT_CASE(read, tc)
     tcase_add_loop_test(tc, only_offsets_outside_the_log_are_out_of_range, 0, 2);
     tcase_add_loop_test(tc, following_next_offset_gives_each_batch_once, 0, 2);
     tcase_add_test(tc, a_tail_read_reads_no_file_and_a_cold_one_waits_for_a_worker);
-    tcase_add_test(tc, a_sequential_reader_reads_the_index_once_for_each_search);
+    tcase_add_test(tc, a_sequential_reader_reads_a_large_index_no_more_often_than_a_small_one);
     tcase_add_loop_test(tc, a_timestamp_lookup_finds_a_record_inside_a_compressed_batch, 0,
                         KL_COMPRESSION_COUNT);
     tcase_add_loop_test(tc, the_largest_time_is_sought_between_the_start_and_the_bound, 0, 2);
