@@ -26,6 +26,7 @@ from bench.report import Comparison, new_parser
 from support.records import build_batch
 
 BATCH_COUNT, BATCHES_PER_FETCH = 32768, 64
+FETCH_COUNT = BATCH_COUNT // BATCHES_PER_FETCH
 PRODUCERS, TURNS, PAUSE = 4, 3000, 0.0005
 MAX_P99_RATIO = 2
 
@@ -35,8 +36,9 @@ class Backlog:
         self._node, self._topic = node, traffic.new_topic(node)
         batch = build_batch(traffic.BULK)
         traffic.fill(node, self._topic, batch, BATCH_COUNT)
-        self._offsets = [n * len(traffic.BULK) for n in range(0, BATCH_COUNT, BATCHES_PER_FETCH)]
+        offsets = [n * len(traffic.BULK) for n in range(0, BATCH_COUNT, BATCHES_PER_FETCH)]
         self._fetch_bytes = len(batch) * BATCHES_PER_FETCH
+        self._frames = traffic.fetch_frames(self._topic, offsets, self._fetch_bytes)
         self._drop_pages()
 
     def _drop_pages(self):
@@ -45,29 +47,31 @@ class Backlog:
                 os.fdatasync(file)
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
+    def _read(self, client):
+        """Reads the whole backlog, which must come from the disk. Returns the bytes received."""
+        disk_before = disk_bytes(self._node)
+        size = generator.saturate([(client, self._frames)], FETCH_COUNT)
+        assert size >= FETCH_COUNT * self._fetch_bytes
+        assert disk_bytes(self._node) - disk_before > size * 0.9, "the backlog was not cold"
+        return size
+
     def _consume(self, must_stop):
         """Reads the backlog repeatedly until must_stop is set. Returns bytes per second."""
         use_idle_priority()
-        frames = traffic.fetch_frames(self._topic, self._offsets, self._fetch_bytes)
-        size, began, disk_before = 0, time.perf_counter(), disk_bytes(self._node)
+        size, began = 0, time.perf_counter()
         with self._node.connect() as client:
             while not must_stop.is_set():
-                size += generator.saturate([(client, frames)], len(self._offsets))
+                size += self._read(client)
                 self._drop_pages()
-        assert size >= len(self._offsets) * self._fetch_bytes
-        assert disk_bytes(self._node) - disk_before > size * 0.9, "the backlog was not cold"
+        assert size > 0
         return size / (time.perf_counter() - began)
 
     def cost(self):
         """Reads the backlog once, alone. Returns the time and the broker's CPU time for a byte."""
-        frames = traffic.fetch_frames(self._topic, self._offsets, self._fetch_bytes)
         with self._node.connect() as client:
             began = time.perf_counter()
-            seconds, size = cpu_during(
-                lambda: generator.saturate([(client, frames)], len(self._offsets)), self._node
-            )
+            seconds, size = cpu_during(lambda: self._read(client), self._node)
             elapsed = time.perf_counter() - began
-        assert size >= len(self._offsets) * self._fetch_bytes
         self._drop_pages()
         return elapsed / size, seconds / size
 

@@ -163,6 +163,7 @@ COMMANDS = (
 OFFLINE = {"dump", "dump-log", "check"}
 
 ONCE_STOPPED = "it changes a few files of a stopped node, once in that node's life"
+NEEDS_A_STORE = "it needs an object store, whose speed decides"
 UNTIMED = {
     "cluster throttle": "it changes one record of a running plan, whatever the cluster's size",
     "quorum add": "it waits for a new voter to copy the metadata, and for an election",
@@ -171,7 +172,8 @@ UNTIMED = {
     "migrate split": ONCE_STOPPED,
     "migrate merge": ONCE_STOPPED,
     "migrate hand-back": ONCE_STOPPED,
-    "restore": "it needs an object store, whose speed decides",
+    "restore": NEEDS_A_STORE,
+    "store orphans": NEEDS_A_STORE,
 }
 
 # For each route, the text that the response must contain, and how much its time may grow.

@@ -1,7 +1,8 @@
 """Measures the broker's CPU, latency and memory for the same work, on Klamm and on Kafka.
 
 Most rows are also measured on the floor, a bare epoll loop. On the hot paths, Klamm should need at
-most 1.2 times as much. Where even the floor misses a row's target, the limit is 1.1 times."""
+most 1.2 times as much. Where even the floor misses a row's target, the limit is 1.1 times, but
+Klamm may never cost more than Kafka."""
 
 import functools
 import sys
@@ -219,19 +220,15 @@ def fan_out(node):
 
 def offset_commit(node):
     topic, groups, turns = traffic.new_topic(node, 10), [unique() for _ in range(16)], 1000
-    partitions = [{"partition_index": index, "committed_offset": 1} for index in range(10)]
-    topics = [{"name": topic, "partitions": partitions}]
-    requests = [
-        frame(encode_request("offset_commit", 8, {"group_id": group, "topics": topics}))
-        for group in groups
-    ]
+    requests = [traffic.commit_frame(group, topic, range(10)) for group in groups]
     with node.connect() as client:
         for group in groups:
             client.wait_for_group_coordinator(group)
 
     def one_round():
         scripts = [(node.connect(), request) for request in requests]
-        seconds, _ = cpu_during(lambda: generator.saturate(scripts, turns), node)
+        with traffic.expecting_commits(node, len(groups) * turns * 10):
+            seconds, _ = cpu_during(lambda: generator.saturate(scripts, turns), node)
         for group in groups:
             assert scripts[0][0].committed_offset(group, topic, 9).committed_offset == 1
         node.close_clients()
@@ -252,10 +249,12 @@ def metadata(node):
                 t.error_code == Error.NONE for t in client.call("metadata", 12, wanted).topics
             )
         )
+        response_bytes = generator.saturate([(client, request)], 1)
 
     def one_round():
         with node.connect() as client:
-            seconds, _ = cpu_during(lambda: generator.saturate([(client, request)], turns), node)
+            seconds, size = cpu_during(lambda: generator.saturate([(client, request)], turns), node)
+        assert size == turns * response_bytes
         return (seconds / turns,)
 
     return one_round

@@ -169,13 +169,10 @@ def offsets(cluster, count, rounds):
     with node.connect() as client:
         for group in groups[-4:]:
             client.wait_for_group_coordinator(group)
-    for offset in range(COMMITS_PER_OFFSET):
-        each = [
-            {"partition_index": p, "committed_offset": offset} for p in range(OFFSETS_PER_GROUP)
-        ]
-        body = {"group_id": groups[0], "topics": [{"name": TOPIC, "partitions": each}]}
-        first = frame(encode_request("offset_commit", 8, body))
-        send_all(node, [first.replace(groups[0].encode(), group.encode()) for group in groups])
+    with traffic.expecting_commits(node, count * COMMITS_PER_OFFSET):
+        for offset in range(COMMITS_PER_OFFSET):
+            first = traffic.commit_frame(groups[0], TOPIC, range(OFFSETS_PER_GROUP), offset)
+            send_all(node, [first.replace(groups[0].encode(), group.encode()) for group in groups])
     for _ in rounds:
         node.stop()
         yield (timed_start(node).read_when(lambda: are_loaded(COMMITS_PER_OFFSET - 1)),)
@@ -378,7 +375,7 @@ def run_row(table, name, options):
 
 def main():
     options = new_parser(__doc__, rows=ROWS).parse_args()
-    table = FloorComparison()
+    table = FloorComparison(floor_does_more_than_kafka=True)
     for name in options.rows:
         run_row(table, name, options)
     return table.exit_status

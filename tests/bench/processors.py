@@ -18,10 +18,10 @@ from bench.report import Table, new_parser, spread
 from support.configs import set_quotas
 from support.records import build_batch
 from support.util import unique
-from support.wire import encode_request, frame
 
 CONNECTIONS, TIMED_TURNS, FIRST_TURNS, COUNTED_TURNS = 32, 2500, 16, 30
 COUNTED_ROUNDS = 3
+ALL_TURNS = FIRST_TURNS + COUNTED_ROUNDS * COUNTED_TURNS
 MANY_PROCESSORS = 16
 MAX_GROWTH = 1.25
 BATCH = build_batch(traffic.SMALL)
@@ -82,7 +82,7 @@ def produce(leader, *followers):
     scripts = [(leader.connect(), traffic.produce_frame(topic, p, BATCH, -1)) for p in partitions]
     result = count(lambda _: scripts, *nodes)
     stored = traffic.stored(scripts[0][0], topic, partitions)
-    assert stored == CONNECTIONS * (FIRST_TURNS + COUNTED_ROUNDS * COUNTED_TURNS)
+    assert stored == CONNECTIONS * ALL_TURNS
     return result
 
 
@@ -96,14 +96,13 @@ def produce_and_fetch(node):
 
 def commit(node):
     topic, groups = traffic.new_topic(node), [unique() for _ in range(CONNECTIONS)]
-    topics = [{"name": topic, "partitions": [{"partition_index": 0, "committed_offset": 1}]}]
     scripts = []
     for group in groups:
         client = node.connect()
         client.wait_for_group_coordinator(group)
-        request = encode_request("offset_commit", 8, {"group_id": group, "topics": topics})
-        scripts.append((client, frame(request)))
-    result = count(lambda _: scripts, node)
+        scripts.append((client, traffic.commit_frame(group, topic, [0])))
+    with traffic.expecting_commits(node, CONNECTIONS * ALL_TURNS):
+        result = count(lambda _: scripts, node)
     assert all(client.committed_offset(group, topic).committed_offset == 1 for group in groups)
     return result
 

@@ -102,13 +102,15 @@ class Comparison(Table):
 
 class FloorComparison(Comparison):
     """Also compares Klamm with the floor, in the rows whose figures have one. If the floor itself
-    misses a row's target, Klamm must come close to the floor instead."""
+    misses a row's target, Klamm must come close to the floor instead. That never excuses being
+    behind Kafka, unless Klamm and the floor do work that Kafka leaves out."""
 
     MAX_OVER_FLOOR = 1.2
     MAX_OVER_FLOOR_IF_OUT_OF_REACH = 1.1
 
-    def __init__(self):
+    def __init__(self, *, floor_does_more_than_kafka=False):
         super().__init__("Floor", "Klamm over the floor")
+        self._may_be_behind = floor_does_more_than_kafka
         self.is_hot_path = False  # Whether the next rows must also be within MAX_OVER_FLOOR.
 
     def _extra_cells(self, figures, scale):
@@ -126,7 +128,10 @@ class FloorComparison(Comparison):
             return target, is_met
         most = self.MAX_OVER_FLOOR_IF_OUT_OF_REACH
         target += f"; the floor has {rounded(best)}x, so {most} times the floor"
-        return target, _over_floor(figures, "klamm") <= most
+        is_met = _over_floor(figures, "klamm") <= most
+        if self._may_be_behind:
+            return target, is_met
+        return f"{target} and 1x", is_met and measured >= 1
 
 
 def _over_floor(figures, kind):

@@ -1,5 +1,6 @@
 """The records, requests and topics that several benchmarks use."""
 
+import contextlib
 import json
 import random
 import struct
@@ -16,6 +17,7 @@ SMALL = [bytes(100)]
 BULK = [bytes(1000)] * 16
 API_VERSIONS = frame(encode_request("api_versions", 0, {}))
 GB = 1e9
+OFFSETS_TOPIC = "__consumer_offsets"
 
 # The loads that go to the brokers and to the floor.
 SMALL_SHAPE = {"partitions": 16, "connections": 16, "turns": 2500}
@@ -57,6 +59,12 @@ def wide_produce_frame(topic, partitions, batch, acks=1):
     data = [{"name": topic, "partition_data": [{"index": p, "records": batch} for p in partitions]}]
     body = {"acks": acks, "timeout_ms": 30000, "topic_data": data}
     return frame(encode_request("produce", 9, body))
+
+
+def commit_frame(group, topic, partitions, offset=1):
+    each = [{"partition_index": p, "committed_offset": offset} for p in partitions]
+    body = {"group_id": group, "topics": [{"name": topic, "partitions": each}]}
+    return frame(encode_request("offset_commit", 8, body))
 
 
 def _fetch_frame(topic, partition, limit, **fields):
@@ -124,6 +132,22 @@ def stored(client, topic, partitions=(0,)):
     ends = [client.list_offset(topic, partition=partition) for partition in partitions]
     assert all(end.error_code == Error.NONE for end in ends), ends
     return sum(end.offset for end in ends)
+
+
+@contextlib.contextmanager
+def expecting_commits(node, count):
+    """Fails unless the block writes a record for each of that many offsets. The node must be the
+    only broker, and have __consumer_offsets already."""
+
+    def records():
+        with node.connect() as client:
+            client.wait_for_topic(OFFSETS_TOPIC)
+            partitions = range(len(client.describe_topic(OFFSETS_TOPIC).partitions))
+            return stored(client, OFFSETS_TOPIC, partitions)
+
+    before = records()
+    yield
+    assert records() - before >= count
 
 
 def fill(node, topic, batch, count):

@@ -5,6 +5,7 @@ import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.common.*;
 import org.apache.kafka.common.acl.*;
 import org.apache.kafka.common.config.ConfigResource;
+import org.apache.kafka.common.errors.ElectionNotNeededException;
 import org.apache.kafka.common.quota.*;
 import org.apache.kafka.common.resource.*;
 import org.apache.kafka.common.security.auth.KafkaPrincipal;
@@ -132,9 +133,11 @@ class AdminOperations extends Operations {
 
     static Operation elect(Session s) {
         var partitions = Set.copyOf(s.partitions("wide"));
-        return expect(s.size,
-                () -> s.admin.electLeaders(ElectionType.PREFERRED,
-                        partitions).partitions().get().size());
+        return expect((long) s.size,
+                () -> s.admin.electLeaders(ElectionType.PREFERRED, partitions).partitions().get()
+                        .values().stream()
+                        .filter(error -> error.orElse(null) instanceof ElectionNotNeededException)
+                        .count());
     }
 
     // Security

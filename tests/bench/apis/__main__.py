@@ -4,9 +4,10 @@ Each operation runs at each size N, as a SASL user whom ACLs allow. A cell has K
 one operation, then Kafka's CPU time over Klamm's, then the caller's wait on Kafka over that on
 Klamm. With --only, it has that broker's CPU time and the wait.
 
-The warm-up is short, so two things are in Kafka's favour: the CPU time of its JIT compiler is left
-out, and each figure is from the best round. Most of a wait is the client's own time, so a wait
-within 5% of Kafka's counts as level.
+The warm-up is short, so some of Kafka's code is not compiled yet, and a broker that has run for
+longer may do better; --warm-up shows by how much. To make up for some of that, the CPU time of the
+JIT compiler is left out, and each figure is from the best round. Most of a wait is the client's own
+time, so a wait within 5% of Kafka's counts as level.
 
 The last line names the APIs that Klamm advertises and that no timed operation called."""
 
@@ -210,6 +211,8 @@ def main():
             (CALLS, [java, PythonClient("librdkafka", LibrdkafkaOperations)]),
             (REQUESTS, [PythonClient("raw", RawOperations)]),
         ]
+        unknown = [r for rows, each in tables for r in rows if not any(c.has(r) for c in each)]
+        assert not unknown, f"no client has an operation for {unknown}"
         tables = [(rows, [c for c in each if c.name in options.clients]) for rows, each in tables]
         work = [
             (row, client)

@@ -5,6 +5,7 @@ import time
 
 from confluent_kafka import (
     Consumer,
+    ConsumerGroupState,
     ConsumerGroupTopicPartitions,
     ElectionType,
     KafkaError,
@@ -286,17 +287,22 @@ class LibrdkafkaOperations:
             True, lambda: len(self._admin.list_consumer_groups().result().valid) > self._size
         )
 
-    def _count_members(self, groups):
-        return sum(len(g.members) for g in results(self._admin.describe_consumer_groups(groups)))
+    def _count_members(self, group):
+        (described,) = results(self._admin.describe_consumer_groups([self._name(group)]))
+        return len(described.members)
 
     def describe_groups(self):
-        return expect(0, lambda: self._count_members(self._names("group")))
+        def count_empty():
+            groups = results(self._admin.describe_consumer_groups(self._names("group")))
+            return sum(group.state == ConsumerGroupState.EMPTY for group in groups)
+
+        return expect(self._size, count_empty)
 
     def describe_classic(self):
-        return expect(self._size, lambda: self._count_members([self._name("classic")]))
+        return expect(self._size, lambda: self._count_members("classic"))
 
     def describe_consumer(self):
-        return expect(self._size, lambda: self._count_members([self._name("consumer")]))
+        return expect(self._size, lambda: self._count_members("consumer"))
 
     def commit_offsets(self):
         consumer, offsets = self._lasting_consumer(), self._partitions("wide", 1)
