@@ -53,7 +53,9 @@ def test_a_drained_broker_leads_only_what_no_other_can(new_cluster, topic):
         (drained,) = balancer.status(cluster).marked_brokers
         return drained.replicas, drained.leaders
 
-    assert usage() == (5 + balancer.replica_counts(cluster, placed).get(3, 0), 1)
+    # Each partition that broker 3 took over is handed back when broker 2 has caught up in it.
+    replicas = 5 + balancer.replica_counts(cluster, placed)[3]
+    wait_until(lambda: usage() == (replicas, 1), "broker 3 to lead only what no other can")
     with cluster.connect() as client:
         client.delete_topic(placed)
         client.delete_topic(alone)
