@@ -78,6 +78,26 @@ START_TEST(the_source_tells_what_was_set_even_to_its_default)
 }
 END_TEST
 
+START_TEST(one_topics_overrides_do_not_change_the_shared_defaults)
+{
+    struct kl_config *config = kl_config_from_text("");
+    struct kl_arena arena = { 0 };
+    const struct kl_config_entries defaults = kl_config_describe_topic_defaults(config, &arena);
+    struct kl_config_entries entries = kl_config_describe_topic(
+        config, defaults,
+        properties("internal.segment.bytes=100\nfrom.a.newer.kafka=1\nretention.ms=5"), &arena);
+    ck_assert_uint_eq(entries.count, defaults.count + 1);
+    ck_assert_text(find_entry(entries, "internal.segment.bytes")->value, "100");
+    ck_assert_text(find_entry(entries, "retention.ms")->value, "5");
+
+    entries = kl_config_describe_topic(config, defaults, properties(""), &arena);
+    ck_assert_uint_eq(entries.count, defaults.count);
+    ck_assert_text(find_entry(entries, "retention.ms")->value, "604800000");
+    kl_arena_fini(&arena);
+    kl_config_release(config);
+}
+END_TEST
+
 static const struct {
     const char *current, *items;
     bool append;
@@ -110,5 +130,6 @@ UNIT_CASE(topic, tc)
     tcase_add_loop_test(tc, a_bad_override_is_refused, 0, KL_COUNT_OF(refusals));
     tcase_add_test(tc, what_is_described_can_be_copied_to_another_topic);
     tcase_add_test(tc, the_source_tells_what_was_set_even_to_its_default);
+    tcase_add_test(tc, one_topics_overrides_do_not_change_the_shared_defaults);
     tcase_add_loop_test(tc, a_list_is_appended_to_and_subtracted_from, 0, KL_COUNT_OF(edits));
 }

@@ -146,11 +146,13 @@ START_TEST(a_grant_counts_for_some_topic_unless_a_denial_covers_it_whole)
 }
 END_TEST
 
-static struct kl_str random_name(struct kl_rng *rng, char *text)
+/* All names start with the same shared_size bytes. The tree's ranks cover only a name's start, so
+ * with enough shared bytes the ranks tie and the comparison decides. */
+static struct kl_str random_name(struct kl_rng *rng, size_t shared_size, char *text)
 {
-    const size_t size = 1 + kl_rng_below(rng, 5);
+    const size_t size = shared_size + 1 + kl_rng_below(rng, 5);
     for (size_t i = 0; i < size; i++) {
-        text[i] = "ab\xff"[kl_rng_below(rng, 3)];
+        text[i] = "ab\xff"[i < shared_size ? i % 3 : kl_rng_below(rng, 3)];
     }
     text[size] = '\0';
     return kl_str_from(text);
@@ -190,15 +192,16 @@ START_TEST(searching_the_tree_agrees_with_reading_every_acl)
     };
     struct kl_rng rng = unit_rng();
     rng.state += (uint64_t)_i;
-    char text[8];
+    const size_t shared_size = (size_t)_i % 7;
+    char text[16];
     for (int added = 0; added < 200; added++) {
         const int permission = kl_rng_below(&rng, 6) ? KL_PERMISSION_ALLOW : KL_PERMISSION_DENY;
         const int pattern = kl_rng_below(&rng, 4) ? KL_PATTERN_PREFIXED : KL_PATTERN_LITERAL;
         const int type = kl_rng_below(&rng, 4) ? KL_RESOURCE_TOPIC : KL_RESOURCE_GROUP;
         add_acl(permission, PICK(&rng, principals), PICK(&rng, hosts), KL_ACL_READ, pattern, type,
-                random_name(&rng, text));
+                random_name(&rng, shared_size, text));
         for (int asked = 0; asked < 20; asked++) {
-            random_name(&rng, text);
+            random_name(&rng, shared_size, text);
             struct kl_acl_action action = ask("ann", KL_ACL_READ, text);
             action.host = kl_str_from(PICK(&rng, addresses));
             if ((kl_authorizer_authorize(authorizer, image_now(), &action) == KL_ALLOWED) !=
