@@ -202,6 +202,7 @@ static void prepare_entries(struct kl_fetch *fetch)
         if (entry->topic->pass != fetch->set->pass) {
             look_up(fetch, entry->topic);
         }
+        entry->was_behind = entry->result->needs_reread;
         kl_fetch_result_clear(entry->result);
         kl_fetch_entry_bind(
             entry, kl_found_partition(&entry->topic->found, entry->index, &entry->result->error));
@@ -296,7 +297,8 @@ static void read_entry(struct kl_fetch *fetch, struct kl_fetch_entry *entry, int
         .max_remote_load_bytes =
             max_remote_bytes - KL_MIN(fetch->progress.loading_bytes, max_remote_bytes),
         .at_least_one = bytes == 0,
-        .was_woken = fetch->was_woken,
+        /* Records that were there before the wake-up may be of any age. */
+        .was_woken = fetch->was_woken && !entry->was_behind,
         .listen = fetch->has_session || fetch->listens_past_deadline ||
                   (!has_enough(fetch) && now_ms < fetch->deadline_ms),
         .now_ms = now_ms,

@@ -34,6 +34,7 @@ struct kl_fetch_entry {
     struct kl_fetch_topic *topic;
     int32_t index;
     bool has_listened;
+    bool was_behind; /* The current request's previous pass left it to be read again. */
     struct kl_fetch_position position;
     int64_t seen_high_watermark; /* The value in the last response; -1 before the first. */
     int64_t seen_log_start_offset;

@@ -7,7 +7,7 @@ import pytest
 from support.disk import SlowIO
 from support.disk.preload import preload
 from support.errors import Error
-from support.fetching import values
+from support.fetching import FOREVER_MS, by_partition, values, wanted
 from support.pki import new_authority
 from support.util import wait_until
 
@@ -61,6 +61,27 @@ def test_a_cold_consumer_finds_its_next_fetch_loaded_and_little_more(new_broker,
         wait_for_read_ahead()
         assert fetch(client, topic, 45) == sent[45:48]
         assert cold_bytes() > first_fetch_bytes, "it read more than ten fetches ahead"
+
+
+def test_a_woken_fetch_does_not_take_another_partitions_last_batch_for_cached(new_broker, topic):
+    """max_bytes allows one cold read at first. Its end wakes the fetch, which then turns to the
+    second partition, whose disk hangs."""
+    broker = new_broker(start=False)
+    io = SlowIO(broker)
+    client = broker.start().connect()
+    client.create_topic(topic, 2)
+    sent = os.urandom(RECORD_BYTES)
+    for partition in (0, 1):
+        assert client.produce(topic, [sent], partition).error_code == Error.NONE
+
+    def fetch_both():
+        limits = {"max_wait_ms": FOREVER_MS, "min_bytes": 1, "max_bytes": 1 << 20}
+        reply = client.call("fetch", 12, limits, topics=wanted(topic, {0: 0, 1: 0}))
+        fetched = {index: values(partition) for index, partition in by_partition(reply).items()}
+        return fetched[0] and fetched
+
+    with io.delay("read", f"*/{topic}-0/*.log", 1), io.hold("read", f"*/{topic}-1/*.log"):
+        assert wait_until(fetch_both, "records") == {0: [sent], 1: []}
 
 
 @pytest.mark.parametrize("environment", [{}, {"NO_NOWAIT": "1"}], ids=["ext4", "overlayfs"])
