@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "cleaner/budget.h"
+#include "klamm/base/clock.h"
 
 #define CHUNK_BYTES (256 * KL_KIB)
 
@@ -128,6 +129,11 @@ static enum kl_status run(struct kl_cleaner_round *round)
     for (int64_t base_offset = 0; kl_log_next_segment_group(
              round->log, &round->plan, round->mapped_offset, &base_offset, &end_offset);
          base_offset = end_offset) {
+        /* The round may have waited long for memory or for the rate limit. A delete horizon that
+         * counted from its start would leave consumers less than delete.retention.ms. */
+        if (round->follows_clock) {
+            round->now_ms = kl_wall_ms();
+        }
         KL_TRY(kl_cleaner_rewrite(round, base_offset, end_offset));
     }
     return kl_log_finish_compaction(round->log, &round->plan, round->mapped_offset,

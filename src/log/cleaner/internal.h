@@ -20,6 +20,7 @@ struct kl_cleaner_round {
     struct kl_log *log;
     struct kl_compaction_plan plan;
     int64_t now_ms;
+    bool follows_clock; /* now_ms is the wall-clock time, and is kept up to date. */
     struct kl_error *error;
 
     int64_t mapped_offset;
@@ -51,8 +52,8 @@ struct kl_cleaner_batch {
 
 /* cleaner.c */
 
-/* Runs the round. The caller sets log, plan, now_ms and error. KL_CANCELLED if the log was
- * truncated or lost segments meanwhile, or if the log manager is stopping. */
+/* Runs the round. The caller sets log, plan, now_ms, follows_clock and error. KL_CANCELLED if the
+ * log was truncated or lost segments meanwhile, or if the log manager is stopping. */
 KL_MUST_USE enum kl_status kl_cleaner_run(struct kl_cleaner_round *round);
 
 /* Calls visit for each batch that overlaps the offsets [from, until). visit returns KL_AGAIN to

@@ -93,14 +93,14 @@ static void release_candidates(candidate_list *candidates)
 }
 
 /* Plans again, because the log may have changed before it was claimed. */
-static bool claim_and_compact(struct kl_log_dir *dir, struct kl_log *log, int64_t now_ms)
+static bool claim_and_compact(struct kl_log_dir *dir, struct kl_cleaner_round round)
 {
-    if (!kl_log_try_claim(log, dir)) {
+    if (!kl_log_try_claim(round.log, dir)) {
         return false;
     }
-    struct kl_cleaner_round round = { .log = log, .now_ms = now_ms };
-    const bool has_compacted = kl_log_plan_compaction(log, now_ms, &round.plan) && compact(&round);
-    kl_log_unclaim(log);
+    const bool has_compacted =
+        kl_log_plan_compaction(round.log, round.now_ms, &round.plan) && compact(&round);
+    kl_log_unclaim(round.log);
     return has_compacted;
 }
 
@@ -114,8 +114,11 @@ struct round_job {
 static void run_round(struct kl_job *job)
 {
     struct round_job *round = KL_CONTAINER_OF(job, struct round_job, job);
+    const struct kl_cleaner_round start = { .log = round->log,
+                                            .now_ms = kl_wall_ms(),
+                                            .follows_clock = true };
     /* After a failure, the log waits for log.cleaner.backoff.ms, or for another log's success. */
-    if (claim_and_compact(round->dir, round->log, kl_wall_ms())) {
+    if (claim_and_compact(round->dir, start)) {
         kl_log_dir_schedule_compaction(round->dir);
     }
     kl_log_release(round->log);
@@ -150,7 +153,8 @@ bool kl_log_dir_compact_one(struct kl_log_dir *dir, int64_t now_ms)
     candidate_list candidates = find_candidates(dir, now_ms);
     bool has_compacted = false;
     for (size_t i = 0; i < candidates.count && !has_compacted; i++) {
-        has_compacted = claim_and_compact(dir, candidates.items[i].log, now_ms);
+        const struct kl_cleaner_round start = { .log = candidates.items[i].log, .now_ms = now_ms };
+        has_compacted = claim_and_compact(dir, start);
     }
     release_candidates(&candidates);
     return has_compacted;

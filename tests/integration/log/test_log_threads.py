@@ -1,6 +1,7 @@
 """Compaction, loading and the flush at shutdown work on several partitions at once. The tests hold
 a file operation, and count the calls that wait in it."""
 
+import random
 import re
 import signal
 import time
@@ -8,7 +9,7 @@ import time
 from support.admin import set_config
 from support.disk.slow import SlowIO
 from support.errors import Error
-from support.records import Record
+from support.records import CODECS, Record, build_batch, parse_batches
 from support.util import wait_until
 
 # With segment.ms, a batch with a later timestamp closes the segment before it.
@@ -26,12 +27,12 @@ def start(new_broker, config, dir_count=1):
     return broker.start(), slow, dirs
 
 
-def make_dirty(broker, topic, partitions, keys=1, records=2):
+def make_dirty(broker, topic, partitions, keys=1, records=2, value=b"v"):
     """Gives each partition one closed segment, whose records cycle through that many keys."""
     client = broker.connect()
     client.create_topic(topic, partitions, config=COMPACTED)
     now = int(time.time() * 1000)
-    dirty = [Record(b"v", b"%d" % (number % keys), now - 1000) for number in range(records)]
+    dirty = [Record(value, b"%d" % (number % keys), now - 1000) for number in range(records)]
     for partition in range(partitions):
         for batch in (dirty, [Record(b"v", b"last", now)]):
             assert client.produce(topic, batch, partition).error_code == Error.NONE
@@ -93,6 +94,56 @@ def test_logs_with_many_keys_take_turns_with_the_whole_buffer(new_broker, topic)
     assert len(broker.connect().read_all(topic)) == 601
 
 
+def test_several_threads_with_a_small_buffer_keep_exactly_the_newest_records(new_broker, topic):
+    """The batches are of every codec, and of sizes around the 32 keys that the cleaner looks up
+    together. The offset map fills in the middle of them."""
+    buffer = {"log.cleaner.dedupe.buffer.size": 100 * KEY_SLOT_BYTES}
+    broker, _, _ = start(new_broker, PAUSED | buffer)
+    client = broker.connect()
+    client.create_topic(topic, 4, config=COMPACTED | {"min.cleanable.dirty.ratio": 0})
+    now, rng = int(time.time() * 1000), random.Random(1)
+    expected = []
+    for partition, key_count in enumerate((10, 60, 100, 200)):
+        newest = {}
+        for codec in CODECS:
+            for size in (1, 31, 32, 33, 64, 65):
+                keys = [b"%d" % rng.randrange(key_count) for _ in range(size)]
+                records = [Record(rng.choice([None, b"", key]), key, now - 1000) for key in keys]
+                reply = client.produce(topic, build_batch(records, codec=codec), partition)
+                assert reply.error_code == Error.NONE
+                for offset, record in enumerate(records, reply.base_offset):
+                    newest[record.key] = (offset, record.key, record.value)
+        reply = client.produce(topic, [Record(b"v", b"last", now)], partition)
+        expected.append([*sorted(newest.values()), (reply.base_offset, b"last", b"v")])
+
+    def stored():
+        logs = [client.read_all(topic, partition) for partition in range(4)]
+        return [[(record.offset, record.key, record.value) for record in log] for log in logs]
+
+    set_config(broker, "log.cleaner.threads", 4)
+    wait_until(lambda: stored() == expected, "only the newest records to be left")
+
+
+def test_waiting_for_the_buffer_does_not_shorten_a_tombstones_retention(new_broker, topic):
+    retention_ms = 3_600_000
+    config = {
+        "log.cleaner.dedupe.buffer.size": 1000 * KEY_SLOT_BYTES,
+        "log.cleaner.delete.retention.ms": retention_ms,
+    }
+    broker, slow, _ = start(new_broker, PAUSED | config)
+    make_dirty(broker, topic, 2, keys=600, records=1200, value=None)
+    with slow.hold("sync", CLEANED) as held:
+        set_config(broker, "log.cleaner.threads", 2)
+        held.wait_for_callers()
+        wait_until(lambda: active_rounds(broker) == 2, "a round for each partition")
+        both_began_ms = int(time.time() * 1000)
+        wait_until(lambda: time.time() * 1000 >= both_began_ms + 1, "the next millisecond")
+    wait_for_rounds(broker, 2)
+    client = broker.connect()
+    batches = [parse_batches(client.fetch(topic, 0, partition).records)[0] for partition in (0, 1)]
+    assert max(batch.base_timestamp for batch in batches) > both_began_ms + retention_ms
+
+
 def test_the_threads_share_the_rate_limit(new_broker, topic):
     rate = 100_000
     limit = {"log.cleaner.io.max.bytes.per.second": rate}
@@ -102,10 +153,9 @@ def test_the_threads_share_the_rate_limit(new_broker, topic):
     set_config(broker, "log.cleaner.threads", 4)
     wait_for_rounds(broker, 4)
     seconds = time.monotonic() - began
-    # Each thread reads twice, and its first read may be paid for by the idle time before it.
     read_bytes = broker.metrics().value("klamm_log_compaction_read_bytes_total")
     assert read_bytes > rate
-    assert seconds >= read_bytes / 2 / rate
+    assert seconds >= read_bytes / rate
 
 
 def test_a_broker_stops_while_rounds_wait_for_threads_and_for_the_rate_limit(new_broker, topic):

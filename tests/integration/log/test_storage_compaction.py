@@ -111,6 +111,10 @@ def test_the_newest_values_survive_kills_during_compaction(new_broker, topic):
                 key, value = b"%d" % rng.randrange(30), rng.choice([None, rng.randbytes(40)])
                 assert client.produce(topic, [Record(value, key)]).error_code == Error.NONE
                 newest[key] = value
+        wait_until(
+            lambda before=rounds: broker.metrics().value("klamm_log_compactions_total") > before,
+            "a round of compaction",
+        )
         broker.restart(kill=True)
 
     live = {key: value for key, value in newest.items() if value is not None}
