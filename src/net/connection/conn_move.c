@@ -21,8 +21,7 @@
  * itself never moves. */
 #define MAX_PART_OF_EXCESS 0.75
 
-/* Traffic is only an estimate of load. If it misleads, a connection still moves at most this often.
- */
+/* Traffic only estimates load, so a move may not help. A connection moves at most this often. */
 #define MIN_STAY_MS 30000
 
 KL_METRIC(moved, "klamm_connections_moved_total", KL_COUNTER,

@@ -2,8 +2,8 @@
  *
  * 1. The source measures the traffic of its most recently used connections, and chooses those that
  *    would even the load out.
- * 2. Each of those starts no more calls. Once it has sent its last reply, nothing else refers to
- * it, and it passes to the target with its socket, its TLS and SASL state and its unread input.
+ * 2. Each of those starts no more calls. Once it has sent its last reply, it passes to the target
+ *    with its socket, its TLS and SASL state and its unread input.
  *
  * Threads: the source's loop, except where a function says otherwise. */
 #pragma once

@@ -46,8 +46,7 @@ struct kl_processor {
     struct kl_timer drain_timer;
 };
 
-/* The set for a connection of the listener to join. The processor's policy must have the listener.
- */
+/* Finds or creates the listener's set. The processor's policy must have the listener. */
 struct kl_conn_set *kl_processor_conn_set(struct kl_processor *processor,
                                           const struct kl_listener *listener);
 

@@ -8,8 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The kernel doubles this size, and the result can still carry 60 Gbit/s at that round-trip time.
- */
+/* The kernel doubles the buffer size, which then allows 60 Gbit/s at this round-trip time. */
 #define NEARBY_PEER_RTT_US 50
 #define NEARBY_PEER_SEND_BUFFER_BYTES (200 * 1024)
 

@@ -51,10 +51,11 @@ int kl_socket_bind(const union kl_sockaddr *address);
 int kl_socket_connect(const union kl_sockaddr *address, const struct kl_socket_options *options);
 
 void kl_socket_configure(int fd, const struct kl_socket_options *options);
-/* For a connection that sends in bulk, and has no configured buffer size. BBR paces what is queued
- * with a timer for each packet, which between near neighbours only costs CPU and throughput. So if
- * the socket uses BBR, and its round trip is as short as on one host, this fixes the send buffer at
- * a modest size. Any other socket's buffer still grows with its link. */
+
+/* For a connection that sends in bulk, and has no configured buffer size. BBR paces queued data
+ * with a timer for each packet, which over a very short link only costs CPU and throughput. So if
+ * the socket uses BBR, and its round trip is as short as on one host, this sets a small, fixed send
+ * buffer. The kernel still sizes the buffer of any other socket. */
 void kl_socket_fit_send_buffer(int fd);
 
 void kl_socket_set_keepalive(int fd, struct kl_keepalive keepalive);

@@ -8,6 +8,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "klamm/base/alloc.h"
+
 /* The maximum amounts of ciphertext in one system call. */
 #define MAX_RECEIVE_BYTES (96 * KL_KIB)
 #define MAX_UNSENT_BYTES (160 * KL_KIB)
@@ -25,23 +27,36 @@ static enum kl_status socket_failure(struct kl_error *error)
     return KL_CLOSED;
 }
 
+/* A peer may never read the rest, and only its size is charged to the memory budget. So the buffer
+ * keeps no more than that. */
+static void shrink_unsent(struct kl_buf *unsent)
+{
+    if (unsent->capacity == unsent->size) {
+        return;
+    }
+    if (unsent->size == 0) {
+        kl_buf_fini(unsent);
+    } else {
+        unsent->data = kl_realloc(unsent->data, unsent->size, 1);
+        unsent->capacity = unsent->size;
+    }
+}
+
 enum kl_status kl_stream_flush(struct kl_stream *stream, struct kl_error *error)
 {
-    if (stream->unsent.size > 0) {
-        const ssize_t size =
-            send(stream->fd, stream->unsent.data, stream->unsent.size, MSG_NOSIGNAL);
+    struct kl_buf *unsent = &stream->unsent;
+    enum kl_status status = KL_OK;
+    if (unsent->size > 0) {
+        const ssize_t size = send(stream->fd, unsent->data, unsent->size, MSG_NOSIGNAL);
         if (size < 0) {
-            return socket_failure(error);
+            status = socket_failure(error);
+        } else {
+            kl_buf_consume(unsent, (size_t)size);
+            status = unsent->size > 0 ? KL_AGAIN : KL_OK;
         }
-        kl_buf_consume(&stream->unsent, (size_t)size);
     }
-    if (stream->unsent.size > 0) {
-        return KL_AGAIN;
-    }
-    if (stream->unsent.data) {
-        kl_buf_fini(&stream->unsent);
-    }
-    return KL_OK;
+    shrink_unsent(unsent);
+    return status;
 }
 
 /* Tries once to send a final TLS alert, and ignores failure. */
