@@ -2,6 +2,7 @@
  * is recorded before it is uploaded, so every listed segment of this cluster is then on record. */
 #include "store/orphans.h"
 
+#include "client/metadata_search.h"
 #include "client/partitions.h"
 #include "klamm/base/map.h"
 #include "klamm/tiering/metadata_record.h"
@@ -19,10 +20,28 @@ struct search {
     struct kl_cli *cli;
     size_t prefix_size;
     KL_VEC(struct stored_segment *) segments;
-    struct kl_map by_id;
-    struct kl_str_array topic_names; /* Those in the keys. */
-    struct kl_map existing_topics;   /* By id. */
+    struct kl_map by_name;         /* The segments, by name_of. */
+    struct kl_map topic_ids;       /* The first segment of each topic, by the topic's id. */
+    struct kl_map existing_topics; /* By id. */
+    int64_t record_count;          /* Of the partition that is being read. */
 };
+
+/* A key under the prefix "a-b-" also parses under "a-", as one of a topic whose name starts with
+ * "b-". A copy of the store has the same ids there, so the id alone does not identify a segment. */
+static struct kl_bytes name_of(const struct kl_remote_segment *segment, struct kl_arena *arena)
+{
+    return kl_str_bytes(kl_arena_format(arena, "%.*s/%s", KL_STR_ARG(segment->topic),
+                                        kl_uuid_format(segment->id).text));
+}
+
+static struct stored_segment *find_segment(const struct search *search,
+                                           const struct kl_remote_segment *segment)
+{
+    struct kl_arena scratch = { 0 };
+    struct stored_segment *stored = kl_map_get(&search->by_name, name_of(segment, &scratch));
+    kl_arena_fini(&scratch);
+    return stored;
+}
 
 static void add_object(void *arg, const struct kl_object_info *object)
 {
@@ -33,24 +52,24 @@ static void add_object(void *arg, const struct kl_object_info *object)
     if (!kl_remote_key_parse(kl_str_from(object->key + search->prefix_size), &segment, &ignored)) {
         return;
     }
-    struct stored_segment *stored = kl_map_get(&search->by_id, KL_BYTES_OF(segment.id));
+    struct stored_segment *stored = find_segment(search, &segment);
     if (!stored) {
-        struct kl_str_array *names = &search->topic_names;
-        if (names->count == 0 || !kl_str_equal(names->items[names->count - 1], segment.topic)) {
-            *kl_str_push(arena, names) = kl_arena_str(arena, segment.topic);
-        }
-        segment.topic = names->items[names->count - 1];
+        segment.topic = kl_arena_str(arena, segment.topic);
         stored = KL_ARENA_NEW(arena, struct stored_segment);
         stored->orphan.segment = segment;
         KL_VEC_PUSH(&search->segments, stored);
-        kl_map_put(&search->by_id, KL_BYTES_OF(stored->orphan.segment.id), stored);
+        kl_map_put(&search->by_name, name_of(&segment, arena), stored);
+        if (!kl_map_get(&search->topic_ids, KL_BYTES_OF(segment.topic_id))) {
+            kl_map_put(&search->topic_ids, KL_BYTES_OF(stored->orphan.segment.topic_id), stored);
+        }
     }
     stored->orphan.size_bytes += object->size;
 }
 
 static bool apply_record(void *arg, const struct kl_record *value)
 {
-    const struct search *search = arg;
+    struct search *search = arg;
+    search->record_count++;
     struct kl_segment_record record;
     struct kl_error error;
     const enum kl_status status =
@@ -60,8 +79,7 @@ static bool apply_record(void *arg, const struct kl_record *value)
         kl_cli_die(search->cli, KL_EXIT_FAILED, "cannot read " KL_REMOTE_METADATA_TOPIC ": %s",
                    error.message);
     }
-    struct stored_segment *stored =
-        status == KL_OK ? kl_map_get(&search->by_id, KL_BYTES_OF(record.segment.id)) : NULL;
+    struct stored_segment *stored = status == KL_OK ? find_segment(search, &record.segment) : NULL;
     if (stored) {
         stored->is_recorded = true;
         stored->is_deleted |= record.state == KL_SEGMENT_DELETE_FINISHED;
@@ -107,15 +125,20 @@ static void fetch(struct search *search, const struct kl_metadata_response_topic
 /* Exits the process if the topic's metadata has any error but that it does not exist. */
 static bool exists(struct kl_cli *cli, const struct kl_metadata_response_topic *topic)
 {
+    const struct kl_str label =
+        topic->name.size > 0
+            ? topic->name
+            : kl_arena_format(cli->arena, "%s", kl_uuid_format(topic->topic_id).text);
     if (topic->error_code != KL_WIRE_UNKNOWN_TOPIC_OR_PARTITION &&
+        topic->error_code != KL_WIRE_UNKNOWN_TOPIC_ID &&
         !kl_cli_succeeded(cli, topic->error_code, KL_STR_NULL, "cannot describe topic %.*s",
-                          KL_STR_ARG(topic->name))) {
+                          KL_STR_ARG(label))) {
         kl_cli_exit(cli);
     }
     return topic->error_code == KL_WIRE_NONE;
 }
 
-/* Returns whether a partition of __remote_log_metadata has deleted its oldest records. */
+/* Returns whether retention or compaction has removed records of __remote_log_metadata. */
 static bool replay(struct search *search, const struct kl_metadata_response_topic *topic)
 {
     struct kl_cli *cli = search->cli;
@@ -134,27 +157,59 @@ static bool replay(struct search *search, const struct kl_metadata_response_topi
             kl_cli_die(cli, KL_EXIT_FAILED, KL_REMOTE_METADATA_TOPIC ":%d is not available",
                        names.items[i].index);
         }
-        lacks_records |= starts[i] > 0;
-        for (int64_t offset = starts[i]; offset < ends[i];) {
+        search->record_count = 0;
+        int64_t offset = starts[i];
+        while (offset < ends[i]) {
             struct kl_arena scratch = { 0 };
             cli->arena = &scratch;
             fetch(search, topic, &topic->partitions.items[i], &offset);
             cli->arena = lasting;
             kl_arena_fini(&scratch);
         }
+        lacks_records |= search->record_count < offset;
     }
     return lacks_records;
 }
 
-/* Every broker is asked, because one may not yet know a new topic. The topics are named, because a
- * list of all of them would silently leave out those that the user may not describe. */
+/* A leader that is cut off from the controller does not know that it has been replaced, and lacks
+ * the latest copies. Exits the process if a broker knows a later leader than the one that was read.
+ */
+static void require_current_leaders(struct kl_cli *cli, const struct kl_metadata_response *cluster,
+                                    const struct kl_metadata_response_topic *replayed)
+{
+    struct kl_metadata_request request = kl_metadata_request_defaults;
+    request.allow_auto_topic_creation = false;
+    kl_metadata_request_topic_push(cli->arena, &request.topics)->name = replayed->name;
+    KL_EACH(broker, cluster->brokers) {
+        const struct kl_metadata_response_topic *topic = kl_metadata_response_find_topic(
+            kl_admin_ask(cli->admin, broker->node_id, &kl_metadata_schema, &request),
+            replayed->name);
+        KL_EACH(read, replayed->partitions) {
+            const struct kl_metadata_response_partition *known =
+                kl_metadata_response_find_partition(topic, read->partition_index);
+            if (known && known->leader_epoch > read->leader_epoch) {
+                kl_cli_die(cli, KL_EXIT_FAILED,
+                           "broker %d knows a later leader epoch of " KL_REMOTE_METADATA_TOPIC
+                           ":%d, so its latest records may not have been read; try again, with "
+                           "that broker as the bootstrap server",
+                           broker->node_id, read->partition_index);
+            }
+        }
+    }
+}
+
+/* Every broker is asked, because one may not yet know a new topic. The request lists the ids,
+ * because one for all topics would silently leave out those that the user may not describe. */
 static void find_topics(struct search *search, const struct kl_metadata_response *cluster)
 {
     struct kl_cli *cli = search->cli;
     struct kl_metadata_request request = kl_metadata_request_defaults;
     request.allow_auto_topic_creation = false;
-    KL_EACH(name, search->topic_names) {
-        kl_metadata_request_topic_push(cli->arena, &request.topics)->name = *name;
+    KL_MAP_EACH(struct stored_segment, stored, &search->topic_ids) {
+        struct kl_metadata_request_topic *topic =
+            kl_metadata_request_topic_push(cli->arena, &request.topics);
+        topic->topic_id = stored->orphan.segment.topic_id;
+        topic->name = KL_STR_NULL;
     }
     KL_EACH(broker, cluster->brokers) {
         const struct kl_metadata_response *response =
@@ -167,15 +222,19 @@ static void find_topics(struct search *search, const struct kl_metadata_response
     }
 }
 
-/* Returns false if the cluster uses the segment, or will delete it by itself. */
+/* Returns false if the cluster uses the segment or will delete it by itself, or if its key belongs
+ * to a longer prefix. */
 static bool classify(const struct search *search, struct stored_segment *stored)
 {
     struct kl_orphan *orphan = &stored->orphan;
-    const bool has_topic =
-        kl_map_get(&search->existing_topics, KL_BYTES_OF(orphan->segment.topic_id)) != NULL;
+    const struct kl_metadata_response_topic *topic =
+        kl_map_get(&search->existing_topics, KL_BYTES_OF(orphan->segment.topic_id));
+    if (topic && !kl_str_equal(topic->name, orphan->segment.topic)) {
+        return false;
+    }
     if (stored->is_deleted) {
         orphan->kind = KL_ORPHAN_DELETED;
-    } else if (has_topic) {
+    } else if (topic) {
         orphan->kind = KL_ORPHAN_UNLISTED;
         return !stored->is_recorded;
     } else {
@@ -199,13 +258,14 @@ struct kl_orphans kl_orphans_find(struct kl_cli *cli, struct kl_objectstore *sto
     struct kl_str_array names = { 0 };
     *kl_str_push(cli->arena, &names) = KL_STR(KL_REMOTE_METADATA_TOPIC);
     const struct kl_metadata_response *cluster = kl_admin_metadata(cli->admin, &names);
-    bool has_records = false;
-    KL_EACH(topic, cluster->topics) {
-        has_records = exists(cli, topic);
-        orphans.lacks_records = has_records && replay(&search, topic);
-    }
     /* A broker that does not know that topic yet would make every segment look unlisted. */
-    orphans.lacks_records |= !has_records;
+    orphans.lacks_records = true;
+    KL_EACH(topic, cluster->topics) {
+        if (exists(cli, topic)) {
+            orphans.lacks_records = replay(&search, topic);
+            require_current_leaders(cli, cluster, topic);
+        }
+    }
     find_topics(&search, cluster);
     KL_EACH(stored, search.segments) {
         if (classify(&search, *stored)) {
@@ -213,7 +273,8 @@ struct kl_orphans kl_orphans_find(struct kl_cli *cli, struct kl_objectstore *sto
         }
     }
     kl_map_fini(&search.existing_topics);
-    kl_map_fini(&search.by_id);
+    kl_map_fini(&search.topic_ids);
+    kl_map_fini(&search.by_name);
     KL_VEC_FINI(&search.segments);
     return orphans;
 }

@@ -27,7 +27,7 @@ struct kl_orphan {
 
 struct kl_orphans {
     KL_VEC(struct kl_orphan) list; /* In the order of their keys. The caller frees it. */
-    /* __remote_log_metadata is missing or has deleted its oldest records, so a segment that it does
+    /* __remote_log_metadata is missing or has removed records, so a segment that it does
      * not list may be one that the brokers have replayed earlier, and still serve. */
     bool lacks_records;
 };

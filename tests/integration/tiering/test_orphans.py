@@ -8,6 +8,8 @@ from support import codec
 from support.cli import FAILED, USAGE, Cli
 from support.errors import Error
 from support.node import new_cluster_id
+from support.relay import Relay
+from support.replicas import reassign, wait_for_isr
 from support.storage import delete_records, fill, numbers, reconnect
 from support.tiering import (
     METADATA_TOPIC,
@@ -136,3 +138,40 @@ def test_nothing_is_deleted_on_incomplete_or_foreign_records(node, new_broker, s
     delete_records(node.connect(), METADATA_TOPIC, 2)
     assert "no longer has all its records" in Cli(node.bootstrap).error(FAILED, *words)
     assert stored_files(store, topic) == used
+
+
+def test_keys_under_a_longer_prefix_are_left_alone(node, store, topic):
+    """A copy of the store under the plug-in's prefix `copy-` has the same ids."""
+    first = stored_files(store, topic)[0]
+    directory = first.parent.parent
+    copy = shutil.copytree(directory, store / f"copy-{directory.name}")
+    copied = sorted(copy.rglob("*"))
+    delete_records(node.connect(), topic, wait_until_remote(node, topic))
+    assert wait_until_tidy(store, topic, lambda _: node) == 0
+
+    assert orphans(node, "--delete") == {}
+    assert orphans(node, "--delete", f"--topic-id={topic_id_of(first)}") == {}
+    assert sorted(copy.rglob("*")) == copied
+
+
+def test_nothing_is_deleted_on_the_records_of_a_replaced_leader(new_tiered_cluster, store, topic):
+    """Broker 1 is cut off from the controller, and still takes itself for the leader."""
+    config = {"broker.session.timeout.ms": 600000, "min.insync.replicas": 1}
+    cluster = new_tiered_cluster(2, config, controllers=1, start=False)
+    replaced, leader, controller = cluster[1], cluster[2], cluster[101]
+    with Relay((controller.host, controller.ports["CONTROLLER"])) as relay:
+        replaced.config["controller.quorum.voters"] = f"101@{controller.host}:{relay.port}"
+        cluster.start().create_topic(METADATA_TOPIC, assignment=[[1, 2]])
+        cluster.create_topic(topic, config=TIERED, assignment=[[2]])
+        wait_for_isr(cluster, METADATA_TOPIC, [1, 2])
+        with relay.cut():
+            reassign(leader, METADATA_TOPIC, [2])
+            reconnect(leader, METADATA_TOPIC)
+            fill(leader.connect(), topic, 30)
+            wait_until_remote(leader, topic)
+            used = stored_files(store, topic)
+            words = ("store", "orphans", replaced.config_path, "--delete")
+            words += (f"--topic-id={topic_id_of(used[0])}",)
+            assert "broker 2 knows a later" in Cli(replaced.bootstrap).error(FAILED, *words)
+        assert stored_files(store, topic) == used
+        cluster.stop()
