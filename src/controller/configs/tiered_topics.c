@@ -44,6 +44,11 @@ struct kl_api_error kl_check_tiering_change(struct kl_operation *op, struct kl_s
             "segments, so it needs remote.log.delete.on.disable=true. To keep them "
             "and stop copying, set remote.log.copy.disable=true instead.");
     }
+    if (wanted.cleanup_compact && kl_str_is(topic, KL_REMOTE_METADATA_TOPIC)) {
+        return KL_API_ERRORF(op, INVALID_CONFIG,
+                             "cleanup.policy: this topic lists the remote segments in records "
+                             "without keys, which compaction would remove.");
+    }
     if (was_tiered || !wanted.remote_storage_enable) {
         return KL_SUCCESS;
     }

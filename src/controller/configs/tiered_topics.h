@@ -6,7 +6,8 @@
 #include "klamm/controller/operation.h"
 
 /* Checks a change of a topic's configs to configs, which are valid on their own. Tiering may be
- * turned on only if every broker has a store, and off only by deleting the remote segments. */
+ * turned on only if every broker has a store, and off only by deleting the remote segments.
+ * __remote_log_metadata may not be compacted. */
 struct kl_api_error kl_check_tiering_change(struct kl_operation *op, struct kl_str topic,
                                             struct kl_properties configs);
 

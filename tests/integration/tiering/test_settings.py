@@ -75,6 +75,9 @@ def test_the_list_of_segments_is_protected(node, topic):
     assert grown.error_code == Error.INVALID_PARTITIONS
     tiered = try_alter(client, Resource.TOPIC, METADATA_TOPIC, {"remote.storage.enable": True})
     assert "an internal topic cannot be tiered" in tiered.error_message
+    compacted = try_alter(client, Resource.TOPIC, METADATA_TOPIC, {"cleanup.policy": "compact"})
+    assert compacted.error_code == Error.INVALID_CONFIG
+    assert "without keys" in compacted.error_message
 
 
 def test_a_client_cannot_auto_create_that_list_with_a_retention(new_broker, tmp_path):
