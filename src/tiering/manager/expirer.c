@@ -1,12 +1,13 @@
 /* Applies retention and DeleteRecords to a leader's remote segments: raises the log start, and then
- * records that the deletions have started. It uses the store only to restore lost leader epochs, so
- * an outage does not hold back DeleteRecords. */
+ * records that the deletions have started. It uses the store only to restore lost leader epochs,
+ * and does that last, so an outage does not hold back DeleteRecords. */
 #include <inttypes.h>
 
 #include "klamm/base/clock.h"
 #include "klamm/replica/remote_tier.h"
 #include "klamm/tiering/reader.h"
 #include "klamm/tiering/retention.h"
+#include "manager/segment_copy.h"
 #include "manager/writer.h"
 
 struct step {
@@ -138,12 +139,6 @@ static bool start_step(struct step *step, const struct kl_tiered_log *tiered)
 {
     struct kl_tiered_partition *partition = step->partition;
     const struct kl_retention_input input = input_of(partition, tiered);
-    if (kl_retention_has_lost_epochs(&input)) {
-        step->action = "restore its leader epochs from the store";
-        step->log = tiered->log;
-        submit(step, partition->tiering->expiration_executor, restore_epochs);
-        return true;
-    }
     step->start_offset = KL_MIN(kl_retention_start_offset(&input), tiered->offsets.high_watermark);
     if (step->start_offset > input.start_offset) {
         step->action = "raise its log start offset";
@@ -155,8 +150,26 @@ static bool start_step(struct step *step, const struct kl_tiered_log *tiered)
         step->action = "record a deletion in " KL_REMOTE_METADATA_TOPIC;
         kl_metadata_write(partition, KL_SEGMENT_DELETE_STARTED, step->list.segments.items,
                           step->list.segments.count, end_step, step);
+        return true;
     }
-    return step->list.segments.count > 0;
+    kl_partition_on_remote_deletion_recorded(partition->replica, partition->deletable_end);
+    if (kl_retention_has_lost_epochs(&input)) {
+        step->action = "restore its leader epochs from the store";
+        step->log = tiered->log;
+        submit(step, partition->tiering->expiration_executor, restore_epochs);
+        return true;
+    }
+    return false;
+}
+
+void kl_expirer_update_unloaded(struct kl_tiered_partition *partition)
+{
+    const struct kl_image *image =
+        kl_rcu_read(kl_cluster_images(partition->tiering->options.cluster));
+    if (partition->leader_epoch >= 0 && !kl_image_topic(image, KL_STR(KL_REMOTE_METADATA_TOPIC))) {
+        kl_partition_on_remote_deletion_recorded(
+            partition->replica, kl_partition_remote_deletable_end(partition->replica));
+    }
 }
 
 void kl_expirer_update(struct kl_tiered_partition *partition, const struct kl_tiered_log *tiered)
@@ -167,7 +180,11 @@ void kl_expirer_update(struct kl_tiered_partition *partition, const struct kl_ti
         KL_MIN(kl_partition_remote_deletable_end(partition->replica), tiered->offsets.start);
     if (deletable_end != partition->deletable_end) {
         partition->deletable_end = deletable_end;
-        partition->next_expiry_ms = 0;
+        partition->next_expiry_ms = partition->expiry_failures.retry_at_ms = 0;
+    }
+    /* That copy's deletion must be recorded too, before DeleteRecords succeeds. */
+    if (partition->copy && kl_segment_copy_is_finishing_below(partition->copy, deletable_end)) {
+        return;
     }
     if (partition->is_expiring || !kl_task_is_due(partition, &partition->expiry_failures)) {
         return;
@@ -186,7 +203,6 @@ void kl_expirer_update(struct kl_tiered_partition *partition, const struct kl_ti
         return;
     }
     free(step);
-    kl_partition_on_remote_deletion_recorded(partition->replica, deletable_end);
     kl_task_failures_clear(partition, &partition->expiry_failures);
     partition->next_expiry_ms =
         kl_deadline_ms(now_ms, kl_config_long(kl_tiering_config(tiering),

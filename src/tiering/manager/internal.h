@@ -231,6 +231,10 @@ bool kl_copier_owns(const struct kl_tiered_partition *partition, struct kl_uuid 
 /* Starts a leader's next step of retention or of DeleteRecords, if one is due. */
 void kl_expirer_update(struct kl_tiered_partition *partition, const struct kl_tiered_log *tiered);
 
+/* For a partition whose index is not loaded. While __remote_log_metadata does not exist, nothing
+ * can have been copied, so this lets DeleteRecords succeed. */
+void kl_expirer_update_unloaded(struct kl_tiered_partition *partition);
+
 /* purge.c */
 
 /* Takes the next step in purging a partition that is not hosted. It may drop the partition. */

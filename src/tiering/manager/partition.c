@@ -194,7 +194,11 @@ static void update_hosted(struct kl_tiered_partition *partition, struct kl_log *
 void kl_tiered_partition_update(struct kl_tiered_partition *partition)
 {
     kl_leader_check_update(partition);
-    if (partition->is_dropped || !partition->is_loaded) {
+    if (partition->is_dropped) {
+        return;
+    }
+    if (!partition->is_loaded) {
+        kl_expirer_update_unloaded(partition);
         return;
     }
     /* No event reports a follower's progress, a first record, or a change of the broker's settings.

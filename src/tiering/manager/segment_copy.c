@@ -237,7 +237,10 @@ static void on_step_done(void *arg, const char *cause)
         run(copy, copy->is_cancelled ? RECORD_DISCARD : UPLOAD);
     } else if (copy->step == UPLOAD) {
         copy->segment.custom_metadata = kl_buf_bytes(&copy->custom_metadata);
-        run(copy, copy->is_cancelled ? DISCARD : RECORD_FINISH);
+        /* DeleteRecords may have succeeded meanwhile. A later leader would not know that, and
+         * would keep a finished copy, whereas it deletes an unfinished one. */
+        const bool is_deleted = copy->segment.end_offset < copy->partition->deletable_end;
+        run(copy, copy->is_cancelled || is_deleted ? DISCARD : RECORD_FINISH);
     } else if (copy->step == RECORD_FINISH) {
         on_finish_recorded(copy);
     } else if (copy->step == DISCARD && recorded_state(copy) == KL_SEGMENT_COPY_STARTED) {
@@ -317,6 +320,11 @@ void kl_segment_copy_cancel(struct kl_segment_copy *copy)
     if (copy->awaits_retry) {
         end(copy);
     }
+}
+
+bool kl_segment_copy_is_finishing_below(const struct kl_segment_copy *copy, int64_t offset)
+{
+    return copy->step == RECORD_FINISH && copy->segment.end_offset < offset;
 }
 
 struct kl_uuid kl_segment_copy_id(const struct kl_segment_copy *copy)

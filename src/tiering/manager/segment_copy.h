@@ -16,4 +16,7 @@ void kl_segment_copy_retry(struct kl_segment_copy *copy);
 /* Ends the copy soon. Objects that it has uploaded, and not yet recorded, are deleted. */
 void kl_segment_copy_cancel(struct kl_segment_copy *copy);
 
+/* Whether the copy is being recorded as finished, and its segment lies wholly below offset. */
+bool kl_segment_copy_is_finishing_below(const struct kl_segment_copy *copy, int64_t offset);
+
 struct kl_uuid kl_segment_copy_id(const struct kl_segment_copy *copy);
