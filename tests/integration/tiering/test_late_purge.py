@@ -13,6 +13,7 @@ from support.tiering import (
     set_max_metadata_batch,
     stored_files,
     wait_until_remote,
+    wait_until_tidy,
 )
 from support.util import wait_until
 
@@ -58,7 +59,8 @@ def test_a_purge_may_arrive_after_the_local_segments_are_gone(
     set_max_metadata_batch(client, 1 << 20)
     assert client.produce(METADATA_TOPIC, purge).error_code == Error.NONE
     wait_until(lambda: not any(path.exists() for path in old_objects), "the purge")
-    assert len(stored_files(store, topic)) == len(old_objects)
+    # The restart may have interrupted a copy, whose objects are deleted later.
+    assert wait_until_tidy(store, topic, lambda _: node) == closed_count
     assert numbers(client, topic) == list(range(80))
 
 
