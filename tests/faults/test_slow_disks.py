@@ -14,6 +14,7 @@ from support.disk import SlowIO
 from support.disk.slow import CHANGES
 from support.errors import Error
 from support.fetching import by_partition, values, wanted
+from support.pki import new_authority
 from support.records import build_batch
 from support.replicas import frozen, wait_for_isr
 from support.storage import SMALL_SEGMENTS, files, fill, numbers, produce_when_possible, value_of
@@ -57,8 +58,9 @@ class TwoDisks:
 def two_disks(new_broker):
     started = []
 
-    def start(config=None):
-        disks = TwoDisks(new_broker(ONE_LOOP | NEVER_STALLED | (config or {}), start=False))
+    def start(config=None, **options):
+        config = ONE_LOOP | NEVER_STALLED | (config or {})
+        disks = TwoDisks(new_broker(config, start=False, **options))
         started.append(disks)
         disks.node.start()
         return disks
@@ -307,6 +309,27 @@ def test_records_that_leave_the_cache_under_a_queued_reply_hold_up_no_other_conn
         rule.wait_for_callers()
         assert_serves(disks.node, healthy)
     assert values(reply.result().responses[1].partitions[0]) == [b"small"]
+
+
+def test_a_tls_connection_sends_all_that_precedes_the_records_on_a_hung_disk(two_disks, tmp_path):
+    authority = new_authority(tmp_path)
+    listeners = {"OPEN": "PLAINTEXT", "SECURE": "SSL"}
+    disks = two_disks(authority.issue().broker_config(), listeners=listeners)
+    client = disks.node.connect()
+    reader = disks.node.connect("SECURE", tls=authority.client_context())
+    healthy, slow = disks.topic_on(disks.healthy), disks.topic_on(disks.slow)
+    for _ in range(150):  # More than the sockets can buffer.
+        assert client.produce(healthy, [LARGE]).error_code == Error.NONE
+    assert client.produce(slow, [b"small"]).error_code == Error.NONE
+    both = wanted(healthy, {0: 0}, partition_max_bytes=40 << 20) + wanted(slow, {0: 0})
+    reader.send("fetch", 12, topics=both)
+    size = int.from_bytes(reader.receive_bytes(4), "big")
+    tail_size = 100  # Covers the small batch and the fields after it.
+
+    with disks.io.hold("read", disks.slow) as rule:
+        reader.receive_bytes(size - tail_size)
+        rule.wait_for_callers()
+    assert b"small" in reader.receive_bytes(tail_size)
 
 
 def test_flush_ms_and_the_other_disks_retention_do_not_wait_for_a_hung_retention(two_disks):

@@ -169,7 +169,12 @@ static enum kl_status send_batch(struct kl_stream *stream, struct batch *batch, 
             return status == KL_OK ? KL_AGAIN : status;
         }
     }
-    return batch->precedes_file_send ? KL_BUSY : KL_OK;
+    if (!batch->precedes_file_send) {
+        return KL_OK;
+    }
+    /* Ciphertext that was held back may end an earlier reply, which must not wait for the disk. */
+    const enum kl_status status = kl_stream_flush(stream, error);
+    return status == KL_OK ? KL_BUSY : status;
 }
 
 void kl_output_init(struct kl_output *output)
