@@ -36,13 +36,14 @@ def test_every_command_is_documented():
 def test_the_examples_in_the_help_parse(nowhere, tmp_path):
     move = {"topic": "t", "partition": 0, "replicas": [1]}
     (tmp_path / "plan.json").write_text(json.dumps({"partitions": [move]}))
+    (tmp_path / "server.properties").write_text(f"klamm.tiered.url=file://{tmp_path}/store\n")
     for command in commands():
         text = klamm(*command.split(), "--help").stdout
         examples = text.split("Examples:\n")[1].splitlines()
         assert examples
         needs_broker = "--bootstrap-server" in text and command != "debug bundle"
         for example in examples if needs_broker else []:
-            words = shlex.split(example.split("<")[0])[1:]
+            words = shlex.split(example.split("<")[0].replace("/etc/klamm/", ""))[1:]
             klamm(*words, status=UNREACHABLE, env=nowhere, cwd=tmp_path, stdin="secret\n")
 
 
