@@ -155,6 +155,12 @@ static void on_op_arrived(struct kl_task *task)
     }
 }
 
+const struct kl_loop *kl_coordinator_shard_loop(const struct kl_coordinator *coordinator,
+                                                int32_t partition)
+{
+    return per_loop_of(coordinator, partition)->loop;
+}
+
 void kl_coordinator_submit(struct kl_coordinator *coordinator, int32_t partition,
                            struct kl_coordinator_op *op)
 {

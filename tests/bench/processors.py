@@ -119,7 +119,7 @@ def produce_under_quotas(node):
 LOADS = [
     ("Produce", produce, 1, 0.5, 0.1, 4.5),
     ("Produce, and a Fetch in a session", produce_and_fetch, 1, 0.5, 0.1, 5),
-    ("Offset commit", commit, 1, 0.5, 2.1, 11),
+    ("Offset commit", commit, 1, 0.5, 0.1, 4.5),
     ("Produce under one user's quotas", produce_under_quotas, 1, 0.5, 0.1, 4.5),
     ("Produce at acks=all, on three brokers", produce, 3, 1.5, 3.3, 33),
 ]

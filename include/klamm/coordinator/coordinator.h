@@ -84,6 +84,10 @@ const struct kl_topic_image *kl_coordinator_topic(const struct kl_coordinator *c
 void kl_coordinator_create_topic(struct kl_coordinator *coordinator, void (*on_done)(void *arg),
                                  void *arg);
 
+/* Returns the loop on which that partition's shard runs. Threads: any. */
+const struct kl_loop *kl_coordinator_shard_loop(const struct kl_coordinator *coordinator,
+                                                int32_t partition);
+
 /* Runs op on the shard of the given partition, or fails it. A partition of -1 fails with
  * NOT_COORDINATOR. If the shard is loading, the operation waits for up to two seconds.
  *

@@ -148,6 +148,11 @@ void kl_conn_watch_cancel(struct kl_conn_watch *watch);
  * up to KL_CALL_MAX_OVERLAP. A request with another key waits until the open calls have ended. */
 void kl_call_allow_overlap(struct kl_call *call);
 
+/* Declares that the request's work is done on that loop, as a group's is on its coordinator's. A
+ * connection whose requests all prefer one processor's loop moves there, unless that is saturated,
+ * and so saves two hand-offs for each request. */
+void kl_call_prefer_loop(struct kl_call *call, const struct kl_loop *loop);
+
 /* Throttles the connection: it starts no new request for delay_ms, but still sends replies
  * (KIP-219). */
 void kl_call_mute(struct kl_call *call, int64_t delay_ms);

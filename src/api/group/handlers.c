@@ -6,6 +6,7 @@
 #include "klamm/group/group_coordinator.h"
 #include "klamm/metadata/features.h"
 #include "klamm/metadata/image.h"
+#include "klamm/net/call.h"
 
 bool kl_api_has_consumer_groups(const struct kl_request *request)
 {
@@ -70,7 +71,9 @@ int32_t kl_api_group_partition(const struct kl_request *request, struct kl_str g
 void kl_api_submit_to_group(struct kl_request *request, struct kl_str group_id,
                             struct kl_coordinator_op *op)
 {
+    struct kl_coordinator *coordinator = kl_group_coordinator_runtime(request->services->groups);
+    const int32_t partition = kl_api_group_partition(request, group_id);
+    kl_call_prefer_loop(request->call, kl_coordinator_shard_loop(coordinator, partition));
     op->arena = request->arena;
-    kl_coordinator_submit(kl_group_coordinator_runtime(request->services->groups),
-                          kl_api_group_partition(request, group_id), op);
+    kl_coordinator_submit(coordinator, partition, op);
 }

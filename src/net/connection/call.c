@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "connection/conn_internal.h"
+#include "connection/conn_move.h"
 #include "connection/sasl_authenticator.h"
 #include "klamm/base/clock.h"
 #include "klamm/base/endian.h"
@@ -19,6 +20,9 @@
 #define MAX_SPARE_REPLY_BYTES (16 * KL_KIB)
 
 #define MAX_CLIENT_ID_BYTES 256
+
+/* A connection asks to move after this many consecutive calls have preferred one loop. */
+#define PREFERRING_CALLS_PER_MOVE 32
 
 enum call_state {
     CALL_EXCLUSIVE,   /* Open; the connection starts no other call meanwhile. */
@@ -140,6 +144,7 @@ void kl_call_start(struct kl_conn *conn, struct kl_frame frame)
     conn->call_count++;
     conn->open_count++;
     conn->exclusive_count++;
+    conn->preference.calls_since++;
     if (!conn->authenticator || !kl_authenticator_intercept(conn->authenticator, call)) {
         server->options.on_call(server->options.arg, call);
     }
@@ -328,6 +333,19 @@ void kl_call_allow_overlap(struct kl_call *call)
         call->conn->exclusive_count--;
         call->conn->overlap_key = call->api_key;
         kl_conn_resume_soon(call->conn);
+    }
+}
+
+void kl_call_prefer_loop(struct kl_call *call, const struct kl_loop *loop)
+{
+    struct kl_loop_preference *preference = &call->conn->preference;
+    const bool continues_run = loop == preference->loop && preference->calls_since == 1;
+    *preference = (struct kl_loop_preference){
+        .loop = loop,
+        .run_length = continues_run ? preference->run_length + 1 : 1,
+    };
+    if (loop != call->processor->loop && preference->run_length % PREFERRING_CALLS_PER_MOVE == 0) {
+        kl_conn_move_to_loop(call->conn, loop);
     }
 }
 

@@ -48,6 +48,13 @@ struct kl_conn_file_send {
     struct kl_file_send send;
 };
 
+/* The run of consecutive calls that preferred one loop. See kl_call_prefer_loop. */
+struct kl_loop_preference {
+    const struct kl_loop *loop;
+    unsigned run_length;
+    unsigned calls_since; /* Those started since the last one of the run. */
+};
+
 struct kl_conn {
     enum kl_conn_state state;
     enum kl_close_reason closing_reason; /* Set on entering KL_CONN_CLOSING. */
@@ -61,6 +68,7 @@ struct kl_conn {
     int64_t read_ns;              /* The last successful read. */
     uint64_t traffic;             /* Since conn_move.c last reset it; see traffic.h. */
     int64_t stays_until_ms;       /* It does not move to another processor before this time. */
+    struct kl_loop_preference preference;
     unsigned references; /* One until it closes, one per open call, and one per pending task. */
 
     struct kl_stream stream;

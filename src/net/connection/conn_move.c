@@ -1,7 +1,8 @@
-/* Chooses the connections that leave a saturated processor, and passes them to another. */
+/* Chooses the connections that leave a processor, and passes them to another. */
 #include "connection/conn_move.h"
 
 #include "connection/conn_internal.h"
+#include "connection/loop_balancer.h"
 #include "klamm/base/alloc.h"
 #include "klamm/base/clock.h"
 #include "klamm/metrics/metrics.h"
@@ -21,11 +22,13 @@
  * itself never moves. */
 #define MAX_PART_OF_EXCESS 0.75
 
-/* Traffic only estimates load, so a move may not help. A connection moves at most this often. */
+/* Traffic only estimates load, so a move may not help. A connection that has left a
+ * saturated loop does not move again for this long. */
 #define MIN_STAY_MS 30000
 
 KL_METRIC(moved, "klamm_connections_moved_total", KL_COUNTER,
-          .help = "Connections that were moved from a saturated network thread to an idle one.");
+          .help = "Connections that were moved to another network thread, from a saturated one or "
+                  "to their group coordinator's.");
 
 struct kl_conn_move {
     struct kl_task task;
@@ -33,6 +36,7 @@ struct kl_conn_move {
     struct kl_processor *source;
     struct kl_processor *target;
     double excess;
+    int64_t stay_ms; /* How long the connections must then stay on the target. */
     /* Each has a reference: the candidates at first, and then the chosen that have not left yet. */
     KL_VEC(struct kl_conn *) conns;
     struct kl_timer timer; /* Ends the current phase. */
@@ -75,8 +79,9 @@ static void on_arrived(struct kl_task *task)
 
 /* Detaches the connection from its loop, and posts it to the target's. The caller has counted an
  * operation for it. */
-static void hand_over(struct kl_conn *conn, struct kl_processor *target)
+static void hand_over(struct kl_conn *conn, const struct kl_conn_move *move)
 {
+    struct kl_processor *target = move->target;
     struct kl_processor *source = conn->processor;
     KL_ASSERT(!conn->input.source || conn->input.source->references == 1);
     kl_conn_end_watches(conn);
@@ -89,7 +94,7 @@ static void hand_over(struct kl_conn *conn, struct kl_processor *target)
 
     target->load++;
     conn->processor = target;
-    conn->stays_until_ms = kl_loop_now_ms(source->loop) + MIN_STAY_MS;
+    conn->stays_until_ms = kl_loop_now_ms(source->loop) + move->stay_ms;
     conn->waiter.loop = target->loop;
     kl_timer_init(&conn->timer, target->loop, kl_conn_on_timer);
     conn->task.run = on_arrived;
@@ -153,7 +158,7 @@ static void hand_over_ready(struct kl_task *task)
         } else if (conn->state == KL_CONN_MOVING && is_movable(conn) &&
                    kl_socket_server_begin_operation(move->source->server)) {
             conn->references--;
-            hand_over(conn, move->target);
+            hand_over(conn, move);
         } else {
             leave_in_place(conn);
         }
@@ -176,6 +181,15 @@ void kl_conn_move_continue(struct kl_processor *source)
 static void on_wait_over(struct kl_timer *timer)
 {
     kl_conn_move_cancel(KL_CONTAINER_OF(timer, struct kl_conn_move, timer)->source);
+}
+
+/* Starts the second phase, for connections that are in KL_CONN_MOVING. */
+static void wait_for_replies(struct kl_conn_move *move)
+{
+    move->task.run = hand_over_ready;
+    kl_timer_init(&move->timer, move->source->loop, on_wait_over);
+    kl_timer_start(&move->timer, MAX_WAIT_MS);
+    kl_conn_move_continue(move->source);
 }
 
 static int most_traffic_first(const void *left, const void *right)
@@ -209,10 +223,7 @@ static void choose(struct kl_timer *timer)
         }
     }
     move->conns.count = chosen;
-    move->task.run = hand_over_ready;
-    kl_timer_init(timer, move->source->loop, on_wait_over);
-    kl_timer_start(timer, MAX_WAIT_MS);
-    kl_conn_move_continue(move->source);
+    wait_for_replies(move);
 }
 
 static void start_measuring(struct kl_task *task)
@@ -246,7 +257,31 @@ void kl_conn_move_start(struct kl_processor *source, struct kl_processor *target
     }
     struct kl_conn_move *move = kl_alloc(sizeof(*move));
     *move = (struct kl_conn_move){
-        .task.run = start_measuring, .source = source, .target = target, .excess = excess
+        .task.run = start_measuring,
+        .source = source,
+        .target = target,
+        .excess = excess,
+        .stay_ms = MIN_STAY_MS,
     };
     kl_loop_post(source->loop, &move->task);
+}
+
+/* The connection need not stay, so that the target can pass it on if it becomes saturated. */
+void kl_conn_move_to_loop(struct kl_conn *conn, const struct kl_loop *loop)
+{
+    struct kl_processor *source = conn->processor;
+    if (source->move || kl_processor_is_draining(source) || conn->state != KL_CONN_OPEN ||
+        !is_movable(conn)) {
+        return;
+    }
+    struct kl_processor *target = kl_loop_balancer_admit(source->server->loop_balancer, loop);
+    if (!target || !kl_socket_server_begin_operation(source->server)) {
+        return;
+    }
+    source->move = kl_alloc(sizeof(*source->move));
+    *source->move = (struct kl_conn_move){ .source = source, .target = target };
+    conn->state = KL_CONN_MOVING;
+    conn->references++;
+    KL_VEC_PUSH(&source->move->conns, conn);
+    wait_for_replies(source->move);
 }

@@ -12,6 +12,16 @@
 #define MIN_SOURCE_UTILISATION 0.8
 #define MAX_TARGET_UTILISATION 0.5
 
+/* A loop admits connections that prefer it a few at a time, so that a sample shows their load
+ * before they can saturate it. */
+#define ADMISSIONS_PER_SAMPLE 16
+
+/* Threads: any. */
+struct admissions {
+    _Atomic(struct kl_processor *) processor;
+    atomic_int left; /* Until the next sample. It may fall below zero. */
+};
+
 struct kl_loop_balancer {
     struct kl_socket_server *server;
     struct kl_timer timer;
@@ -19,6 +29,7 @@ struct kl_loop_balancer {
     int64_t busy_ns[KL_MAX_LOOPS]; /* Of each processor's loop, at sampled_ns. */
     /* Connections were moved in this interval, so its sample will be out of date. */
     bool skips_sample;
+    struct admissions admissions[KL_MAX_LOOPS]; /* By kl_loop_index. */
 };
 
 struct sample {
@@ -52,6 +63,25 @@ static bool pair_loops(const struct kl_socket_server *server, struct sample *sam
     return source != busiest;
 }
 
+static void renew_admissions(struct kl_loop_balancer *balancer, struct sample sample)
+{
+    const struct kl_socket_server *server = balancer->server;
+    struct kl_processor *processor = server->processors[sample.processor_index];
+    struct admissions *admissions =
+        &balancer->admissions[kl_loop_index(kl_processor_loop(processor))];
+    const bool has_room = sample.processor_index < server->active_processor_count &&
+                          sample.utilisation < MIN_SOURCE_UTILISATION;
+    admissions->processor = processor;
+    admissions->left = has_room ? ADMISSIONS_PER_SAMPLE : 0;
+}
+
+struct kl_processor *kl_loop_balancer_admit(struct kl_loop_balancer *balancer,
+                                            const struct kl_loop *loop)
+{
+    struct admissions *admissions = &balancer->admissions[kl_loop_index(loop)];
+    return admissions->left > 0 && admissions->left-- > 0 ? admissions->processor : NULL;
+}
+
 static void on_sample_due(struct kl_timer *timer)
 {
     struct kl_loop_balancer *balancer = KL_CONTAINER_OF(timer, struct kl_loop_balancer, timer);
@@ -63,6 +93,7 @@ static void on_sample_due(struct kl_timer *timer)
         samples[i] = (struct sample){ i, (double)(busy_ns - balancer->busy_ns[i]) /
                                              (double)(now_ns - balancer->sampled_ns) };
         balancer->busy_ns[i] = busy_ns;
+        renew_admissions(balancer, samples[i]);
     }
     balancer->sampled_ns = now_ns;
     balancer->skips_sample = !balancer->skips_sample && pair_loops(server, samples);

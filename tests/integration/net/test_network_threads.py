@@ -88,6 +88,32 @@ def test_a_busy_connection_moves_to_an_idle_thread_and_keeps_its_order(
     wait_until(lambda: node.metrics().total("klamm_network_buffered_bytes", server="broker") == 0)
 
 
+def test_a_connection_moves_to_the_thread_of_its_only_group(new_broker, topic):
+    """The groups "a" and "b" are in different partitions, and so on different threads."""
+    node = new_broker({"num.network.threads": 3, "offsets.topic.num.partitions": 3})
+    client, offsets = node.connect(), {"a": 0, "b": 0}
+    client.create_topic(topic)
+    for group in offsets:
+        client.wait_for_group_coordinator(group)
+
+    def commit(groups):
+        """Returns how many moves there have been."""
+        for group in groups:
+            offsets[group] += 1
+            assert client.commit_offset(group, topic, offsets[group]) == Error.NONE
+        return node.metrics().value(MOVED)
+
+    assert commit("ab" * 50) == 0
+    for _ in range(3):  # Any other request ends a run, too.
+        assert commit("a" * 20) == 0
+        client.metadata()
+    wait_until(lambda: commit("a" * 40 + "b" * 40) >= 2, "a move to each group's thread")
+    moves = commit("a")
+    assert commit("a" * 200) <= moves + 1
+    for group, offset in offsets.items():
+        assert client.committed_offset(group, topic).committed_offset == offset
+
+
 def assert_replicates_over(cluster, topic, connections):
     """Broker 2 follows broker 1, which has no other connections."""
     with cluster[1].connect() as client:
