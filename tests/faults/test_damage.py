@@ -58,9 +58,13 @@ def test_what_a_start_finds_damaged_is_kept_and_fetched_again(cluster, topic):
     ("segment", "batch"), [(0, 0), pytest.param(1, 0, marks=pytest.mark.full), (1, 4)]
 )
 def test_a_leader_that_meets_damage_gives_way_and_fetches_again(cluster, topic, segment, batch):
+    # The leader stays while it is needed for the minimum. Otherwise it might give way before it has
+    # answered the fetch, and then answer that it does not lead.
+    set_config(cluster[1], "min.insync.replicas", 2, topic=topic)
     damage = spoil(cluster[1], topic, segment, batch, MAGIC)
     fetched = cluster[1].connect().fetch(topic, 11 * segment + batch)
     assert fetched.error_code == Error.CORRUPT_MESSAGE
+    set_config(cluster[1], "min.insync.replicas", 1, topic=topic)
     assert_mended(cluster, cluster[1], topic, *damage)
 
 
