@@ -1,7 +1,9 @@
 """The cluster under test: its nodes, each behind a proxy, and its topics."""
 
+import collections
 import contextlib
 import shutil
+import threading
 
 from faults.chaos import store
 from faults.chaos.slowdown import slowed, slowed_config
@@ -115,6 +117,7 @@ class Deployment:
         self.small_disks = {}  # By node.
         self.store = None  # Unless the topics are tiered.
         self._resources = contextlib.ExitStack()
+        self._ending = collections.defaultdict(threading.Lock)  # By node id.
         self.cluster = Cluster(directory, config=slowed_config(CONFIG), **LAYOUTS[layout])
         self.nodes = list(self.cluster.nodes.values())
         self.brokers = self.cluster.brokers
@@ -234,7 +237,8 @@ class Deployment:
         node.start(wait=False)
 
     def end(self, node, *, kill):
-        node.kill() if kill else node.stop()
+        with self._ending[node.node_id]:
+            node.kill() if kill else node.stop()
         self.network.stop_listening(node.node_id)
 
     def partitions(self, node):
@@ -255,9 +259,15 @@ class Deployment:
         return None
 
     def check_processes(self):
+        """Fails if a node has died, unless another fault is ending it."""
         for node in self.nodes:
-            if not node.is_running:
-                node.check()
+            ending = self._ending[node.node_id]
+            if ending.acquire(blocking=False):
+                try:
+                    if not node.is_running:
+                        node.check()
+                finally:
+                    ending.release()
 
     def problem(self):
         """Returns the first reason why the cluster is not fully healthy, or None."""
